@@ -1,0 +1,24 @@
+# Gaussian DPPO with its original settings, on InvertedPendulum.
+steps: 600_000
+model:
+  class_path: lit_dppo.PPO
+  init_args:
+    hidden_sizes: [100, 100]
+    orthogonal_init: false
+    output_gain: 1.0
+    log_std_init: 0.0
+    epochs: 10
+    minibatch_size: null
+    lr: 3e-4
+    lr_schedule: constant
+    max_grad_norm: null
+    value_clip: 0.2
+    normalize_values: false
+data:
+  env: InvertedPendulum-v5
+  num_envs: 4
+  rollout_steps: 1000
+  filter_min_variance: 1e-2
+  filter_clip: 5
+  reward_min: -1
+  reward_max: 1

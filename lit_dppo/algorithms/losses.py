@@ -1,0 +1,48 @@
+"""The losses, as pure functions of tensors. Each gives one value per sample."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_policy_loss(
+    ratios: Tensor, advantages: Tensor, clip_range: float, centres: Tensor | float = 1.0
+) -> Tensor:
+    """PPO's clipped objective, negated (Schulman et al. 2017, equation 7).
+
+    When an older policy acted, `centres` are the ratios before the update, so that the trust
+    region lies around the policy being improved (Hilton et al. 2022).
+    """
+    low, high = centres * (1 - clip_range), centres * (1 + clip_range)
+    clipped = torch.clamp(ratios, low, high)  # type: ignore[arg-type]
+    return -torch.minimum(ratios * advantages, clipped * advantages)
+
+
+def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """The advantage actor-critic's objective, negated (Mnih et al. 2016, section 4)."""
+    return -log_probs * advantages
+
+
+def value_loss(
+    values: Tensor, returns: Tensor, old_values: Tensor, clip_range: float | None
+) -> Tensor:
+    """Half the squared error. With a clip, moving further than that from before gains nothing."""
+    squares = (values - returns).square()
+    if clip_range is not None:
+        clipped = old_values + (values - old_values).clamp(-clip_range, clip_range)
+        squares = torch.maximum(squares, (clipped - returns).square())
+    return 0.5 * squares
+
+
+def bounds_loss(means: Tensor) -> Tensor:
+    """Beyond the bounds all samples clip to one action, and nothing else brings a mean back."""
+    return torch.nn.functional.softshrink(means, 1.0).square().sum(-1)
+
+
+def approximate_kl(ratios: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(old, new) from ratios of new to old."""
+    return ratios - 1 - ratios.clamp(min=1e-30).log()
+
+
+def q_targets(rewards: Tensor, discounts: Tensor, next_values: list[Tensor]) -> Tensor:
+    """With two critics, the smaller value (Fujimoto et al. 2018, equation 10)."""
+    return rewards + discounts * torch.stack(next_values).amin(dim=0)

@@ -1,0 +1,1 @@
+"""What happens between iterations, under either driver."""

@@ -1,0 +1,105 @@
+"""Periodic evaluation, which keeps `best.ckpt`."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from lit_dppo.algorithms.hooks import RunCallback
+from lit_dppo.algorithms.run import Run
+from lit_dppo.callbacks.clips import log_clip, require_clips
+from lit_dppo.deploy.checkpoint import read_checkpoint, write_checkpoint
+from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.errors import UsageError
+from lit_dppo.settings import checked
+
+_TRAINING_PER_EVALUATION = 20  # in time, when no interval is given
+
+
+class Evaluation(RunCallback):
+    """Plays deterministic episodes, always on the same seeds, and keeps the best policy.
+
+    Args:
+        every: Environment steps between evaluations. By default they are spaced to take a
+            twentieth of the time. There is always one at the end.
+        episodes: Episodes in each.
+        video: Also log a clip to TensorBoard, at the end and whenever the best has improved
+            and a minute has passed.
+    """
+
+    order = 2
+
+    def __init__(self, every: int | None = None, episodes: int = 10, video: bool = False) -> None:
+        settings = checked("Evaluation", {"every": every, "episodes": episodes, "video": video})
+        self.every, self.episodes, self.video = settings.values()
+        self._best, self._last_steps = -math.inf, 0
+        self._due_seconds: float | None = None
+        self._clip_seconds = -math.inf
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self._best, "last_steps": self._last_steps}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._best, self._last_steps = state_dict["best"], state_dict["last_steps"]
+
+    def on_run_built(self, run: Run) -> None:
+        if self.video:
+            require_clips(run)
+
+    def on_run_start(self, run: Run) -> None:
+        self._path = run.folder / "checkpoints" / "best.ckpt"
+        # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
+        self._best = run.ranks.first(self._saved_best(run) if run.is_first_rank else 0.0)
+
+    def on_iteration_end(self, run: Run) -> None:
+        if run.status == "running" and self._is_due(run):
+            self._evaluate(run)
+
+    def on_run_end(self, run: Run) -> None:
+        if run.status != "interrupted":
+            if self._last_steps != run.progress.env_steps:
+                self._evaluate(run)
+            if self.video and self._clip_seconds != run.progress.seconds:
+                log_clip(run)
+
+    def _saved_best(self, run: Run) -> float:
+        if not (run.restored and self._path.exists()):
+            return -math.inf
+        try:
+            return read_checkpoint(self._path)["callbacks"][self.state_key]["best"]
+        except (UsageError, KeyError):
+            return -math.inf
+
+    def _is_due(self, run: Run) -> bool:
+        progress = run.progress
+        if self.every:
+            return progress.env_steps // self.every > self._last_steps // self.every
+        if self._due_seconds is not None:
+            return progress.seconds >= self._due_seconds
+        # Before the first one, its cost can only be guessed from training's episodes.
+        guess = np.mean(progress.recent_lengths or [run.collector.facts.episode_limit or 1000])
+        return progress.env_steps >= _TRAINING_PER_EVALUATION * self.episodes * guess
+
+    def _evaluate(self, run: Run) -> None:
+        collector, started = run.collector, time.perf_counter()
+        seed = collector.settings.seed
+        seeds = [derive_seed(seed, Stream.EVALUATION, index) for index in range(self.episodes)]
+        episodes = collector.play(collector.snapshot(), seeds)
+        scores = [episode.score for episode in episodes]
+        mean, self._last_steps = float(np.mean(scores)), run.progress.env_steps
+        seconds = run.ranks.first(time.perf_counter() - started)
+        self._due_seconds = run.progress.seconds + (1 + _TRAINING_PER_EVALUATION) * seconds
+        length = float(np.mean([episode.length for episode in episodes]))
+        figures = {"eval/return": mean, "eval/return_std": float(np.std(scores))}
+        run.metrics.log(figures | {"eval/length": length, "time/evaluate": seconds})
+        run.stages["eval"] = f"{mean:,.1f}"
+        if collector.store and run.is_first_rank:
+            collector.store.report_evaluation.remote(scores)
+        if mean >= self._best:  # of equals, the one that has learnt for longer
+            self._best = mean
+            if run.is_first_rank:
+                write_checkpoint(run.checkpoint(), self._path)
+            if self.video and run.progress.seconds >= self._clip_seconds + 60:
+                self._clip_seconds = run.progress.seconds
+                log_clip(run)

@@ -1,0 +1,159 @@
+"""The evaluation gate, which certifies a policy as solved and keeps `solved.ckpt`."""
+
+from statistics import fmean
+from typing import Any
+
+from lightning.pytorch.utilities.parsing import AttributeDict
+
+from lit_dppo.algorithms.hooks import RunCallback
+from lit_dppo.algorithms.run import Run
+from lit_dppo.callbacks.freeze import FilterFreeze
+from lit_dppo.callbacks.gate_rules import GateRules, Stage
+from lit_dppo.deploy.checkpoint import read_checkpoint, write_checkpoint
+from lit_dppo.deploy.policy import snapshot_of
+from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.errors import SettingError
+from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.settings import checked
+
+
+class EvaluationGate(RunCallback):
+    """Pins one snapshot, screens it cheaply, then confirms it on new episodes.
+
+    Training goes on meanwhile: one wave of episodes is played after each iteration.
+
+    Args:
+        target: The mean to beat. The default is the environment's `reward_threshold`.
+        screening_bar: The mean that screening must beat. The default is a thirtieth higher.
+        strict_episodes: In this many first episodes, one score below the target rejects.
+        screening_episodes: Episodes of screening.
+        confirmation_episodes: Episodes of confirmation.
+        rest_ratio: Training steps to wait after a verdict, per step that it took to reach.
+        stop_when_solved: End the run at the first success.
+    """
+
+    order = 1
+
+    def __init__(
+        self,
+        target: float | None = None,
+        screening_bar: float | None = None,
+        strict_episodes: int = 10,
+        screening_episodes: int = 20,
+        confirmation_episodes: int = 100,
+        rest_ratio: float = 20.0,
+        stop_when_solved: bool = False,
+    ) -> None:
+        self._settings = AttributeDict(checked("EvaluationGate", locals()))
+        self._state = AttributeDict(
+            pinned=None,  # a whole checkpoint
+            scores=[],
+            steps_played=0,
+            attempts=0,
+            last_tested=0,  # the environment steps of the latest snapshot
+            rests_until=0,
+            solved_mean=None,
+        )
+        self._snapshot: Snapshot | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._state)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._state = AttributeDict(state_dict)
+
+    def on_run_built(self, run: Run) -> None:
+        settings = self._settings
+        target = (
+            run.collector.facts.reward_threshold if settings.target is None else settings.target
+        )
+        if target is None:
+            problem = f"must be set, because {run.collector.settings.env} has no reward_threshold"
+            raise SettingError("EvaluationGate.target", problem)
+        bar = (
+            target + abs(target) / 30 if settings.screening_bar is None else settings.screening_bar
+        )
+        counts = (
+            settings.strict_episodes,
+            settings.screening_episodes,
+            settings.confirmation_episodes,
+        )
+        self._rules = GateRules(target, bar, *counts)
+        self._awaits_freeze = any(isinstance(callback, FilterFreeze) for callback in run.callbacks)
+
+    def on_run_start(self, run: Run) -> None:
+        self._path = run.folder / "checkpoints" / "solved.ckpt"
+        # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
+        on_file = run.is_first_rank and run.restored and self._path.exists()
+        mean = read_checkpoint(self._path)["gate"]["mean"] if on_file else None
+        self._state.solved_mean = run.ranks.first(mean)
+        if self._is_solved() and self._settings.stop_when_solved:
+            run.status = "solved"
+
+    def on_iteration_end(self, run: Run) -> None:
+        if run.status != "running" or not self._is_open(run):
+            return
+        if self._state.pinned is None and run.progress.env_steps >= self._state.rests_until:
+            self._pin(run)
+        if self._state.pinned is not None:
+            self._play_wave(run)
+
+    def on_run_end(self, run: Run) -> None:
+        """Finish the pass that is under way, and give the last weights theirs."""
+        while run.status == "running" and self._is_open(run):
+            if self._state.pinned is None:
+                if self._state.last_tested == run.progress.env_steps:
+                    break
+                self._pin(run)
+            self._play_wave(run)
+            if run.ranks.first(run.heard_signal):
+                break
+        if run.status == "running" and self._is_solved():
+            run.status = "solved"
+
+    def _is_solved(self) -> bool:
+        return self._state.solved_mean is not None and self._state.solved_mean > self._rules.target
+
+    def _is_open(self, run: Run) -> bool:
+        is_open = run.collector.filter.frozen or not self._awaits_freeze
+        if not is_open:
+            run.stages["gate"] = "closed"
+        return is_open
+
+    def _pin(self, run: Run) -> None:
+        pinned, attempts = run.checkpoint(with_callbacks=False), self._state.attempts + 1
+        self._state.update(pinned=pinned, scores=[], steps_played=0, attempts=attempts)
+        self._state.last_tested = run.progress.env_steps
+        self._snapshot = run.collector.snapshot()
+
+    def _play_wave(self, run: Run) -> None:
+        state, seed = self._state, run.collector.settings.seed
+        self._snapshot = self._snapshot or snapshot_of(state.pinned)
+        played = len(state.scores)
+        wave = range(played, played + self._rules.next_wave(played))
+        seeds = [derive_seed(seed, Stream.GATE, state.attempts, index) for index in wave]
+        episodes = run.collector.play(self._snapshot, seeds)
+        state.scores = state.scores + [episode.score for episode in episodes]
+        state.steps_played += sum(episode.length for episode in episodes)
+
+        stage, mean = self._rules.stage(state.scores), fmean(state.scores)
+        run.stages["gate"] = f"{stage.name.lower()} ({mean:,.1f} over {len(state.scores)})"
+        figures = {"stage": int(stage), "return": mean, "episodes": len(state.scores)}
+        run.metrics.log({f"eval/gate_{name}": value for name, value in figures.items()})
+        if stage is Stage.SOLVED:
+            self._keep_if_better(run)
+        if stage in (Stage.SOLVED, Stage.REJECTED):
+            rest = int(self._settings.rest_ratio * state.steps_played)
+            state.update(pinned=None, rests_until=run.progress.env_steps + rest)
+
+    def _keep_if_better(self, run: Run) -> None:
+        state = self._state
+        scores = self._rules.confirmation(state.scores)
+        mean = fmean(scores)
+        if state.solved_mean is None or mean > state.solved_mean:
+            state.solved_mean = mean
+            if run.is_first_rank:
+                verdict = {"target": self._rules.target, "mean": mean, "scores": scores}
+                write_checkpoint(state.pinned | {"gate": verdict}, self._path)
+        if self._settings.stop_when_solved:
+            run.status = "solved"

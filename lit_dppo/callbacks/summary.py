@@ -1,0 +1,81 @@
+"""Keeps `summary.json`, and puts the config and the final score in TensorBoard."""
+
+import contextlib
+import importlib.metadata
+import json
+import math
+import platform
+from typing import Any
+
+import yaml
+
+from lit_dppo import __version__
+from lit_dppo.algorithms.hooks import RunCallback
+from lit_dppo.algorithms.run import Run
+from lit_dppo.callbacks.tensorboard import boards
+from lit_dppo.deploy.files import write_whole
+from lit_dppo.errors import RunError
+
+_LIBRARIES = ("torch", "lightning", "gymnasium", "mujoco", "numpy")
+_INTERVAL_SECONDS = 5
+
+
+class Summary(RunCallback):
+    order = 4
+
+    def __init__(self) -> None:
+        self._written_seconds = -math.inf
+        self._versions = {"lit_dppo": __version__, "python": platform.python_version()}
+        self._versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
+
+    def on_run_start(self, run: Run) -> None:
+        self.write(run)
+        # Indented, it is a code block to Markdown whatever the user's text holds.
+        lines = yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True).splitlines()
+        for board in boards(run):
+            text = "\n".join(f"    {line}" for line in lines)
+            board.experiment.add_text("config", text, run.progress.env_steps)
+
+    def on_iteration_end(self, run: Run) -> None:
+        if run.progress.seconds >= self._written_seconds + _INTERVAL_SECONDS:
+            self._written_seconds = run.progress.seconds
+            self.write(run)
+            for board in boards(run):
+                board.experiment.flush()
+
+    def on_run_end(self, run: Run) -> None:
+        score = run.metrics.latest.get("eval/return", run.progress.return_mean)
+        if run.status != "interrupted" and score is not None:
+            settings = {"algorithm": type(run.agent).__name__, **run.agent.settings}
+            settings |= run.collector.settings
+            plain = {name: _scalar(value) for name, value in settings.items()}
+            for board in boards(run):
+                board.log_hyperparams(plain, {"eval/final_return": score}, run.progress.env_steps)
+
+    def on_run_closed(self, run: Run) -> None:
+        # A full disk may be why the run failed, and that error is the one to show.
+        with contextlib.suppress(*([RunError] if run.status == "failed" else [])):
+            self.write(run)
+
+    def write(self, run: Run) -> None:
+        if not run.is_first_rank:
+            return
+        progress, settings = run.progress, run.collector.settings
+        summary = {
+            "status": run.status,
+            "env": settings.env,
+            "seed": settings.seed,
+            "env_steps": progress.env_steps,
+            "seconds": progress.seconds,
+            "steps_per_second": progress.env_steps / (progress.seconds or math.inf),
+            "return_mean": progress.return_mean,
+            "world_size": run.ranks.size,
+            "worker_restarts": progress.worker_restarts,
+            "backend": run.collector.job.backend,
+            "versions": self._versions,
+        }
+        write_whole(run.folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+
+
+def _scalar(value: Any) -> Any:
+    return value if isinstance(value, bool | int | float | str) else str(value)

@@ -1,0 +1,1 @@
+"""The command line, and `lit_dppo.train`, which shares its configuration."""

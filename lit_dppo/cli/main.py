@@ -1,0 +1,65 @@
+"""The `lit-dppo` command. Its imports stay light, so that `--help` is instant."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+from lit_dppo import __version__
+from lit_dppo.errors import RunError, UsageError, suggestion
+
+_COMMANDS = {
+    "run": "train under Fabric, the faster driver",
+    "fit": "train under Lightning's Trainer",
+    "evaluate": "score a policy",
+    "play": "watch a policy, or record it",
+    "export": "write a policy as ONNX or torch.export",
+    "plot": "draw learning curves across seeds",
+    "check": "test an environment before training on it",
+    "sweep": "run several seeds, or search hyperparameters",
+    "recipes": "list the shipped recipes",
+}
+_USAGE = "\n".join(
+    [
+        "usage: lit-dppo COMMAND [options]\n",
+        "Distributed PPO, A2C, DDPG and TD3 for Gymnasium and MuJoCo.\n",
+        *(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items()),
+        "\nTry: lit-dppo run --env HalfCheetah-v5",
+        "`lit-dppo COMMAND --help` lists a command's options.",
+    ]
+)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    return exit_status(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    try:
+        return work() or 0
+    except (UsageError, RunError) as error:
+        if os.environ.get("LIT_DPPO_TRACEBACK"):
+            traceback.print_exc()
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(arguments: list[str]) -> int | None:
+    command, *rest = arguments or [""]
+    if command in ("-h", "--help", "help", "--version"):
+        print(f"lit-dppo {__version__}" if command == "--version" else _USAGE)
+        return 0
+    if not command:
+        print(_USAGE, file=sys.stderr)
+        return 2
+    if command not in _COMMANDS:
+        hint = suggestion({"train": "run"}.get(command, command), _COMMANDS)
+        raise UsageError(f"unknown command {command}.{hint or ' See lit-dppo --help.'}")
+    if command in ("run", "fit"):
+        return importlib.import_module("lit_dppo.cli.training").main(command, rest)
+    return importlib.import_module(f"lit_dppo.cli.{command}").main(rest)

@@ -1,0 +1,22 @@
+"""The program that a further rank on this host runs."""
+
+import sys
+from multiprocessing.connection import Connection
+
+from lit_dppo.cli.main import exit_status
+from lit_dppo.envs import naming
+from lit_dppo.rollout.children import ignore_stop_signals
+
+
+def _train(first_rank: Connection) -> int:
+    from lit_dppo.cli.session import execute
+
+    (request, packed), world = first_rank.recv()
+    naming.unpack(packed)
+    run = execute(request, world, on_ready=lambda: first_rank.send("ready"))
+    return 128 + run.signal if run.signal else 0
+
+
+if __name__ == "__main__":
+    ignore_stop_signals()  # until the session listens
+    sys.exit(exit_status(lambda: _train(Connection(int(sys.argv[1])))))

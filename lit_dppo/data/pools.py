@@ -1,0 +1,63 @@
+"""Opens the pool that the settings ask for, with this rank's share of the environments."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import socket
+import uuid
+from typing import Any
+
+from lit_dppo.data.machine import usable_cores
+from lit_dppo.data.ranks import Ranks
+from lit_dppo.rollout import ray_cluster
+from lit_dppo.rollout.messages import Job, share
+from lit_dppo.rollout.pool import InlinePool, Pool
+from lit_dppo.rollout.process_pool import ProcessPool
+
+
+def open_pool(
+    whole: Job, settings: Any, ranks: Ranks, cleanup: contextlib.ExitStack
+) -> tuple[Pool, Any]:
+    """The pool, not yet started, and on Ray the parameter store. `whole` has every environment."""
+    if settings.ray:
+        return _open_on_ray(whole, settings, ranks, cleanup)
+    if settings.workers == 0:
+        return InlinePool(_jobs(whole, ranks.size, ranks), settings.step_timeout), None
+    cores_by_host = dict(ranks.gather((socket.gethostname(), usable_cores())))
+    workers = settings.workers or sum(cores_by_host.values())
+    return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
+
+
+def _jobs(whole: Job, workers: int, ranks: Ranks) -> list[Job]:
+    own = share(len(whole.envs), ranks.size, ranks.rank)
+    count = min(len(own), max(1, len(share(workers, ranks.size, ranks.rank))))
+    parts = (share(len(own), count, index) for index in range(count))
+    return [dataclasses.replace(whole, envs=own[part.start : part.stop]) for part in parts]
+
+
+def _open_on_ray(
+    whole: Job, settings: Any, ranks: Ranks, cleanup: contextlib.ExitStack
+) -> tuple[Pool, Any]:
+    address, private = settings.ray, settings.ray == "local"
+    ray = ray_cluster.import_ray(address)
+    from lit_dppo.rollout.ray_pool import RayPool, start_store
+
+    if not ray.is_initialized():  # a script that has joined a cluster keeps it
+        if private and ranks.rank == 0:
+            cluster = ray_cluster.PrivateCluster(usable_cores())
+            address = cleanup.enter_context(contextlib.closing(cluster)).address
+        ray_cluster.join(ray, ranks.first(address))
+        cleanup.callback(ray.shutdown)
+    name = ranks.first(f"store-{os.getpid()}-{uuid.uuid4().hex[:8]}")
+    store = start_store(name) if ranks.rank == 0 else None
+    free = ranks.first(ray.available_resources().get("CPU", 0))
+    if store is None:
+        store = ray.get_actor(name)
+    workers = min(settings.workers or max(1, int(free)), len(whole.envs))
+    # More workers than free CPUs share them, where Ray would leave the rest waiting.
+    cpus = 1 / math.ceil(max(workers, ranks.size) / int(free)) if free >= 1 else 0
+    jobs = _jobs(whole, workers, ranks)
+    return RayPool(
+        jobs, settings.step_timeout, store, math.floor(cpus * 1000) / 1000, private
+    ), store

@@ -1,0 +1,122 @@
+"""A ring of raw transitions, one column per environment."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_dppo.data.machine import require_memory
+from lit_dppo.data.priorities import Priorities
+from lit_dppo.envs.shaping import Shaping
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.rollout.messages import Segment
+
+
+class Transitions(NamedTuple):
+    """The n-step target is `rewards + discounts * Q(next_observations)`."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    discounts: np.ndarray
+    next_observations: np.ndarray
+
+
+class Replay:
+    """Transition `t` of environment `e` has the index `t * width + e`, modulo the capacity."""
+
+    def __init__(self, size: int, width: int, architecture: Architecture, alpha: float) -> None:
+        self.width, self.capacity = width, math.ceil(size / width) * width
+        layout = architecture.observations
+        columns: dict[str, tuple[tuple[int, ...], Any]] = {
+            "observations": ((layout.size,), layout.dtype),
+            "next_observations": ((layout.size,), layout.dtype),
+            "actions": ((architecture.actions.size,), np.float32),
+            "rewards": ((), np.float32),
+            "terminated": ((), bool),
+            "truncated": ((), bool),
+            "linked": ((), bool),  # the same episode goes on in the next row
+        }
+        row_bytes = sum(math.prod(s) * np.dtype(d).itemsize for s, d in columns.values())
+        self.bytes = self.capacity * (row_bytes + (32 if alpha else 0))
+        self.require_room(copies=1)
+        self.arrays = {n: np.zeros((self.capacity, *s), d) for n, (s, d) in columns.items()}
+        self.priorities = Priorities(self.capacity, alpha) if alpha else None
+        self.added = 0
+
+    def require_room(self, copies: int) -> None:
+        what = f"a replay of {self.capacity:,} transitions" + (f" x {copies} ranks" * (copies > 1))
+        require_memory(self.bytes * copies, "model.replay_size", what)
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, segment: Segment) -> None:
+        if self.added:  # no return may span a worker's fault, so links are made only now
+            newest = np.arange(self.added - self.width, self.added) % self.capacity
+            ended = self.arrays["terminated"][newest] | self.arrays["truncated"][newest]
+            self.arrays["linked"][newest] = np.array(segment.continued) & ~ended
+        derived = {
+            "next_observations": segment.following(
+                segment.observations, segment.final_observations
+            ),
+            "linked": ~segment.cuts,
+        }
+        rows = {name: derived.get(name, getattr(segment, name, None)) for name in self.arrays}
+        indices = self._write({name: np.concatenate(array) for name, array in rows.items()})
+        if self.priorities:
+            self.priorities.admit(indices)
+
+    def sample(
+        self, random: np.random.Generator, shape: tuple[int, int], beta: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Indices and their importance weights."""
+        if self.priorities:
+            return self.priorities.sample(random, shape, beta)
+        return random.integers(len(self), size=shape), np.ones(shape)
+
+    def transitions(
+        self, indices: np.ndarray, n_step: int, gamma: float, shaping: Shaping
+    ) -> Transitions:
+        """Sums rewards over `n_step` steps, or fewer where the episode or the data ends."""
+        arrays, last = self.arrays, indices
+        total, discounts = np.zeros(indices.shape), np.ones(indices.shape)
+        going = np.ones(indices.shape, bool)
+        for step in range(n_step):
+            if step:
+                going &= arrays["linked"][last]
+                last = np.where(going, (last + self.width) % self.capacity, last)
+            raw = (arrays[name][last] for name in ("rewards", "terminated", "truncated"))
+            rewards, terminal = shaping.apply(*raw)
+            total += going * discounts * rewards
+            discounts = np.where(going, discounts * gamma * ~terminal, discounts)
+        first = (arrays["observations"][indices], arrays["actions"][indices])
+        return Transitions(*first, total, discounts, arrays["next_observations"][last])
+
+    def save(self) -> dict[str, Any]:
+        """Views, not copies."""
+        saved = {"added": self.added, "arrays": {n: a[: len(self)] for n, a in self.arrays.items()}}
+        if self.priorities:
+            leaves = self.priorities.tree.get(np.arange(len(self)))
+            saved |= {"priorities": leaves, "largest": self.priorities.largest}
+        return saved
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Into a replay of any size, which keeps the newest transitions."""
+        count = len(saved["arrays"]["rewards"])
+        oldest_first = np.arange(saved["added"] - count, saved["added"]) % max(count, 1)
+        self.added = saved["added"] - count if count == self.capacity else 0
+        indices = self._write(saved["arrays"], oldest_first)
+        if self.priorities:
+            self.priorities.largest = saved.get("largest", 1.0)
+            leaves = saved.get("priorities", np.ones(count))[oldest_first]
+            self.priorities.tree.set(indices, leaves[-self.capacity :])
+
+    def _write(self, rows: dict[str, np.ndarray], order: np.ndarray | None = None) -> np.ndarray:
+        order = np.arange(len(rows["rewards"])) if order is None else order
+        order = order[-self.capacity :]
+        indices = (self.added + np.arange(len(order))) % self.capacity
+        for name, array in self.arrays.items():
+            array[indices] = rows[name][order]
+        self.added += len(order)
+        return indices

@@ -1,0 +1,1 @@
+"""Using a trained policy: the checkpoint format, `Policy`, export and video."""

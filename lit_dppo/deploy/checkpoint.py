@@ -1,0 +1,73 @@
+"""Finds, reads and writes checkpoints. docs/reliability.md describes the format."""
+
+import io
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lit_dppo.deploy.files import write_whole
+from lit_dppo.errors import UsageError, suggestion
+
+FORMAT_VERSION = 1
+BEST_FIRST = ("solved.ckpt", "best.ckpt", "last.ckpt")
+_REQUIRED = ("state_dict", "architecture", "filter", "env", "progress")
+
+Checkpoint = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+
+def find_checkpoint(run: PathLike, names: tuple[str, ...] = BEST_FIRST) -> Path:
+    """`run` is a checkpoint, or a run folder, in which the first of `names` is taken."""
+    path = Path(run).expanduser()
+    if path.is_file():
+        return path
+    if not path.exists():
+        nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []
+        raise UsageError(f"{path} does not exist.{suggestion(str(path), nearby)}")
+    for name in names:
+        for candidate in (path / "checkpoints" / name, path / name):
+            if candidate.is_file():
+                return candidate
+    inner = sorted(path.glob("*/checkpoints"), key=os.path.getmtime)
+    hint = f" Did you mean {inner[-1].parent}?" if inner else ""
+    raise UsageError(f"{path} holds no checkpoint ({' or '.join(names)}).{hint}")
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Unpickles no objects."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch does not look at the checksums
+                raise zipfile.BadZipFile
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except Exception:
+        others = [str(other) for other in path.parent.glob("*.ckpt") if other != path]
+        raise UsageError(
+            f"{path} is damaged, or is not a lit_dppo checkpoint.{suggestion(str(path), others)}"
+        ) from None
+    check_format(checkpoint, str(path))
+    return checkpoint
+
+
+def check_format(checkpoint: Any, source: str) -> None:
+    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
+    if not isinstance(version, int):
+        raise UsageError(f"{source} is not a lit_dppo checkpoint: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{source} has checkpoint format {version}, which is newer than this release reads "
+            f"({FORMAT_VERSION}). Upgrade lit_dppo."
+        )
+    if missing := [key for key in _REQUIRED if key not in checkpoint]:
+        raise UsageError(f"{source} is damaged: it lacks {', '.join(missing)}")
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    content = io.BytesIO()
+    torch.save(checkpoint, content)
+    write_whole(path, content.getvalue())

@@ -1,0 +1,1 @@
+"""The two training loops, Trainer and Fabric, and what surrounds a run."""

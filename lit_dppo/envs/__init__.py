@@ -1,0 +1,1 @@
+"""Environments: naming, spaces, simulator back ends and reward shaping."""

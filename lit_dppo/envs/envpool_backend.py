@@ -1,0 +1,37 @@
+"""EnvPool's C++ ports of Gymnasium environments."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import import_extra
+
+
+class EnvPoolBackend(BatchedEnv):
+    def __init__(self, spec: EnvSpec, seeds: Sequence[int], pulse: Pulse) -> None:
+        super().__init__(spec, seeds, pulse)
+        self.pool = import_extra("envpool", "envpool").make(
+            spec.name,
+            env_type="gymnasium",
+            num_envs=len(seeds),
+            num_threads=1,
+            seed=list(seeds),
+            **spec.kwargs,
+        )
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        # Left alone, EnvPool would reset on the next step and report that as a transition.
+        observations, info = self.pool.reset(ids.astype(np.int32))
+        return observations[np.argsort(info["env_id"])].reshape(len(ids), -1)
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
+        observations, rewards, ends, timeouts, info = self.pool.step(actions, ids.astype(np.int32))
+        self.pulse()
+        order = np.argsort(info["env_id"])
+        flat = observations[order].reshape(len(ids), -1)
+        return Step(flat, rewards[order].astype(float), ends[order], timeouts[order])
+
+    def close(self) -> None:
+        self.pool.close()

@@ -1,0 +1,149 @@
+"""Names for users' classes and functions, so that configs and checkpoints hold only text.
+
+An object handed over from Python (perhaps defined in a notebook) is remembered under its name.
+`pack` and `unpack` carry such objects to other processes, which could not import them.
+"""
+
+import importlib
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from lit_dppo.errors import UsageError, suggestion
+
+_OBJECT = "<Python object "
+_remembered: dict[str, Any] = {}
+
+
+def remember(thing: Any, name: str | None = None) -> str:
+    if name is None:
+        qualified = getattr(thing, "__qualname__", type(thing).__qualname__)
+        name = base = f"{getattr(thing, '__module__', '__main__')}.{qualified}"
+        while _remembered.get(name, thing) is not thing:  # two lambdas, or a cell run twice
+            name = f"{base}#{len(_remembered)}"
+    _remembered[name] = thing
+    return name
+
+
+def recall(name: str) -> Any:
+    return _remembered.get(name)
+
+
+def to_plain(value: Any) -> Any:
+    """`value` as data that YAML and checkpoints hold. Other objects become `<their name>`."""
+    if isinstance(value, Mapping):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return remember(value, f"{_OBJECT}{remember(value)}>")
+
+
+def from_plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: from_plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [from_plain(item) for item in value]
+    if not (isinstance(value, str) and value.startswith(_OBJECT)):
+        return value
+    if value not in _remembered:
+        raise UsageError(
+            f"this run's environment needs {value}, which a checkpoint cannot hold. "
+            "Name an environment with --env, or pass the object to lit_dppo.train again."
+        )
+    return _remembered[value]
+
+
+def import_module(name: str) -> ModuleType:
+    """Import an installed module, or a file in the current folder."""
+    name = name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    parts = name.split(".")
+    # Importing `package.__main__` would run a program.
+    if not all(part.isidentifier() for part in parts) or "__main__" in parts[1:]:
+        raise UsageError(f"{name!r} is neither a module nor a Python file in the current folder")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        nearby = [file[:-3] for file in os.listdir() if file.endswith(".py")]
+        hint = "" if name in nearby else suggestion(name, nearby)
+        raise UsageError(f"cannot import {name}: {type(error).__name__}: {error}.{hint}") from error
+
+
+def import_class(path: str, base: type) -> Any:
+    """The class `module.Name`. Names may come from a checkpoint, so nothing else is returned."""
+    found = recall(path)
+    if found is None:
+        module_name, _, name = path.partition("#")[0].replace(":", ".").rpartition(".")
+        if not module_name:
+            raise UsageError(f"{path!r} must name a class as module.Class")
+        module = import_module(module_name)
+        found = getattr(module, name, None)
+        if found is None:
+            raise UsageError(f"{module_name} has no class {name}.{suggestion(name, dir(module))}")
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UsageError(f"{path} is not a subclass of {base.__name__}")
+    return found
+
+
+def pack(settings: Any) -> bytes:
+    """The remembered objects that `settings` names, with the code of the user's own modules."""
+    named = {text: _remembered[text] for text in _texts(settings) if text in _remembered}
+    own = [module for module in list(sys.modules.values()) if _is_users_own(module)]
+    # Ray's hosts lack the user's files, so they travel by value. What cannot (a module that
+    # holds a lock, say) is sent by name, which serves wherever the file can be imported.
+    for by_value in (own, []):
+        for module in by_value:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return cloudpickle.dumps(named)
+        except Exception as error:
+            failure = error
+        finally:
+            for module in by_value:
+                cloudpickle.unregister_pickle_by_value(module)
+    raise UsageError(
+        f"{', '.join(named)} cannot be sent to other processes ({failure}). "
+        "Create such resources inside the environment, or use workers=0."
+    )
+
+
+def unpack(packed: bytes) -> None:
+    _remembered.update(cloudpickle.loads(packed))
+
+
+def _texts(settings: Any) -> Iterator[str]:
+    if isinstance(settings, str):
+        yield settings
+    elif isinstance(settings, Mapping | list | tuple):
+        for item in settings.values() if isinstance(settings, Mapping) else settings:
+            yield from _texts(item)
+
+
+def _is_users_own(module: Any) -> bool:
+    if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
+        return False
+    file = vars(module).get("__file__") or ""
+    return file.endswith(".py") and os.path.isabs(file) and not file.startswith(_INSTALLED)
+
+
+_INSTALLED = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+)

@@ -1,0 +1,26 @@
+"""Opt-in changes to what the learner sees. Logged and evaluated returns stay raw."""
+
+import dataclasses
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Shaping:
+    scale: float = 1.0
+    minimum: float | None = None
+    maximum: float | None = None
+    timeout_reward: float | None = None
+    bootstrap_finish: bool = False
+
+    def apply(
+        self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The shaped rewards, and the steps after which no value is bootstrapped."""
+        shaped = np.clip(self.scale * rewards, self.minimum, self.maximum)
+        terminal = terminated & ~(rewards > 0) if self.bootstrap_finish else terminated
+        if self.timeout_reward is not None:
+            timed_out = truncated & ~terminated
+            shaped = np.where(timed_out, self.timeout_reward, shaped)
+            terminal = terminal | timed_out
+        return shaped, terminal

@@ -1,0 +1,153 @@
+"""Between Gymnasium's spaces and the flat vectors that networks read and write."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lit_dppo.errors import SettingError, UsageError, suggestion
+
+_NO_BOUND = 1e30  # some environments write the largest float where they mean infinity
+
+
+class Observations:
+    """Flattens observations as Gymnasium does: a discrete entry becomes one-hot."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        space_to_plain(space)  # refuses what cannot be flattened
+        self.space = space
+        self.size = spaces.flatdim(space)
+        # The filter needs the precision of a float64 observation that is far from zero.
+        self.dtype = np.result_type(spaces.flatten_space(space).dtype, np.float32)
+        self._is_box = isinstance(space, spaces.Box)
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        """A new array every time, because environments may reuse theirs."""
+        flat = observation if self._is_box else spaces.flatten(self.space, observation)
+        return np.array(flat, self.dtype).reshape(self.size)
+
+    def columns(self, keys: Sequence[str] | None, setting: str) -> list[int] | None:
+        """Where the given keys of a Dict lie in the flat vector. None stands for all of it."""
+        if keys is None:
+            return None
+        if not isinstance(self.space, spaces.Dict):
+            raise SettingError(setting, f"needs Dict observations; these are {self.space}")
+        for key in keys:
+            if key not in self.space.spaces:
+                hint = suggestion(key, self.space) or f" There are: {', '.join(self.space)}."
+                raise SettingError(setting, f"names {key!r}, which is not observed.{hint}")
+        return [column for column in range(self.size) if self._key_at(column) in keys]
+
+    def field(self, column: int) -> str:
+        """A name for one entry of the flat vector, for messages."""
+        if isinstance(self.space, spaces.Dict):
+            return f"observation[{self._key_at(column)!r}]"
+        return f"observation[{column}]"
+
+    def _key_at(self, column: int) -> str:
+        assert isinstance(self.space, spaces.Dict)
+        ends = np.cumsum([spaces.flatdim(part) for part in self.space.values()])
+        return list(self.space.keys())[np.searchsorted(ends, column, side="right")]
+
+
+class Actions:
+    """Maps a network's output to a valid action: `clip(offset + scale * output, low, high)`.
+
+    A bounded dimension spans -1 to 1 for the network. A discrete one is the index of a choice.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.choices: list[int] = []
+        if isinstance(space, spaces.Box):
+            self.low, self.high = (np.ravel(end).astype(float) for end in (space.low, space.high))
+            bounded = (self.low > -_NO_BOUND) & (self.high < _NO_BOUND)
+            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            self.offset, self.scale = (high + low) / 2, (high - low) / 2
+            self.bounded = bool(bounded.all())
+        else:
+            counts, start = _choices(space)
+            self.choices = np.ravel(counts).tolist()
+            self.low = self.offset = np.ravel(start).astype(float)
+            self.high = self.low + np.ravel(counts) - 1
+            self.scale, self.bounded = np.ones_like(self.low), True
+        self.size = len(self.low)
+        self.shape = tuple(space.shape or ())
+        self.is_integer = np.dtype(space.dtype).kind != "f"
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """A batch of network outputs as a batch of actions in the space's shape and dtype."""
+        actions = np.minimum(np.maximum(self.offset + self.scale * outputs, self.low), self.high)
+        if self.is_integer:
+            actions = np.rint(actions)
+        return actions.astype(self.space.dtype).reshape(len(outputs), *self.shape)
+
+
+def _choices(space: spaces.Space) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec, space.start
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2), np.zeros(space.shape)
+    raise UsageError(
+        f"{type(space).__name__} actions are not supported. "
+        "Use Box, Discrete, MultiDiscrete or MultiBinary, through a wrapper if need be."
+    )
+
+
+def space_to_plain(space: spaces.Space) -> dict[str, Any]:
+    """A space as lists and numbers, which a checkpoint can hold without pickling objects."""
+    match space:
+        case spaces.Box():
+            bounds = {"low": space.low.tolist(), "high": space.high.tolist()}
+            return {"type": "Box", "dtype": str(space.dtype), **bounds}
+        case spaces.Discrete():
+            choices = {"n": int(space.n), "start": int(space.start)}
+            return {"type": "Discrete", "dtype": str(space.dtype), **choices}
+        case spaces.MultiDiscrete():
+            counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {"type": "MultiDiscrete", "dtype": str(space.dtype), **counts}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+        case spaces.Text():
+            lengths = {"min_length": space.min_length, "max_length": space.max_length}
+            return {"type": "Text", "characters": list(space.character_list), **lengths}
+        case spaces.Dict():
+            parts = [space_to_plain(part) for part in space.values()]
+            return {"type": "Dict", "keys": list(space.keys()), "parts": parts}
+        case spaces.Tuple() | spaces.OneOf():
+            kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
+            return {"type": kind, "parts": [space_to_plain(part) for part in space.spaces]}
+    raise UsageError(
+        f"{type(space).__name__} observations are not supported, because they do not flatten "
+        "to a vector of fixed size. Convert them with a wrapper."
+    )
+
+
+def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
+    parts = [space_from_plain(part) for part in plain.get("parts", [])]
+    dtype: Any = np.dtype(plain.get("dtype"))
+    match plain["type"]:
+        case "Box":
+            low, high = np.array(plain["low"], dtype), np.array(plain["high"], dtype)
+            return spaces.Box(low, high, dtype=dtype)
+        case "Discrete":
+            return spaces.Discrete(plain["n"], start=plain["start"], dtype=dtype)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(plain["nvec"], dtype, start=plain["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(plain["n"])
+        case "Text":
+            characters = "".join(plain["characters"])
+            return spaces.Text(
+                plain["max_length"], min_length=plain["min_length"], charset=characters
+            )
+        case "Dict":
+            return spaces.Dict(list(zip(plain["keys"], parts, strict=True)))
+        case "Tuple":
+            return spaces.Tuple(parts)
+        case "OneOf":
+            return spaces.OneOf(parts)
+    raise ValueError(f"unknown space {plain['type']!r}")

@@ -1,0 +1,52 @@
+"""Errors that are shown as a short message, without a traceback."""
+
+import difflib
+import importlib
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UsageError(ValueError):
+    """A mistake in a command, a config or a file. The command exits with status 2."""
+
+
+class SettingError(UsageError):
+    """A bad value for one key, which lets the command name the file that set it."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key, self.problem = key, problem
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.problem}"
+
+
+class RunError(RuntimeError):
+    """The work cannot go on, for a reason that is known. The command exits with status 1."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or nothing when none is close."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
+    return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
+
+
+def install_hint(extra: str) -> str:
+    return f'Install it with: pip install "lit-dppo[{extra}]"'
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"this needs the {extra} extra ({error}). {install_hint(extra)}") from None
+
+
+def tell(message: str) -> None:
+    """A line for the user. Standard output is kept for results."""
+    from tqdm import tqdm
+
+    tqdm.write(message, file=sys.stderr)  # keeps a progress bar whole
+    sys.stderr.flush()

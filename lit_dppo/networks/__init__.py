@@ -1,0 +1,1 @@
+"""The torch networks. Workers import `architecture`, so this file must stay empty."""

@@ -1,0 +1,146 @@
+"""Action distributions, as modules that interpret the actor's outputs.
+
+Continuous actions are in the network's units, where the bounds are -1 and 1. Log-probabilities
+and entropies are summed over action dimensions. `rollout/sampling.py` has the NumPy twins.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lit_dppo.networks.architecture import MIN_VARIANCE, Architecture
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(nn.Module):
+    def __init__(self, architecture: Architecture, outputs_per_action: int = 1) -> None:
+        super().__init__()
+        self.input_size = outputs_per_action * architecture.actions.size
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        """The action taken when acting deterministically."""
+        raise NotImplementedError
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Gaussian(Distribution):
+    """With a learned standard deviation that does not depend on the state."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.log_std = nn.Parameter(torch.full((self.input_size,), architecture.log_std_init * 1.0))
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return _normal_log_prob(actions - outputs, self.log_std)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return _normal_entropy(self.log_std).expand(outputs.shape[:-1])
+
+
+class BoundedGaussian(Distribution):
+    """A tanh mean, and a variance that depends on the state and keeps entropy above zero."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture, outputs_per_action=2)
+
+    def _log_std(self, outputs: Tensor) -> Tensor:
+        spread = functional.softsign(outputs.chunk(2, dim=-1)[1])
+        return 0.5 * torch.log(0.5 + 0.5 * spread + MIN_VARIANCE)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs.chunk(2, dim=-1)[0].tanh()
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return _normal_log_prob(actions - self.mean(outputs), self._log_std(outputs))
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return _normal_entropy(self._log_std(outputs))
+
+
+class Beta(Distribution):
+    """Chou et al. (2017), stretched from (0, 1) to (-1, 1)."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture, outputs_per_action=2)
+
+    def _shapes(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        return (functional.softplus(outputs) + 1).chunk(2, dim=-1)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        alpha, beta = self._shapes(outputs)
+        return (alpha - beta) / (alpha + beta)
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        alpha, beta = self._shapes(outputs.double())  # the terms are large and nearly cancel
+        above, below = (1 + actions.double()) / 2, (1 - actions.double()) / 2
+        density = (alpha - 1) * above.log() + (beta - 1) * below.log()
+        return (density - _log_beta_function(alpha, beta) - math.log(2)).sum(-1).float()
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        alpha, beta = self._shapes(outputs)
+        spread = (alpha + beta - 2) * (alpha + beta).digamma()
+        spread = spread - (alpha - 1) * alpha.digamma() - (beta - 1) * beta.digamma()
+        return (_log_beta_function(alpha, beta) + spread + math.log(2)).sum(-1)
+
+
+class Categorical(Distribution):
+    """One independent choice per action dimension."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.choices = architecture.actions.choices
+        self.input_size = sum(self.choices)
+
+    def _log_probs(self, outputs: Tensor) -> Tensor:
+        return torch.cat([part.log_softmax(-1) for part in outputs.split(self.choices, -1)], -1)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return torch.stack([part.argmax(-1) for part in outputs.split(self.choices, -1)], -1)
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        firsts = torch.tensor([0, *self.choices[:-1]], device=outputs.device).cumsum(0)
+        return self._log_probs(outputs).gather(-1, actions.long() + firsts).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        log_probs = self._log_probs(outputs)
+        return -(log_probs.exp() * log_probs).sum(-1)
+
+
+class Deterministic(Distribution):
+    """DDPG's actor. Its exploration noise is added in the workers."""
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs.tanh()
+
+
+def _normal_log_prob(deviations: Tensor, log_std: Tensor) -> Tensor:
+    squares = (deviations * torch.exp(-log_std)).square().sum(-1)
+    return -0.5 * squares - (log_std + _HALF_LOG_TWO_PI).sum(-1)
+
+
+def _normal_entropy(log_std: Tensor) -> Tensor:
+    return (log_std + (0.5 + _HALF_LOG_TWO_PI)).sum(-1)
+
+
+def _log_beta_function(alpha: Tensor, beta: Tensor) -> Tensor:
+    return alpha.lgamma() + beta.lgamma() - (alpha + beta).lgamma()
+
+
+DISTRIBUTIONS: dict[str, type[Distribution]] = {
+    "gaussian": Gaussian,
+    "bounded_gaussian": BoundedGaussian,
+    "beta": Beta,
+    "categorical": Categorical,
+    "deterministic": Deterministic,
+}

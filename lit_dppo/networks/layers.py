@@ -1,0 +1,91 @@
+"""Dense and recurrent layers."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lit_dppo.networks.architecture import LEAKY_SLOPE
+
+
+class _TanhBySigmoid(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor) -> Tensor:
+        outputs = torch.add(inputs, inputs).sigmoid_().sub_(0.5).mul_(2)
+        ctx.save_for_backward(outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+
+
+def tanh(inputs: Tensor) -> Tensor:
+    """On AMD processors torch's own tanh takes ten times as long as its sigmoid."""
+    if inputs.is_cpu and inputs.dtype is torch.float32 and not torch.compiler.is_compiling():
+        return _TanhBySigmoid.apply(inputs)
+    return inputs.tanh()
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": tanh,
+    "relu": torch.relu,
+    "leaky_relu": functools.partial(functional.leaky_relu, negative_slope=LEAKY_SLOPE),
+    "silu": functional.silu,
+}
+
+
+def linear(inputs: int, outputs: int, orthogonal: bool, gain: float | None = None) -> nn.Linear:
+    """`gain` scales an output layer's initial weights."""
+    layer = nn.Linear(inputs, outputs)
+    with torch.no_grad():
+        if orthogonal:
+            nn.init.orthogonal_(layer.weight, 2**0.5 if gain is None else 1)
+        layer.weight *= 1 if gain is None else gain
+        layer.bias.zero_()
+    return layer
+
+
+class Dense(nn.ModuleList):
+    """Linear layers, each followed by the activation."""
+
+    def __init__(self, sizes: Sequence[int], activation: str, orthogonal: bool) -> None:
+        super().__init__(linear(*pair, orthogonal) for pair in itertools.pairwise(sizes))
+        self.activation = ACTIVATIONS[activation]
+        self.output_size = sizes[-1]
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self:
+            features = self.activation(functional.linear(features, layer.weight, layer.bias))
+        return features
+
+
+class Memory(nn.LSTM):
+    """An LSTM whose state is one tensor, hidden and cell side by side."""
+
+    def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """Outputs for (time, batch, features). The state is zeroed where `starts` is true."""
+        hidden, cell = state.unsqueeze(0).chunk(2, dim=-1)
+        # Between episode starts the whole stretch goes through the fused kernel at once.
+        edges = sorted({0, len(inputs), *starts.any(dim=1).nonzero().flatten().tolist()})
+        outputs = []
+        for first, last in itertools.pairwise(edges):
+            keep = ~starts[first].unsqueeze(-1)
+            output, (hidden, cell) = self(inputs[first:last], (hidden * keep, cell * keep))
+            outputs.append(output)
+        return torch.cat(outputs)
+
+    def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step, spelled out so that it exports with a dynamic batch."""
+        hidden, cell = state.chunk(2, dim=-1)
+        weights: Any = self
+        gates = functional.linear(inputs, weights.weight_ih_l0, weights.bias_ih_l0)
+        gates = gates + functional.linear(hidden, weights.weight_hh_l0, weights.bias_hh_l0)
+        write, forget, candidate, read = gates.chunk(4, dim=-1)
+        cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+        hidden = read.sigmoid() * cell.tanh()
+        return hidden, torch.cat([hidden, cell], dim=-1)

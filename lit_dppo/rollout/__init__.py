@@ -1,0 +1,1 @@
+"""Rollout workers and their pools. Nothing here imports torch or Lightning."""

@@ -1,0 +1,71 @@
+"""Messages between two processes through shared memory."""
+
+import mmap
+import os
+import pickle
+import socket
+import tempfile
+from multiprocessing.connection import Connection
+from typing import Any
+
+_HEADER = 8  # the worker's pulse
+
+
+class Channel:
+    """One end of a conversation in which the two sides take turns.
+
+    Arrays go into memory that both have mapped, and only their sizes go through the socket.
+    The memory has no name, so it vanishes with its last process and never fills /dev/shm.
+    """
+
+    def __init__(self, socket_descriptor: int, memory_descriptor: int) -> None:
+        self.connection = Connection(socket_descriptor)
+        self.descriptor = memory_descriptor
+        self.memory = mmap.mmap(memory_descriptor, 0)
+        self.pulses = memoryview(mmap.mmap(memory_descriptor, _HEADER)).cast("Q")
+
+    @classmethod
+    def open(cls) -> tuple["Channel", int]:
+        """This end, and the socket for the other end."""
+        if hasattr(os, "memfd_create"):
+            memory = os.memfd_create("lit_dppo")
+        else:
+            with tempfile.TemporaryFile() as file:
+                memory = os.dup(file.fileno())
+        os.ftruncate(memory, mmap.PAGESIZE)
+        ours, theirs = socket.socketpair()
+        return cls(ours.detach(), memory), theirs.detach()
+
+    def send(self, message: Any) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        outline = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+        parts = [memoryview(outline), *(buffer.raw() for buffer in buffers)]
+        sizes = [part.nbytes for part in parts]
+        self._seek_start(sum(sizes))
+        for part in parts:
+            self.memory.write(part)
+        self.connection.send(sizes)
+
+    def receive(self) -> Any:
+        """Raises EOFError once the other side has hung up."""
+        sizes = self.connection.recv()
+        self._seek_start(sum(sizes))
+        outline, *buffers = (bytearray(self.memory.read(size)) for size in sizes)
+        return pickle.loads(outline, buffers=buffers)
+
+    def pulse(self) -> None:
+        self.pulses[0] += 1
+
+    def _seek_start(self, size: int) -> None:
+        if _HEADER + size > len(self.memory):
+            if _HEADER + size > os.fstat(self.descriptor).st_size:
+                os.ftruncate(self.descriptor, _HEADER + size * 3 // 2)
+            self.memory = mmap.mmap(self.descriptor, 0)
+        self.memory.seek(_HEADER)
+
+    def close(self) -> None:
+        if not self.connection.closed:
+            self.connection.close()
+            self.memory.close()
+            self.pulses.release()
+            os.close(self.descriptor)

@@ -1,0 +1,84 @@
+"""The running observation filter. Both classes are immutable, so a Snapshot can share them."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    """A count, a mean and a sum of squared deviations, all float64."""
+
+    count: float
+    mean: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def empty(cls, size: int) -> "Moments":
+        return cls(0.0, np.zeros(size), np.zeros(size))
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "Moments":
+        samples = samples.astype(np.float64, order="C")
+        mean = samples.sum(axis=0) / len(samples)
+        return cls(float(len(samples)), mean, np.square(samples - mean).sum(axis=0))
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.squares / self.count if self.count else np.ones_like(self.squares)
+
+    def merged(self, others: Sequence["Moments"]) -> "Moments":
+        """The moments of all the samples together (Chan et al., 1979)."""
+        parts = [self, *others]
+        counts = np.array([[part.count] for part in parts])
+        means = np.array([part.mean for part in parts])
+        mean = (counts * means).sum(axis=0) / counts.sum()
+        squares = np.array([part.squares for part in parts]) + counts * np.square(means - mean)
+        return Moments(float(counts.sum()), mean, squares.sum(axis=0))
+
+    def capped(self, count: float) -> "Moments":
+        """The same mean and variance with less weight, so that later samples count for more."""
+        if self.count <= count:
+            return self
+        return Moments(float(count), self.mean, self.squares * (count / self.count))
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": self.mean.tolist(), "squares": self.squares.tolist()}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Moments":
+        return cls(plain["count"], np.array(plain["mean"]), np.array(plain["squares"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Filter:
+    """Standardises and clips observations. Applying it never updates it."""
+
+    moments: Moments
+    min_variance: float
+    clip: float
+    frozen: bool = False
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        return 1 / np.sqrt(np.maximum(self.moments.variance, self.min_variance))
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        standard = (observations - self.moments.mean) * self.scale
+        return np.minimum(np.maximum(standard, -self.clip), self.clip).astype(np.float32)
+
+    def updated(self, deltas: Sequence[Moments]) -> "Filter":
+        if self.frozen:
+            return self
+        return dataclasses.replace(self, moments=self.moments.merged(deltas))
+
+    def to_plain(self) -> dict[str, Any]:
+        limits = {"min_variance": self.min_variance, "clip": self.clip, "frozen": self.frozen}
+        return self.moments.to_plain() | limits
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Filter":
+        return cls(Moments.from_plain(plain), plain["min_variance"], plain["clip"], plain["frozen"])

@@ -1,0 +1,150 @@
+"""What travels between the learner and its workers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.rollout.filter import Filter, Moments
+
+ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit of its own is cut off
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What one worker is built from. `envs` are its environments' numbers in the whole run."""
+
+    spec: EnvSpec
+    backend: str
+    architecture: Architecture
+    envs: range
+    seed: int
+    rollout_steps: int
+    whole_episodes: int | None = None  # if set, each environment plays this many per rollout
+    episode_limit: int | None = None
+    sequence_length: int = 1  # how often the recurrent state is recorded
+    life: tuple[int, int] = (0, 0)  # first iteration and restarts, so no seed is used twice
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A policy, fixed for a whole rollout. `version` counts the iterations it has learnt from."""
+
+    version: int
+    weights: dict[str, np.ndarray]
+    filter: Filter
+    noise_scales: np.ndarray | None = None  # DDPG's, one per environment of the run
+    warming_up: bool = False  # DDPG acts at random until its replay is warm
+
+
+class Episode(NamedTuple):
+    score: float  # the raw return
+    length: int
+    env: int = 0
+    step: int = 0  # of the rollout in which it ended
+    cut_off: bool = False  # it had not ended by itself
+
+
+@dataclasses.dataclass
+class Segment:
+    """One rollout. The first eight arrays have the shape (time, environment, ...).
+
+    A *cut* is a step that ends an episode or the rollout. What followed each cut is in
+    `final_observations` and `final_states`, ordered by environment and then by time.
+    """
+
+    observations: np.ndarray  # raw
+    actions: np.ndarray  # in the network's units, before clipping
+    log_probs: np.ndarray
+    rewards: np.ndarray  # raw
+    terminated: np.ndarray
+    truncated: np.ndarray
+    valid: np.ndarray  # false once an environment has played its whole episodes
+    states: np.ndarray  # the recurrent state before every `sequence_length`-th step
+    final_observations: np.ndarray
+    final_states: np.ndarray
+    envs: list[int]
+    continued: list[bool]  # false where the environment is new since the last segment
+    observation_moments: list[Moments]  # per environment, so merges ignore the worker count
+    action_moments: list[Moments]
+    episodes: list[Episode]
+    infos: InfoTotals
+    version: int
+    sequence_length: int
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    @property
+    def cuts(self) -> np.ndarray:
+        cuts = self.ended
+        cuts[-1] |= self.valid[-1]
+        return cuts
+
+    def following(self, per_step: np.ndarray, per_cut: np.ndarray) -> np.ndarray:
+        """For each step, what came next: the next row of `per_step`, or the cut's own entry."""
+        shifted = np.roll(per_step, -1, axis=0)
+        shifted.swapaxes(0, 1)[self.cuts.T] = per_cut
+        return shifted
+
+    @classmethod
+    def join(cls, segments: Sequence["Segment"]) -> "Segment":
+        """Side by side. Shorter ones are padded with steps that are not valid."""
+        fields: dict[str, Any] = {"infos": InfoTotals()}
+        for segment in segments:
+            fields["infos"].merge(segment.infos)
+        for name in _TIME_MAJOR:
+            parts = [getattr(segment, name) for segment in segments]
+            longest = max(map(len, parts))
+            fields[name] = np.concatenate([padded(part, longest) for part in parts], axis=1)
+        for name in _PER_CUT:
+            fields[name] = np.concatenate([getattr(segment, name) for segment in segments])
+        for name in (*_PER_ENV, "episodes"):
+            fields[name] = [item for segment in segments for item in getattr(segment, name)]
+        return dataclasses.replace(segments[0], **fields)
+
+    def select(self, envs: range) -> "Segment":
+        """One rank's share of a segment that holds all of a run's environments."""
+        columns = slice(envs.start, envs.stop)
+        cuts_before = np.concatenate([[0], self.cuts.sum(axis=0).cumsum()])
+        rows = slice(cuts_before[envs.start], cuts_before[envs.stop])
+        fields = {name: getattr(self, name)[:, columns] for name in _TIME_MAJOR}
+        fields |= {name: getattr(self, name)[rows] for name in _PER_CUT}
+        fields |= {name: getattr(self, name)[columns] for name in _PER_ENV}
+        fields["episodes"] = [episode for episode in self.episodes if episode.env in envs]
+        fields["infos"] = self.infos if envs.start == 0 else InfoTotals()
+        return dataclasses.replace(self, **fields)
+
+    def to_plain(self) -> dict[str, Any]:
+        """Without our own classes, so that a saved segment outlives changes to them."""
+        moments = {name: [m.to_plain() for m in getattr(self, name)] for name in _MOMENTS}
+        episodes = [tuple(episode) for episode in self.episodes]
+        return vars(self) | moments | {"episodes": episodes, "infos": dict(self.infos)}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Segment":
+        moments = {name: [Moments.from_plain(m) for m in plain[name]] for name in _MOMENTS}
+        episodes = [Episode(*episode) for episode in plain["episodes"]]
+        return cls(**plain | moments | {"episodes": episodes, "infos": InfoTotals(plain["infos"])})
+
+
+_TIME_MAJOR = tuple(field.name for field in dataclasses.fields(Segment)[:8])
+_PER_CUT = ("final_observations", "final_states")
+_MOMENTS = ("observation_moments", "action_moments")
+_PER_ENV = ("envs", "continued", *_MOMENTS)
+
+
+def padded(array: np.ndarray, length: int) -> np.ndarray:
+    if len(array) == length:
+        return array
+    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
+
+
+def share(total: int, parts: int, index: int) -> range:
+    """The `index`-th of `parts` nearly equal runs of `range(total)`."""
+    return range(total * index // parts, total * (index + 1) // parts)

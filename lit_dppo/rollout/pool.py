@@ -1,0 +1,164 @@
+"""The interface of all pools, and what they do when a worker fails."""
+
+import abc
+import collections
+import contextlib
+import dataclasses
+import os
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from lit_dppo.errors import RunError, tell
+from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
+from lit_dppo.rollout.worker import Worker
+
+FAULTS_IN_A_ROW = 3  # one worker's limits, beyond which the run fails
+RESTARTS_PER_MINUTE = 10
+
+
+class WorkerFault(Exception):
+    """Its text completes the sentence "Worker 3 ..."."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "WorkerFault":
+        if isinstance(error, RunError):
+            return cls(f"stopped: {error}")
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{os.path.basename(frame.filename)}, line {frame.lineno}, in {frame.name}"
+        return cls(f"raised {type(error).__name__}: {error} ({place})")
+
+
+class Handle(Protocol):
+    """One worker. Its first request is `start`, and each `send` is followed by a `receive`."""
+
+    def send(self, method: str, *arguments: Any) -> None: ...
+
+    def receive(self) -> Any:
+        """The answer, or WorkerFault."""
+
+    def close(self, patience: float) -> None:
+        """Give it that many seconds to close its environments."""
+
+
+class Pool(abc.ABC):
+    """Workers that are replaced when they fail. The request that was cut short is repeated."""
+
+    def __init__(self, jobs: Sequence[Job], step_timeout: float) -> None:
+        self.jobs, self.step_timeout = list(jobs), step_timeout
+        self.handles: list[Handle] = []
+        self.restarts = 0
+        self._requests: list[tuple[Any, ...]] = []
+        self._fault_times = [collections.deque[float](maxlen=RESTARTS_PER_MINUTE) for _ in jobs]
+
+    @abc.abstractmethod
+    def launch(self, index: int) -> Handle: ...
+
+    def shareable(self, snapshot: Snapshot) -> Any:
+        """The form in which a snapshot is handed to each worker."""
+        return snapshot
+
+    def start(self) -> None:
+        for index in range(len(self.jobs)):
+            self.handles.append(self.launch(index))
+        self._send([("start", job) for job in self.jobs])
+        self._receive()
+
+    def begin_rollout(self, snapshot: Snapshot) -> None:
+        self._send([("collect", self.shareable(snapshot))] * len(self.jobs))
+
+    def finish_rollout(self) -> Segment:
+        return Segment.join(self._receive())
+
+    def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+        shared, count = self.shareable(snapshot), len(self.jobs)
+        shares = [[seeds[i] for i in share(len(seeds), count, index)] for index in range(count)]
+        self._send([("play", shared, own, max_steps) for own in shares])
+        return [episode for episodes in self._receive() for episode in episodes]
+
+    def save(self) -> list[Any]:
+        """The state of each of this pool's environments."""
+        self._send([("save",)] * len(self.jobs))
+        return [state for states in self._receive() for state in states]
+
+    def restore(self, states: Sequence[Any]) -> None:
+        """`states` has an entry for each environment of the whole run."""
+        self._send([("restore", [states[env] for env in job.envs]) for job in self.jobs])
+        self._receive()
+
+    def close(self, patience: float = 10) -> None:
+        deadline = time.monotonic() + patience
+        while self.handles:
+            self.handles.pop().close(max(0, deadline - time.monotonic()))
+
+    def _send(self, requests: list[tuple[Any, ...]]) -> None:
+        self._requests = requests
+        for handle, request in zip(self.handles, requests, strict=True):
+            handle.send(*request)
+
+    def _receive(self) -> list[Any]:
+        return [self._answer_of(index) for index in range(len(self.handles))]
+
+    def _answer_of(self, index: int) -> Any:
+        request = self._requests[index]
+        for faults in range(FAULTS_IN_A_ROW):
+            try:
+                if faults:
+                    self._replace(index)
+                    if request[0] == "start":
+                        return None
+                    self.handles[index].send(*request)
+                return self.handles[index].receive()
+            except WorkerFault as fault:
+                self._report(index, fault, faults + 1)
+
+    def _report(self, index: int, fault: WorkerFault, in_a_row: int) -> None:
+        envs = self.jobs[index].envs
+        cause = f"The worker of environments {envs[0]} to {envs[-1]} {fault}."
+        times, now = self._fault_times[index], time.monotonic()
+        if in_a_row == FAULTS_IN_A_ROW:
+            raise RunError(f"{cause} It has failed {in_a_row} times in a row.") from None
+        if len(times) == RESTARTS_PER_MINUTE and now - times[0] < 60:
+            raise RunError(f"{cause} It was replaced {len(times)} times in a minute.") from None
+        times.append(now)
+        tell(f"{cause} Replacing it.")
+
+    def _replace(self, index: int) -> None:
+        self.restarts += 1
+        self.handles[index].close(patience=5)
+        job = self.jobs[index]
+        self.jobs[index] = dataclasses.replace(job, life=(job.life[0], job.life[1] + 1))
+        self.handles[index] = self.launch(index)
+        self.handles[index].send("start", self.jobs[index])
+        self.handles[index].receive()
+
+
+class InlineHandle:
+    """A worker in this process, where a debugger can reach it. A hang cannot be detected."""
+
+    worker: Worker | None = None
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self.request = method, arguments
+
+    def receive(self) -> Any:
+        method, arguments = self.request
+        try:
+            if method == "start":
+                self.worker = Worker(*arguments)
+                return None
+            return getattr(self.worker, method)(*arguments)
+        except Exception as error:
+            raise WorkerFault.of(error) from error
+
+    def close(self, patience: float) -> None:
+        worker, self.worker = self.worker, None
+        if worker:
+            with contextlib.suppress(Exception):  # a broken simulator may fail to close, too
+                worker.close()
+
+
+class InlinePool(Pool):
+    def launch(self, index: int) -> Handle:
+        return InlineHandle()

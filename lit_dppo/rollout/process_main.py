@@ -1,0 +1,37 @@
+"""The program that a worker process runs."""
+
+import contextlib
+import sys
+
+from lit_dppo.envs import naming
+from lit_dppo.rollout.channel import Channel
+from lit_dppo.rollout.children import ignore_stop_signals
+from lit_dppo.rollout.pool import WorkerFault
+from lit_dppo.rollout.worker import Worker
+
+
+def serve(channel: Channel) -> None:
+    """Answer requests until the trainer hangs up."""
+    worker = None
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            method, arguments = channel.receive()
+            answer = None
+            try:
+                if method == "start":
+                    job, packed = arguments
+                    naming.unpack(packed)
+                    worker = Worker(job, channel.pulse)
+                else:
+                    answer = getattr(worker, method)(*arguments)
+            except Exception as error:
+                answer = WorkerFault.of(error)
+            channel.send(answer)
+    if worker:
+        with contextlib.suppress(Exception):  # a broken simulator may fail to close, too
+            worker.close()
+
+
+if __name__ == "__main__":
+    ignore_stop_signals()
+    serve(Channel(*map(int, sys.argv[1:])))

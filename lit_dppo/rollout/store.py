@@ -1,0 +1,93 @@
+"""The parameter store: one place on a Ray cluster that knows how a run is going."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_dppo.rollout.filter import Moments
+
+Record = dict[str, float]
+STREAMS = ("workers", "evaluation", "learner")
+_RUNNING_WINDOW = 100
+
+
+class ParameterStore:
+    """Runs as a Ray actor. The learner calls it once per iteration, a worker once per segment."""
+
+    def __init__(self, capacity: int = 10_000) -> None:
+        self.version = -1
+        self.networks: dict[str, dict[str, np.ndarray]] = {}
+        self.statistics: dict[str, Moments] = {}
+        self.started = False
+        self.counters = {"updates": 0, "transitions": 0}
+        self.streams = {name: collections.deque[Record](maxlen=capacity) for name in STREAMS}
+        self._recent = {name: collections.deque[float](maxlen=_RUNNING_WINDOW) for name in STREAMS}
+
+    def publish(
+        self,
+        version: int,
+        weights: dict[str, np.ndarray],
+        states: Moments,
+        actions: Moments,
+        warm: bool,
+    ) -> None:
+        """`weights` is a flat state dict of the actor, the critic and any targets."""
+        self.version, self.networks = version, {}
+        for name, array in weights.items():
+            network, _, parameter = name.partition(".")
+            if parameter:
+                self.networks.setdefault(network, {})[parameter] = array
+        self.statistics = {"states": states, "actions": actions}
+        self.started |= warm
+
+    def load(self, checkpoint: dict[str, Any]) -> None:
+        """Take up where a checkpoint's run was."""
+        progress = checkpoint["progress"]
+        self.publish(
+            progress["iteration"],
+            {n.removeprefix("network."): np.array(w) for n, w in checkpoint["state_dict"].items()},
+            Moments.from_plain(checkpoint["filter"]),
+            Moments.from_plain(progress["action_moments"]),
+            warm=checkpoint["global_step"] > 0,
+        )
+        self.counters = {"updates": checkpoint["global_step"], "transitions": progress["env_steps"]}
+
+    def report_segment(self, transitions: int, episodes: Sequence[Record]) -> None:
+        self.counters["transitions"] += transitions
+        for episode in episodes:
+            average = self._running_mean("workers", episode["return"])
+            self.streams["workers"].append(episode | {"return_average": average})
+
+    def report_evaluation(self, scores: Sequence[float]) -> None:
+        mean = float(np.mean(scores))
+        running = self._running_mean("evaluation", mean)
+        self.streams["evaluation"].append(
+            {"max": max(scores), "mean": mean, "running_mean": running}
+        )
+
+    def report_updates(self, count: int, metrics: Record) -> None:
+        self.counters["updates"] += count
+        self.streams["learner"].append(metrics)
+
+    def drain(self) -> dict[str, list[Record]]:
+        """Each stream's unread records, oldest first."""
+        unread = {name: list(stream) for name, stream in self.streams.items()}
+        for stream in self.streams.values():
+            stream.clear()
+        return unread
+
+    def status(self) -> dict[str, Any]:
+        spreads = {
+            name: {"mean": moments.mean, "std": np.sqrt(moments.variance)}
+            for name, moments in self.statistics.items()
+        }
+        return {"version": self.version, "started": self.started, **self.counters, **spreads}
+
+    def weights(self) -> tuple[int, dict[str, dict[str, np.ndarray]]]:
+        return self.version, self.networks
+
+    def _running_mean(self, stream: str, value: float) -> float:
+        self._recent[stream].append(value)
+        return float(np.mean(self._recent[stream]))

@@ -1,0 +1,161 @@
+"""The rollout loop. Every pool and every algorithm uses this one."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_dppo.envs.backends import make_backend
+from lit_dppo.envs.batched import InfoTotals, Pulse
+from lit_dppo.envs.seeds import Stream, derive_seed, generator
+from lit_dppo.rollout.actor import NumpyActor
+from lit_dppo.rollout.episodes import Episodes
+from lit_dppo.rollout.evaluation import Evaluator
+from lit_dppo.rollout.filter import Moments
+from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Episode, Job, Segment, Snapshot
+
+
+class Worker:
+    def __init__(self, job: Job, pulse: Pulse = lambda: None) -> None:
+        self.job, self.pulse = job, pulse
+        # For environments that draw from the global generators.
+        global_seed = derive_seed(job.seed, Stream.GLOBALS, job.envs.start, *job.life)
+        random.seed(global_seed)
+        np.random.seed(global_seed)
+        seeds = [derive_seed(job.seed, Stream.TRAINING, env, *job.life) for env in job.envs]
+        self.generators = [generator(job.seed, Stream.ACTIONS, env, *job.life) for env in job.envs]
+        self.backend = make_backend(job.backend, job.spec, seeds, pulse)
+        self.running = Episodes(self.backend, job.architecture, job.spec.name, job.envs)
+        self.running.reset(np.arange(len(job.envs)))
+        self.continued = [False] * len(job.envs)
+        self.evaluator: Evaluator | None = None
+
+    def collect(self, snapshot: Snapshot) -> Segment:
+        job, running = self.job, self.running
+        actor = NumpyActor(job.architecture, snapshot)
+        tape = _Tape(job)
+        ids = np.arange(len(job.envs))  # the environments that still have steps to take
+        episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
+        while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
+            if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
+                tape.states.append(running.states.copy())
+            observations = running.observations[ids]
+            outputs, states = actor(observations, running.states[ids])
+            generators = [self.generators[index] for index in ids.tolist()]
+            actions = actor.sampler.sample(outputs, generators, ids + job.envs.start)
+            actions = actions.astype(np.float32)
+            _, rewards, terminated, truncated = running.step(ids, actions, states)
+            if job.whole_episodes and not job.episode_limit:
+                truncated = truncated | (running.lengths[ids] >= ENDLESS_EPISODE_STEPS)
+            tape.steps.append((ids, observations, outputs, actions, rewards, terminated, truncated))
+
+            ended = ids[terminated | truncated]
+            is_last = not job.whole_episodes and len(tape.steps) == job.rollout_steps
+            for index in ids if is_last else ended:
+                tape.cut(index, running)
+            if len(ended):
+                tape.episodes += [running.episode(index, len(tape.steps)) for index in ended]
+                running.reset(ended)
+                episodes_left[ended] -= 1
+                ids = np.flatnonzero(episodes_left)
+
+        segment = tape.segment(actor, snapshot.version, self.continued, self.backend.infos)
+        self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
+        return segment
+
+    def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+        if not seeds:
+            return []
+        training_state = _global_random_state()
+        if self.evaluator is None:
+            width = min(len(self.job.envs), 8)
+            self.evaluator = Evaluator(self.job.spec, self.job.architecture, width, self.pulse)
+        episodes = self.evaluator.play(snapshot, seeds, max_steps)
+        _set_global_random_state(training_state)
+        return episodes
+
+    def save(self) -> list[dict[str, Any] | None]:
+        """One entry per environment, None where its state cannot be had."""
+        saved: list[dict[str, Any] | None] = []
+        shared = _global_random_state()
+        for index, noise in enumerate(self.generators):
+            episode = self.running.save(index)
+            entry = {"episode": episode, "noise": noise.bit_generator.state, "globals": shared}
+            saved.append(None if episode is None else entry)
+            self.pulse()
+        return saved
+
+    def restore(self, saved: Sequence[dict[str, Any] | None]) -> None:
+        for index, entry in enumerate(saved):
+            if entry is not None:
+                self.running.restore(index, entry["episode"])
+                self.generators[index].bit_generator.state = entry["noise"]
+                self.continued[index] = True
+                _set_global_random_state(entry["globals"])
+                self.pulse()
+
+    def close(self) -> None:
+        self.backend.close()
+        if self.evaluator:
+            self.evaluator.close()
+
+
+class _Tape:
+    """The steps of one rollout, until they become a Segment."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.steps: list[tuple[np.ndarray, ...]] = []
+        self.states: list[np.ndarray] = []
+        self.episodes: list[Episode] = []
+        self.finals: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in job.envs]
+
+    def cut(self, index: int, running: Episodes) -> None:
+        final = (running.observations[index].copy(), running.states[index].copy())
+        self.finals[index].append(final)
+
+    def segment(
+        self, actor: NumpyActor, version: int, continued: list[bool], infos: InfoTotals
+    ) -> Segment:
+        width = len(self.job.envs)
+        ids, observations, outputs, actions, rewards, terminated, truncated = (
+            np.concatenate(column) for column in zip(*self.steps, strict=True)
+        )
+        times = np.repeat(np.arange(len(self.steps)), [len(step[0]) for step in self.steps])
+
+        def time_major(rows: np.ndarray) -> np.ndarray:
+            array = np.zeros((len(self.steps), width, *rows.shape[1:]), rows.dtype)
+            array[times, ids] = rows
+            return array
+
+        finals = [final for of_env in self.finals for final in of_env]
+        return Segment(
+            observations=time_major(observations),
+            actions=time_major(actions),
+            log_probs=time_major(actor.sampler.log_prob(outputs, actions).astype(np.float32)),
+            rewards=time_major(rewards),
+            terminated=time_major(terminated),
+            truncated=time_major(truncated),
+            valid=time_major(np.ones(len(ids), bool)),
+            states=np.array(self.states or np.zeros((0, width, 0), np.float32)),
+            final_observations=np.array([observation for observation, _ in finals]),
+            final_states=np.array([state for _, state in finals]),
+            envs=list(self.job.envs),
+            continued=continued,
+            observation_moments=[Moments.of(observations[ids == i]) for i in range(width)],
+            action_moments=[Moments.of(actions[ids == i]) for i in range(width)],
+            episodes=self.episodes,
+            infos=infos,
+            version=version,
+            sequence_length=self.job.sequence_length,
+        )
+
+
+def _global_random_state() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def _set_global_random_state(state: tuple[Any, Any]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
