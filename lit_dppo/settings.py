@@ -25,7 +25,8 @@ class Rule:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_real and abs(value) < math.inf
 
 
 def _number(description: str, accepts: Callable[[float], bool]) -> Rule:

@@ -80,7 +80,7 @@ class Agent(LightningModule):
         self.settings: Any = self.hparams
         self.settings.update(checked("model", self.settings))
         if isinstance(encoder, type):
-            self.settings.encoder = naming.remember(encoder)
+            self.settings["encoder"] = naming.remember(encoder)
         self.lr_factor = 1.0
         self.run: Run | None = None
         self._recorded: dict[str, list[Tensor]] = collections.defaultdict(list)
@@ -212,7 +212,7 @@ class Agent(LightningModule):
             self.run.restore(checkpoint)
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.setdefault("weights_only", True)
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 

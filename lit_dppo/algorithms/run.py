@@ -47,6 +47,7 @@ class Run:
         self.stages: dict[str, str] = {}  # short notes for the progress display
         self.heard_signal = 0  # by this rank
         self.signal = 0  # by any rank
+        self.stop_requested = False  # by this rank; all stop after the next iteration
         self.closed = False
         self.restored: Checkpoint | None = None
         self.max_iterations: int | None = None
@@ -130,8 +131,9 @@ class Run:
 
     def end_iteration(self) -> None:
         updated = time.perf_counter()
-        own = (self.agent.take_recorded(), self.heard_signal, updated - self._clock_zero)
-        recorded, signals, clocks = zip(*self.ranks.gather(own), strict=True)
+        clock = updated - self._clock_zero
+        own = (self.agent.take_recorded(), self.heard_signal, self.stop_requested, clock)
+        recorded, signals, stops, clocks = zip(*self.ranks.gather(own), strict=True)
         means = {name: sum(of[name] for of in recorded) / len(recorded) for name in recorded[0]}
         self._require_finite(means)
         self.agent.adapt(means)
@@ -139,6 +141,8 @@ class Run:
         self.progress.seconds = clocks[0]  # one clock, so that all ranks decide alike
         if any(signals):
             self.status, self.signal = "interrupted", max(signals)
+        elif any(stops):
+            self.status = "finished"
 
         began, steps_before, seconds_before = self._began
         waited = self.collector.seconds_waited
@@ -225,8 +229,8 @@ class Run:
             getattr(callback, hook)(self)
 
     def _require_finite(self, means: dict[str, float]) -> None:
-        largest = torch._foreach_norm(list(self.agent.parameters()), math.inf)
-        fields = means | {"a weight": torch.stack(largest).max().item()}
+        weights = torch.cat([parameter.detach().flatten() for parameter in self.agent.parameters()])
+        fields = means | {"the sum of the weights": weights.sum().item()}
         if bad := next((name for name, value in fields.items() if not math.isfinite(value)), None):
             raise RunError(
                 f"training on {self.collector.settings.env} diverged at step "

@@ -144,7 +144,7 @@ def _original_or_short(error: BaseException) -> UsageError:
     cause: BaseException | None = error
     while cause and not isinstance(cause, UsageError):
         cause = cause.__cause__ or cause.__context__
-    return cause or _shorten(error)
+    return cause if isinstance(cause, UsageError) else _shorten(error)
 
 
 def _shorten(error: BaseException) -> UsageError:

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 
@@ -53,6 +52,12 @@ def execute(
     return session.run
 
 
+def check(request: Request) -> dict[str, Any]:
+    """Refuse all that `execute` would, without training. Gives the resolved config."""
+    with _quiet_libraries(), _naming_files(request.config):
+        return _Session(request, None, ()).cli.resolved
+
+
 def resolve(config: Config) -> dict[str, Any]:
     """The config with every default filled in."""
     with _quiet_libraries(), _naming_files(config):
@@ -83,7 +88,7 @@ class _Session:
 
     def train(self) -> None:
         run, request, world = self.run, self.request, self.world
-        rank_zero_only.rank = world.rank
+        world.set_global_rank(world.rank)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.signals.listening(run))
             if world.rank == 0:
@@ -120,11 +125,11 @@ class _Session:
 
     def _check_launcher(self) -> None:
         for key, actual in (("devices", self.world.devices), ("num_nodes", self.world.nodes)):
-            asked = self.settings.get(key)
+            asked = str(self.settings.get(key))
             flagged = any(
                 f.startswith(f"--trainer.{key}=") for f in self.request.config.trainer_flags
             )
-            if flagged and str(asked).isdigit() and int(asked) != actual:
+            if flagged and asked.isdigit() and int(asked) != actual:
                 raise SettingError(
                     f"trainer.{key}", f"is {asked}, but the launcher started {actual}"
                 )

@@ -147,18 +147,22 @@ class Collector:
 
     def _merge(self, segment: Segment) -> None:
         seen = (segment.observation_moments, segment.action_moments, segment.episodes)
-        shares = self.ranks.gather((*seen, segment.infos, self.pool.restarts))
-        observed, acted, episodes = ([x for own in shares for x in own[i]] for i in (0, 1, 2))
+        shares = self.ranks.gather((seen, segment.infos, self.pool.restarts))
+        observed, acted, episodes, restarts = [], [], [], self._earlier_restarts
+        for (its_observed, its_acted, its_episodes), infos, its_restarts in shares:
+            observed += its_observed
+            acted += its_acted
+            episodes += its_episodes
+            restarts += its_restarts
+            self.infos.merge(infos)
         episodes.sort(key=lambda episode: (episode.step, episode.env))
+        self.episodes += episodes
         self.filter = self.filter.updated(observed)
         progress = self.progress
         progress.action_moments = progress.action_moments.merged(acted)
         progress.env_steps += int(sum(moments.count for moments in observed))
-        progress.worker_restarts = self._earlier_restarts + sum(own[4] for own in shares)
+        progress.worker_restarts = restarts
         progress.add_episodes(episodes)
-        self.episodes += episodes
-        for own in shares:
-            self.infos.merge(own[3])
 
     def _require_room(self) -> None:
         job = self.job

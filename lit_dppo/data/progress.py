@@ -37,4 +37,6 @@ class Progress:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Progress":
-        return cls(**plain | {"action_moments": Moments.from_plain(plain["action_moments"])})
+        return dataclasses.replace(
+            cls(**plain), action_moments=Moments.from_plain(plain["action_moments"])
+        )

@@ -62,8 +62,8 @@ class Replay:
             ),
             "linked": ~segment.cuts,
         }
-        rows = {name: derived.get(name, getattr(segment, name, None)) for name in self.arrays}
-        indices = self._write({name: np.concatenate(array) for name, array in rows.items()})
+        rows = vars(segment) | derived
+        indices = self._write({name: np.concatenate(rows[name]) for name in self.arrays})
         if self.priorities:
             self.priorities.admit(indices)
 

@@ -17,7 +17,7 @@ class TrainerDriver:
         def has(kind: type) -> bool:
             return any(isinstance(callback, kind) for callback in run.callbacks)
 
-        defaults = {
+        defaults: dict[str, Any] = {
             "max_epochs": -1,  # the budget counts environment steps
             "default_root_dir": run.folder,
             "enable_checkpointing": has(Checkpoint),
@@ -34,7 +34,7 @@ class TrainerDriver:
 
     def train(self) -> None:
         loop, progress = self.trainer.fit_loop, self.run.progress
-        epochs = loop.epoch_progress.current
+        epochs: Any = loop.epoch_progress.current
         epochs.processed = epochs.completed = progress.iteration
         steps = loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step
         steps.total.completed = progress.updates

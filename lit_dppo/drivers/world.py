@@ -89,7 +89,8 @@ class World(ClusterEnvironment):
         """It is fixed already."""
 
     def set_global_rank(self, rank: int) -> None:
-        rank_zero_only.rank = self.rank
+        """It is fixed already, but Lightning's loggers have to be told."""
+        rank_zero_only.rank = self.rank  # type: ignore[attr-defined]
 
 
 def choose_hardware(settings: dict[str, Any], run: Run) -> tuple[str, Any, World]:

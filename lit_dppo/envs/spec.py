@@ -1,5 +1,6 @@
 """Which environment to build, as plain data that configs and checkpoints can hold."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
@@ -87,7 +88,7 @@ class EnvSpec:
             ) from error
 
     def inspect(self) -> EnvFacts:
-        with self.make_or_explain() as env:
+        with contextlib.closing(self.make_or_explain()) as env:
             registration = getattr(env.unwrapped, "spec", None)
             threshold = registration.reward_threshold if registration else None
             return EnvFacts(env.observation_space, env.action_space, episode_limit(env), threshold)

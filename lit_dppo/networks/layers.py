@@ -59,6 +59,7 @@ class Dense(nn.ModuleList):
         self.output_size = sizes[-1]
 
     def forward(self, features: Tensor) -> Tensor:
+        layer: Any
         for layer in self:
             features = self.activation(functional.linear(features, layer.weight, layer.bias))
         return features

@@ -8,6 +8,8 @@ from lit_dppo.networks.architecture import LEAKY_SLOPE, Architecture
 from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.rollout.sampling import SAMPLERS
 
+_WIDE = 50_000  # weights in a layer, beyond which multiplying row by row is too slow
+
 
 def _sigmoid(inputs: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * inputs)
@@ -23,10 +25,12 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 class _Linear:
     def __init__(self, weight: np.ndarray, bias: np.ndarray) -> None:
-        self.weight = np.ascontiguousarray(weight.T, np.float32)
+        self.weight = weight.T.astype(np.float32, copy=False)
         self.bias = bias.astype(np.float32)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        if self.weight.size > _WIDE:
+            return inputs @ self.weight + self.bias
         # Row by row: a matrix product would round differently for each batch size, and then
         # results would depend on how the environments are shared among workers.
         return np.matmul(inputs[:, None], self.weight)[:, 0] + self.bias

@@ -128,9 +128,10 @@ class Segment:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Segment":
-        moments = {name: [Moments.from_plain(m) for m in plain[name]] for name in _MOMENTS}
+        moments: Any = {name: [Moments.from_plain(m) for m in plain[name]] for name in _MOMENTS}
         episodes = [Episode(*episode) for episode in plain["episodes"]]
-        return cls(**plain | moments | {"episodes": episodes, "infos": InfoTotals(plain["infos"])})
+        rebuilt: dict[str, Any] = {"episodes": episodes, "infos": InfoTotals(plain["infos"])}
+        return cls(**plain | rebuilt | moments)
 
 
 _TIME_MAJOR = tuple(field.name for field in dataclasses.fields(Segment)[:8])

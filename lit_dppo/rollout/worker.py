@@ -52,7 +52,7 @@ class Worker:
 
             ended = ids[terminated | truncated]
             is_last = not job.whole_episodes and len(tape.steps) == job.rollout_steps
-            for index in ids if is_last else ended:
+            for index in (ids if is_last else ended).tolist():
                 tape.cut(index, running)
             if len(ended):
                 tape.episodes += [running.episode(index, len(tape.steps)) for index in ended]

@@ -1,0 +1,35 @@
+"""Watch a policy in a window, or record it, which needs no display."""
+
+from pathlib import Path
+
+from lit_dppo.cli.evaluate import add_episode_flags, prepare
+from lit_dppo.cli.flags import Parser
+from lit_dppo.errors import UsageError
+
+_FRAMES_PER_SECOND = {".mp4": 30, ".gif": 15}
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser("play", __doc__)
+    add_episode_flags(parser, episodes=1)
+    parser.add_argument("--video", type=Path, metavar="FILE", help="write an .mp4 or a .gif")
+    options = parser.parse_args(arguments)
+    if options.video and options.video.suffix.lower() not in _FRAMES_PER_SECOND:
+        raise UsageError(f"cannot tell the format of {options.video}: end it in .mp4 or .gif")
+
+    from lit_dppo.deploy import video
+    from lit_dppo.deploy.policy import Policy
+
+    parts, seeds, max_steps = prepare(options)
+    if options.video:
+        fps = _FRAMES_PER_SECOND[options.video.suffix.lower()]
+        with video.open_for_filming(parts.env) as env:
+            film = video.film(env, Policy(parts), seeds, max_steps, fps, report=True)
+            video.write_video(film, options.video)
+        print(f"Wrote {options.video}")
+        return
+    if not video.has_display():
+        raise UsageError("there is no display to open a window on. Record with --video FILE.mp4")
+    with parts.env.make_or_explain(render_mode="human") as env:
+        for _ in video.perform(env, Policy(parts), seeds, max_steps, report=True):
+            pass

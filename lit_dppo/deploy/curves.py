@@ -1,0 +1,54 @@
+"""Reads learning curves from run folders, which may still be growing."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from lit_dppo.errors import UsageError, suggestion
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    steps: np.ndarray
+    seconds: np.ndarray
+    returns: np.ndarray
+    final_score: float  # the last evaluation, or without one the last 100 training episodes
+
+
+def find_runs(path: Path) -> list[Path]:
+    """The run at `path`, or all the runs below it."""
+    if not path.exists():
+        nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []
+        raise UsageError(f"{path} does not exist.{suggestion(str(path), nearby)}")
+    top = path.parent.parent if path.suffix == ".ckpt" else path
+    if not (runs := sorted(config.parent for config in top.glob("**/config.yaml"))):
+        raise UsageError(f"{path} holds no run")
+    return runs
+
+
+def read_scalars(run: Path) -> dict[str, dict[int, float]]:
+    """Tag -> step -> value, without what a killed run logged after its last checkpoint."""
+    scalars: dict[str, dict[int, float]] = {}
+    for file in sorted(run.glob("events.out.tfevents.*")):
+        for event in LegacyEventFileLoader(str(file)).Load():
+            if event.HasField("session_log"):
+                for tag, points in scalars.items():
+                    scalars[tag] = {step: v for step, v in points.items() if step < event.step}
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    scalars.setdefault(value.tag, {})[event.step] = value.simple_value
+    return scalars
+
+
+def read_curve(run: Path) -> Curve | None:
+    """None until an episode has been logged."""
+    scalars = read_scalars(run)
+    returns, clock = scalars.get("rollout/return", {}), scalars.get("time/seconds", {})
+    steps = sorted(returns.keys() & clock.keys())
+    if not steps:
+        return None
+    scores = scalars.get("eval/return") or scalars.get("rollout/return_last_100") or returns
+    series = (np.array([values[step] for step in steps]) for values in (clock, returns))
+    return Curve(np.array(steps), next(series), next(series), scores[max(scores)])
