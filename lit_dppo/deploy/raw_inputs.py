@@ -43,12 +43,11 @@ class RawInputs:
     def encode(self, observation: Any) -> np.ndarray:
         values = []
         for path, leaf in self.leaves:
-            value = observation
+            value: Any = observation
             for step in path:
                 value = value[step]
             is_choice = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
-            value = value if is_choice else spaces.flatten(leaf, value)
-            values.append(np.ravel(value))
+            values.append(np.asarray(value if is_choice else spaces.flatten(leaf, value)).ravel())
         return np.concatenate(values).astype(np.float32).reshape(self.shape)
 
 

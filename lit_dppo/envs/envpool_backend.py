@@ -1,5 +1,6 @@
 """EnvPool's C++ ports of Gymnasium environments."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,14 +13,10 @@ from lit_dppo.errors import import_extra
 class EnvPoolBackend(BatchedEnv):
     def __init__(self, spec: EnvSpec, seeds: Sequence[int], pulse: Pulse) -> None:
         super().__init__(spec, seeds, pulse)
-        self.pool = import_extra("envpool", "envpool").make(
-            spec.name,
-            env_type="gymnasium",
-            num_envs=len(seeds),
-            num_threads=1,
-            seed=list(seeds),
-            **spec.kwargs,
-        )
+        options = {"num_envs": len(seeds), "num_threads": 1, "seed": list(seeds), **spec.kwargs}
+        with warnings.catch_warnings(action="ignore"):  # about the dtypes of its own spaces
+            self.pool = import_extra("envpool", "envpool").make_gymnasium(spec.name, **options)
+            _ = self.pool.action_space
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
         # Left alone, EnvPool would reset on the next step and report that as a transition.

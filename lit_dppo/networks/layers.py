@@ -9,30 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lit_dppo.networks import kernels
 from lit_dppo.networks.architecture import LEAKY_SLOPE
 
 
-class _TanhBySigmoid(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor) -> Tensor:
-        outputs = torch.add(inputs, inputs).sigmoid_().sub_(0.5).mul_(2)
-        ctx.save_for_backward(outputs)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
-
-
-def tanh(inputs: Tensor) -> Tensor:
-    """On AMD processors torch's own tanh takes ten times as long as its sigmoid."""
-    if inputs.is_cpu and inputs.dtype is torch.float32 and not torch.compiler.is_compiling():
-        return _TanhBySigmoid.apply(inputs)
-    return inputs.tanh()
-
-
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": tanh,
+    "tanh": kernels.tanh,
     "relu": torch.relu,
     "leaky_relu": functools.partial(functional.leaky_relu, negative_slope=LEAKY_SLOPE),
     "silu": functional.silu,
@@ -61,7 +43,7 @@ class Dense(nn.ModuleList):
     def forward(self, features: Tensor) -> Tensor:
         layer: Any
         for layer in self:
-            features = self.activation(functional.linear(features, layer.weight, layer.bias))
+            features = self.activation(kernels.linear(features, layer.weight, layer.bias))
         return features
 
 

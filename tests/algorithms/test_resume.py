@@ -1,0 +1,119 @@
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT, TINY, TINY_TD3, Process, assert_same_result, checkpoint, command, logged, summary, train
+
+import lit_dppo
+
+STACKED = [{"class_path": "FrameStackObservation", "init_args": {"stack_size": 2}}, "extra_envs.Doubled"]
+CASES = {
+    "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, {}),
+    "overlap": ("Ant-v5", "PPO", {"recurrent": True}, {"overlap": True}),
+    "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
+    "pickled": ("extra_envs:Drifting-v0", "PPO", {"distribution": "beta"}, {"whole_episodes": 2}),
+    "hooked": ("extra_envs:Hooked", "PPO", {}, {}),
+    "replay": (
+        "Pendulum-v1",
+        "TD3",
+        TINY_TD3 | {"n_step": 3, "priority_alpha": 0.6, "replay_size": 150},
+        {"overlap": True},
+    ),
+}
+
+
+def write_config(case):
+    env, algorithm, model, data = CASES[case]
+    model = {"class_path": f"extra_models.Interrupted{algorithm}", "init_args": model}
+    config = {"steps": 512, "eval_every": 200, "model": model, "data": TINY | data | {"env": env}}
+    Path("config.yaml").write_text(yaml.safe_dump(config))
+
+
+def interrupt(cli, monkeypatch, line):
+    with monkeypatch.context() as patch:
+        patch.setenv("STOP_AT", "4")
+        patch.setenv("STOP_WITH", str(int(signal.SIGTERM)))
+        cli(line, status=143)
+
+
+@pytest.mark.parametrize("drivers", [("run", "fit"), ("fit", "run")])
+@pytest.mark.parametrize("case", CASES)
+def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(case, drivers, cli, monkeypatch):
+    write_config(case)
+    cli("run --config config.yaml --workers 0 --out whole")
+    interrupt(cli, monkeypatch, f"{drivers[0]} --config config.yaml --workers 0 --out parts")
+    assert summary("parts")["status"] == "interrupted"
+    assert checkpoint("parts")["progress"]["iteration"] == 4
+    assert "not exact" not in cli(f"{drivers[1]} --resume parts --workers 3").err
+    assert_same_result("whole", "parts")
+    assert summary("parts")["return_mean"] == summary("whole")["return_mean"]
+
+
+def test_a_resume_after_sigkill_under_ddp_is_bit_identical():
+    write_config("overlap")
+    command("run --config config.yaml --devices 2 --out whole")
+    stop = {"STOP_AT": "7", "STOP_WITH": str(int(signal.SIGKILL))}
+    Process("run --config config.yaml --devices 2 --out parts", **stop).finish(-signal.SIGKILL)
+    command("run --resume parts")
+    assert_same_result("whole", "parts")
+    assert logged("parts", "eval/return") == logged("whole", "eval/return")
+
+
+@pytest.mark.parametrize("case", ["overlap", "replay"])
+def test_a_resume_with_another_device_count_goes_on_from_the_same_state(case, cli, monkeypatch):
+    write_config(case)
+    cli("run --config config.yaml --workers 0 --out whole")
+    interrupt(cli, monkeypatch, "run --config config.yaml --workers 0 --out parts")
+    command("fit --resume parts --devices 2")
+    assert summary("parts")["world_size"] == 2
+    assert_same_result("whole", "parts", tolerance=2e-3)
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
+def test_box2d_restarts_its_episodes_and_says_so(backend, cli):
+    cli(f"run --env LunarLander-v3 --data.backend {backend} --workers 0 --steps 1 --eval-every 0 --out r")
+    assert "episodes restart" in cli("run --resume r --steps 4000").err
+    assert summary("r")["env_steps"] == 4096
+
+
+def test_flags_on_a_resume_win_or_are_refused(cli):
+    run = train("Pendulum-v1", 64, data=TINY, model={"lr_schedule": "constant"})
+    assert "Raise --steps" in cli(f"run --resume {run}").err
+    for flags in ("--model.hidden_sizes [8]", "--seed 5", "--model A2C", "--model.log_std_init 0"):
+        assert "error" in cli(f"run --resume {run} --steps 128 {flags}", status=2).err
+    assert "cannot resume" in cli(f"run --resume {run} --env Hopper-v5", status=2).err
+    assert summary(run)["env_steps"] == 64
+    cli(f"run --resume {run} --steps 128 --model.lr 0.125 --model.epochs 1 --data.filter_clip 3")
+    saved = checkpoint(run)
+    assert saved["optimizer_states"][0]["param_groups"][0]["lr"] == 0.125
+    assert (saved["global_step"], saved["filter"]["clip"], saved["filter"]["count"]) == (6, 3, 128)
+    assert yaml.safe_load((run / "config.yaml").read_text())["steps"] == 128
+
+
+def test_a_lone_checkpoint_resumes_into_a_new_folder(cli):
+    run = train("Pendulum-v1", 64, data=TINY, model={"epochs": 2})
+    shutil.copy(run / "checkpoints" / "last.ckpt", "lone.ckpt")
+    assert "not exact" in cli("run --resume lone.ckpt --steps 128 --out more").err
+    assert (checkpoint("more")["global_step"], checkpoint(run)["global_step"]) == (4, 2)
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again(cli):
+    whole = train("Pendulum-v1", 128, data=TINY)
+    Path("early").mkdir()
+    shutil.copy(whole / "config.yaml", "early")
+    assert "from the beginning" in cli("run --resume early").err
+    assert_same_result(whole, "early")
+
+
+def test_format_1_opens_acts_and_resumes(cli):
+    """These files stand for what users have stored. Never regenerate them."""
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format_1", "old")
+    policy = lit_dppo.load("old")
+    assert policy.act([0.6, 0.8, -1.0])[0] == pytest.approx(FIXTURE_ACTION, abs=1e-5)
+    assert policy.value([0.6, 0.8, -1.0]) == pytest.approx(FIXTURE_VALUE, rel=1e-4)
+    cli("run --config old/config.yaml --out again")
+    assert summary("again")["env_steps"] == 256
+    assert "not exact" not in cli("run --resume old --steps 320").err
+    assert checkpoint("old")["filter"]["count"] == 320

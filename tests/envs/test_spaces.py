@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from extra_envs import Spaces
+from gymnasium import spaces
+from helpers import train
+
+import lit_dppo
+from lit_dppo.envs.spaces import Actions, space_from_plain, space_to_plain
+
+
+@pytest.mark.parametrize("name", ["image", "discrete", "text", "nested"])
+def test_a_space_survives_as_plain_data(name):
+    space = Spaces.OBSERVATIONS[name]
+    rebuilt, sample = space_from_plain(space_to_plain(space)), space.sample()
+    assert rebuilt == space
+    np.testing.assert_array_equal(spaces.flatten(rebuilt, sample), spaces.flatten(space, sample))
+
+
+def test_actions_scale_per_dimension_and_leave_unbounded_ones_alone():
+    low, high = np.float32([0, -100, -np.inf, 2]), np.float32([1, 300, np.inf, np.inf])
+    decoded = Actions(spaces.Box(low, high)).decode(np.array([[0, 0.5, 7, 7], [-9, 9, -7, -7]]))
+    np.testing.assert_array_equal(decoded, [[0.5, 200, 7, 7], [0, 300, -7, 2]])
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "best"),
+    [
+        ("image", "discrete", 6),
+        ("text", "multi_discrete", [1, 3]),
+        ("nested", "multi_binary", [1, 1, 1]),
+        ("discrete", "integers", [9, 9]),
+        ("nested", "matrix", [[5, 5], [5, 5]]),
+    ],
+)
+def test_every_kind_of_space_is_learnt(observations, actions, best):
+    kwargs = {"observations": observations, "actions": actions}
+    options = {"data": {"rollout_steps": 16}, "model": {"lr": 0.01}}
+    policy = lit_dppo.load(train(Spaces, 4000, env_kwargs=kwargs, **options))
+    action = policy.act(policy.observation_space.sample())
+    assert policy.action_space.contains(action)
+    np.testing.assert_allclose(action, best, atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "model", "message"),
+    [
+        ({"observations": "sequence"}, {}, "Sequence observations are not supported"),
+        ({"actions": "dict"}, {}, "Dict actions are not supported"),
+        ({"actions": "unbounded"}, {"distribution": "beta"}, "beta, which needs finite bounds"),
+        ({"actions": "discrete"}, {"distribution": "beta"}, "beta, which needs Box actions"),
+        ({"actions": "discrete"}, "TD3", r"TD3 needs continuous \(Box\) actions"),
+        ({}, {"actor_keys": ["b"]}, "names 'b', which is not observed"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(kwargs, model, message):
+    with pytest.raises(ValueError, match=message):
+        train(Spaces, 100, env_kwargs=kwargs, model=model)

@@ -1,0 +1,98 @@
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import TINY, checkpoint, job_and_snapshot, summary, train
+from pool_contract import check_contract, comparable
+
+from lit_dppo.errors import RunError
+from lit_dppo.rollout.messages import Segment
+from lit_dppo.rollout.pool import InlinePool
+from lit_dppo.rollout.process_pool import ProcessPool
+from lit_dppo.rollout.worker import Worker
+
+FAULTS = {
+    "raise": "raised RuntimeError: the simulator lost its licence",
+    "exit": "exited with status 9",
+    "hang": "hung for longer than step_timeout (1 s)",
+    "nan_obs": "Faulty-v0 (environment 0) gave observation[0] = nan at step 50",
+    "inf_reward": "Faulty-v0 (environment 0) gave reward = inf at step 50",
+}
+
+
+@pytest.mark.parametrize("pool_class", [InlinePool, ProcessPool])
+def test_contract(pool_class):
+    check_contract(lambda jobs: pool_class(jobs, step_timeout=60))
+
+
+def train_faulty(**kwargs):
+    data = TINY | {"step_timeout": 1, "rollout_steps": 32}
+    return train("probe_envs:Faulty-v0", 4096, env_kwargs=kwargs, workers=1, data=data, out="run")
+
+
+@pytest.mark.parametrize("mode", FAULTS)
+def test_a_worker_that_fails_once_is_replaced(mode, capsys):
+    run = train_faulty(mode=mode, once="failed")
+    assert FAULTS[mode] in capsys.readouterr().err
+    result = summary(run)
+    assert (result["status"], result["worker_restarts"], result["return_mean"]) == ("finished", 1, 20)
+    assert checkpoint(run)["filter"]["mean"] == [0]
+
+
+@pytest.mark.parametrize(
+    ("mode", "at", "limit"), [("hang", 5, "3 times in a row"), ("nan_obs", 50, "10 times in a minute")]
+)
+def test_restarts_are_bounded(mode, at, limit):
+    with pytest.raises(RunError, match=limit) as raised:
+        train_faulty(mode=mode, at=at)
+    assert FAULTS[mode] in str(raised.value)
+    assert summary("run")["status"] == "failed"
+
+
+def test_a_slow_rollout_is_no_hang_while_each_step_is_in_time():
+    data = {"num_envs": 4, "rollout_steps": 5, "step_timeout": 1}
+    run = train("extra_envs:Slow", 20, env_kwargs={"seconds": 0.15}, workers=1, data=data)
+    assert summary(run)["worker_restarts"] == 0
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_steps_are_real_calls_and_environments_are_closed(workers):
+    data = {"num_envs": 2, "rollout_steps": 15}
+    run = train("extra_envs:Counted-v0", 30, env_kwargs={"file": "calls"}, data=data, workers=workers)
+    calls = Path("calls").read_text()
+    assert calls.count("s") == summary(run)["env_steps"] == 30
+    assert calls.count("c") == 3  # one more was built to read the spaces
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
+def test_final_observations_are_true_and_no_transition_is_false(backend):
+    options = {"kwargs": {"max_episode_steps": 6}, "backend": backend}
+    job, snapshot = job_and_snapshot("Pendulum-v1", envs=3, steps=20, **options)
+    segment = Worker(job).collect(snapshot)
+    before, after = segment.observations, segment.following(segment.observations, segment.final_observations)
+    # Every step, those that end an episode included, obeys the pendulum's equation of motion.
+    torque = 2 * segment.actions[..., 0].clip(-1, 1)
+    speed = (before[..., 2] + 0.05 * (15 * before[..., 1] + 3 * torque)).clip(-8, 8)
+    np.testing.assert_allclose(after[..., 2], speed, atol=1e-4)
+    assert np.flatnonzero(segment.truncated[:, 0]).tolist() == [5, 11, 17]
+    assert not segment.terminated.any()
+
+
+@pytest.mark.parametrize(
+    ("env", "backend"),
+    [("Hopper-v5", "mujoco"), ("Hopper-v5", "gymnasium"), ("BipedalWalker-v3", "envpool")],
+)
+def test_whole_episodes(env, backend):
+    job, snapshot = job_and_snapshot(env, envs=3, backend=backend)
+    segment = Worker(dataclasses.replace(job, whole_episodes=2)).collect(snapshot)
+    assert segment.ended.sum(axis=0).tolist() == [2, 2, 2]
+    assert segment.valid.sum() == sum(e.length for e in segment.episodes) < segment.valid.size
+    assert segment.rewards.sum() == pytest.approx(sum(e.score for e in segment.episodes))
+
+
+def test_selecting_and_joining_are_inverse():
+    job, snapshot = job_and_snapshot("extra_envs:Drifting-v0", envs=5, steps=30)
+    whole = Worker(job).collect(snapshot)
+    parts = [whole.select(envs) for envs in (range(2), range(2, 5))]
+    np.testing.assert_equal(comparable(Segment.join(parts)), comparable(whole))
