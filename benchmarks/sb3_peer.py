@@ -1,6 +1,6 @@
 """Train Stable-Baselines3 once, and print its speed and score as one line of JSON.
 
-It runs in its fastest set-up for small networks: DummyVecEnv and one torch thread.
+By default it runs in its fastest set-up for small networks: DummyVecEnv and one torch thread.
 """
 
 import argparse
@@ -65,9 +65,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--settings", type=json.loads, default={})
     parser.add_argument("--episodes", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(args.threads)
     model = build(args.algorithm, args.env, args.num_envs, args.seed, args.settings)
     curve = Curve()
     model.learn(args.steps, callback=curve if args.episodes else None)

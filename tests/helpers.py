@@ -26,7 +26,12 @@ BIN = Path(sys.executable).parent
 COMMAND = str(BIN / "lit-dppo")
 TINY = {"num_envs": 4, "rollout_steps": 16}
 TINY_FLAGS = "--data.num_envs 4 --data.rollout_steps 16 --eval-every 0"
-TINY_TD3 = {"hidden_sizes": [16], "minibatch_size": 16, "warmup_steps": 64, "updates_per_step": 0.25}
+TINY_TD3 = {
+    "hidden_sizes": [16],
+    "minibatch_size": 16,
+    "warmup_steps": 64,
+    "updates_per_step": 0.25,
+}
 
 
 def train(env, steps, **options):

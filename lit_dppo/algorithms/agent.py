@@ -160,15 +160,11 @@ class Agent(LightningModule):
     def on_train_start(self) -> None:
         assert self.run is not None
         self.run.start(self.trainer.optimizers[0], self.trainer.loggers)
+        self.trainer.should_stop |= self.run.over
 
     def on_train_epoch_start(self) -> None:
         assert self.run is not None
         self.run.begin_iteration()
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        return batch  # the dataset moves each rollout once
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         return self.loss(batch)

@@ -50,6 +50,7 @@ class EvaluationGate(RunCallback):
             scores=[],
             steps_played=0,
             attempts=0,
+            iteration=0,  # the latest in which the gate had its turn
             last_tested=0,  # the environment steps of the latest snapshot
             rests_until=0,
             solved_mean=None,
@@ -89,10 +90,13 @@ class EvaluationGate(RunCallback):
         self._state.solved_mean = run.ranks.first(mean)
         if self._is_solved() and self._settings.stop_when_solved:
             run.status = "solved"
+        if self._state.iteration < run.progress.iteration:  # an interruption took its turn
+            self.on_iteration_end(run)
 
     def on_iteration_end(self, run: Run) -> None:
         if run.status != "running" or not self._is_open(run):
             return
+        self._state.iteration = run.progress.iteration
         if self._state.pinned is None and run.progress.env_steps >= self._state.rests_until:
             self._pin(run)
         if self._state.pinned is not None:

@@ -1,6 +1,7 @@
 """A progress bar on a terminal, and plain lines anywhere else."""
 
 import math
+import shutil
 import sys
 from typing import Any
 
@@ -17,14 +18,16 @@ class ProgressDisplay(RunCallback):
     order = 5
 
     def on_run_start(self, run: Run) -> None:
-        self._bar: Any = None
         self._shown_seconds = -math.inf
+        self._rows: list[Any] = []
         if run.is_first_rank and sys.stdout.isatty():
-            layout = "{percentage:3.0f}%|{bar:12}| {desc}"
-            self._bar = tqdm(total=1.0, bar_format=layout, file=sys.stdout, dynamic_ncols=True)
+            columns, lines = shutil.get_terminal_size()  # it copes with a terminal of no size
+            options: Any = {"total": 1.0, "file": sys.stdout, "ncols": columns - 1, "nrows": lines}
+            layouts = ("{percentage:3.0f}%|{bar:8}| {desc}", "{desc}")
+            self._rows = [tqdm(bar_format=layout, **options) for layout in layouts]
 
     def on_iteration_end(self, run: Run) -> None:
-        interval = _SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_FRAMES
+        interval = _SECONDS_BETWEEN_FRAMES if self._rows else _SECONDS_BETWEEN_LINES
         if run.progress.seconds >= self._shown_seconds + interval and not run.over:
             self._show(run)
 
@@ -32,19 +35,20 @@ class ProgressDisplay(RunCallback):
         self._show(run)
 
     def on_run_closed(self, run: Run) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        for row in self._rows:
+            row.close()
 
     def _show(self, run: Run) -> None:
         self._shown_seconds = run.progress.seconds
-        if self._bar is not None:
-            self._bar.n = run.fraction_done
-            self._bar.set_description_str(_describe(run))
-        elif run.is_first_rank:
-            print(f"{run.fraction_done:4.0%} | {_describe(run)}", flush=True)
+        texts = _figures(run), " | ".join(f"{name} {stage}" for name, stage in run.stages.items())
+        for row, text in zip(self._rows, texts, strict=False):
+            row.n = run.fraction_done
+            row.set_description_str(text)
+        if run.is_first_rank and not self._rows:
+            print(" | ".join([f"{run.fraction_done:4.0%}", *filter(None, texts)]), flush=True)
 
 
-def _describe(run: Run) -> str:
+def _figures(run: Run) -> str:
     progress = run.progress
     speed = progress.env_steps / (progress.seconds or math.inf)
     steps_left = 0 if run.over else run.collector.settings.steps - progress.env_steps
@@ -55,4 +59,4 @@ def _describe(run: Run) -> str:
         f"return {'-' if mean is None else format(mean, ',.1f')}",
         f"{tqdm.format_interval(steps_left / (speed or math.inf))} left",
     ]
-    return " | ".join(parts + [f"{name} {stage}" for name, stage in run.stages.items()])
+    return " | ".join(parts)

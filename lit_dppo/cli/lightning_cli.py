@@ -58,6 +58,8 @@ class TrainingCLI(LightningCLI):
             self.config = parser.parse_args(self.given.trainer_flags, namespace=parsed)
         except (ArgumentError, TypeError, ValueError, KeyError) as error:
             raise _shorten(error) from None
+        if str(self.config.trainer.devices).isdigit():  # the parser leaves a flag's as text
+            self.config.trainer.devices = int(self.config.trainer.devices)
         self.trainer_keys = list(dict.fromkeys(trainer_keys))
 
     def instantiate_classes(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import lit_dppo
 from lit_dppo.cli.config import Config
 from lit_dppo.cli.recipes import find_config, recipe_named
-from lit_dppo.errors import tell
+from lit_dppo.errors import UsageError, tell
 
 Overrides = Sequence[Mapping[str, Any]]
 
@@ -82,7 +82,7 @@ def _safe_config(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     listed = callbacks if isinstance(callbacks, list) else [callbacks]
     arguments = checkpoint["hyper_parameters"]
     if "class_path" in repr(arguments):
-        arguments = {}
+        raise UsageError("this checkpoint's settings name classes: resume it from its run folder")
     return {
         "seed_everything": data.pop("seed"),
         "steps": data.pop("steps"),

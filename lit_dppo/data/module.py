@@ -93,5 +93,8 @@ class RolloutData(LightningDataModule):
         # The dataset yields whole minibatches, so a DataLoader would only add time.
         return self._dataset
 
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch  # the dataset moves each rollout once
+
     def on_exception(self, exception: BaseException) -> None:
         self._on_failure()

@@ -1,6 +1,7 @@
 """The actor and its critics. Observations arrive flat and filtered."""
 
 import copy
+from typing import cast
 
 import numpy as np
 import torch
@@ -139,6 +140,10 @@ class ActorQCritics(nn.Module):
         self.critic = nn.ModuleList(
             Critic(architecture, architecture.actions.size) for _ in range(architecture.q_critics)
         )
+        # With zero biases, an observation at the filter's mean leaves every ReLU without gradient.
+        for dense in (module for module in self.modules() if isinstance(module, Dense)):
+            for layer in dense:
+                cast(nn.Linear, layer).reset_parameters()
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
 

@@ -12,7 +12,6 @@ from torch.nn import functional
 from lit_dppo.networks import kernels
 from lit_dppo.networks.architecture import LEAKY_SLOPE
 
-
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": kernels.tanh,
     "relu": torch.relu,

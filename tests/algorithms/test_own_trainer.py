@@ -57,12 +57,16 @@ def test_ckpt_path_and_a_loaded_model_go_on_from_our_checkpoint():
     tuned.save_checkpoint("tuned/checkpoints/last.ckpt")
     assert checkpoint("tuned")["filter"]["count"] == 192
     head = "network.actor.head.weight"
-    assert_same_weights(loaded.state_dict()[head], checkpoint(path.parent.parent)["state_dict"][head])
+    assert_same_weights(
+        loaded.state_dict()[head], checkpoint(path.parent.parent)["state_dict"][head]
+    )
 
 
 @pytest.mark.parametrize("driver", ["run", "fit"])
 def test_a_subclass_with_a_changed_loss_trains_from_the_command_line(driver, cli):
-    flags = "--model extra_models.PulledPPO --model.goal -0.4 --model.lr 0.01 --data.rollout_steps 64"
+    flags = (
+        "--model extra_models.PulledPPO --model.goal -0.4 --model.lr 0.01 --data.rollout_steps 64"
+    )
     cli(f"{driver} --env probe_envs:Endless-v0 {flags} --steps 1e4 --workers 0 --out run")
     assert lit_dppo.load("run").act([0.0])[0] == pytest.approx(-0.4, abs=0.03)
     assert logged("run", "train/pull")[10_240] < 1e-3

@@ -34,7 +34,9 @@ def test_a_time_limit_is_not_terminal(model, steps):
 
 
 def test_a_termination_is_terminal():
-    assert learn("Countdown", 60_000, gamma=0.9)[1].value(vector(0)) == pytest.approx(4.095, abs=0.3)
+    assert learn("Countdown", 60_000, gamma=0.9)[1].value(vector(0)) == pytest.approx(
+        4.095, abs=0.3
+    )
 
 
 def test_the_final_observation_is_copied_before_the_reset():
@@ -52,7 +54,9 @@ def test_the_checkpoint_alone_carries_the_filter():
     run = lit_dppo.train("probe_envs:FarFromZero-v0", steps=40_000, workers=0, eval_every=5000)
     assert checkpoint(run)["filter"]["count"] == summary(run)["env_steps"]  # evaluation added none
     (run / "checkpoints" / "last.ckpt").rename("alone.ckpt")
-    script = "import lit_dppo; p = lit_dppo.load('alone.ckpt'); print(*p.act([1001]), *p.act([999]))"
+    script = (
+        "import lit_dppo; p = lit_dppo.load('alone.ckpt'); print(*p.act([1001]), *p.act([999]))"
+    )
     printed = command("", program=[sys.executable, "-c", script], PYTHONPATH="")
     assert list(map(float, printed.split())) == pytest.approx([0.5, -0.5], abs=0.1)
 
@@ -64,7 +68,7 @@ def test_the_checkpoint_alone_carries_the_filter():
         for algorithm in ("PPO", "A2C")
         for distribution in ("gaussian", "bounded_gaussian", "beta")
     ]
-    + [("LopsidedSmooth", 4000, {"class_path": name, **SMALL}) for name in ("DDPG", "TD3")],
+    + [("LopsidedSmooth", 5000, {"class_path": name}) for name in ("DDPG", "TD3")],
 )
 def test_actions_are_scaled_to_their_own_bounds(probe, steps, model):
     action = learn(probe, steps, **model)[1].act(vector(0))  # the probe refuses any outside them
@@ -121,4 +125,6 @@ def test_recipes_learn(config, steps, bar, evaluate):
 
 
 def test_the_defaults_learn_a_discrete_task_that_has_no_recipe(evaluate):
-    assert evaluate(train("CartPole-v1", 80_000))["mean"] >= gym.spec("CartPole-v1").reward_threshold
+    assert (
+        evaluate(train("CartPole-v1", 80_000))["mean"] >= gym.spec("CartPole-v1").reward_threshold
+    )

@@ -4,11 +4,25 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, TINY, TINY_TD3, Process, assert_same_result, checkpoint, command, logged, summary, train
+from helpers import (
+    ROOT,
+    TINY,
+    TINY_TD3,
+    Process,
+    assert_same_result,
+    checkpoint,
+    command,
+    logged,
+    summary,
+    train,
+)
 
 import lit_dppo
 
-STACKED = [{"class_path": "FrameStackObservation", "init_args": {"stack_size": 2}}, "extra_envs.Doubled"]
+STACKED = [
+    {"class_path": "FrameStackObservation", "init_args": {"stack_size": 2}},
+    "extra_envs.Doubled",
+]
 CASES = {
     "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, {}),
     "overlap": ("Ant-v5", "PPO", {"recurrent": True}, {"overlap": True}),
@@ -40,7 +54,9 @@ def interrupt(cli, monkeypatch, line):
 
 @pytest.mark.parametrize("drivers", [("run", "fit"), ("fit", "run")])
 @pytest.mark.parametrize("case", CASES)
-def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(case, drivers, cli, monkeypatch):
+def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
+    case, drivers, cli, monkeypatch
+):
     write_config(case)
     cli("run --config config.yaml --workers 0 --out whole")
     interrupt(cli, monkeypatch, f"{drivers[0]} --config config.yaml --workers 0 --out parts")
@@ -73,7 +89,9 @@ def test_a_resume_with_another_device_count_goes_on_from_the_same_state(case, cl
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
 def test_box2d_restarts_its_episodes_and_says_so(backend, cli):
-    cli(f"run --env LunarLander-v3 --data.backend {backend} --workers 0 --steps 1 --eval-every 0 --out r")
+    cli(
+        f"run --env LunarLander-v3 --data.backend {backend} --workers 0 --steps 1 --eval-every 0 --out r"
+    )
     assert "episodes restart" in cli("run --resume r --steps 4000").err
     assert summary("r")["env_steps"] == 4096
 

@@ -27,11 +27,15 @@ def test_losses_by_hand():
 def adam_steps(run):
     """How many updates the actor and the critic have each taken."""
     optimizer = checkpoint(run)["optimizer_states"][0]
-    return [int(optimizer["state"][group["params"][0]]["step"]) for group in optimizer["param_groups"]]
+    return [
+        int(optimizer["state"][group["params"][0]]["step"]) for group in optimizer["param_groups"]
+    ]
 
 
 def part(run, name):
-    return {key: value for key, value in checkpoint(run)["state_dict"].items() if f".{name}." in key}
+    return {
+        key: value for key, value in checkpoint(run)["state_dict"].items() if f".{name}." in key
+    }
 
 
 def test_actor_and_critic_have_their_own_update_counts_and_rates():
@@ -64,7 +68,9 @@ def test_gradients_are_clipped_per_group():
         assert 10 * torch.cat(moments).norm().item() == pytest.approx(1e-3, rel=1e-3)
 
 
-@pytest.mark.parametrize(("name", "moment"), [("amsgrad", "max_exp_avg_sq"), ("rmsprop", "square_avg")])
+@pytest.mark.parametrize(
+    ("name", "moment"), [("amsgrad", "max_exp_avg_sq"), ("rmsprop", "square_avg")]
+)
 def test_a2c_takes_one_update_a_rollout_with_the_chosen_optimizer(name, moment):
     saved = checkpoint(train(ENV, 192, data=TINY, model={"class_path": "A2C", "optimizer": name}))
     assert saved["global_step"] == 3 and moment in saved["optimizer_states"][0]["state"][0]

@@ -27,7 +27,9 @@ def batches_of(env, steps, data, **model):
 )
 def test_without_learning_every_ratio_is_one_though_observations_drift(model, data):
     data = {"num_envs": 3, "rollout_steps": 21} | data
-    _, seen = batches_of("extra_envs:Drifting-v0", 300, data, lr=0, output_gain=1, epochs=1, **model)
+    _, seen = batches_of(
+        "extra_envs:Drifting-v0", 300, data, lr=0, output_gain=1, epochs=1, **model
+    )
     assert len(seen) >= 3
     for batch, ratios in seen:
         assert (ratios[batch.weights > 0] - 1).abs().max() < 1e-4
@@ -38,7 +40,9 @@ def test_65_samples_in_minibatches_of_32_are_each_used_once_an_epoch():
     data = {"num_envs": 5, "rollout_steps": 13}
     run, seen = batches_of("extra_envs:Drifting-v0", 65, data, epochs=3, minibatch_size=32)
     assert len(seen) == 9 and max(len(batch.actions) for batch, _ in seen) <= 32
-    epochs = [[a for b, _ in seen if b.epoch == e for a in b.actions[:, 0].tolist()] for e in range(3)]
+    epochs = [
+        [a for b, _ in seen if b.epoch == e for a in b.actions[:, 0].tolist()] for e in range(3)
+    ]
     assert len(set(epochs[0])) == 65
     assert sorted(epochs[0]) == sorted(epochs[1]) == sorted(epochs[2])
     assert epochs[0] != epochs[1] != epochs[2]
@@ -66,7 +70,9 @@ def test_the_lag_is_exact(overlap, lags, monkeypatch):
 
 def test_monte_carlo_returns_of_whole_episodes():
     model = {"gamma": 0.5, "gae_lambda": 1, "normalize_values": False, "epochs": 1}
-    _, [(batch, _)] = batches_of("probe_envs:Countdown-v0", 1, {"num_envs": 2, "whole_episodes": 2}, **model)
+    _, [(batch, _)] = batches_of(
+        "probe_envs:Countdown-v0", 1, {"num_envs": 2, "whole_episodes": 2}, **model
+    )
     expected = torch.tensor([1.9375, 1.875, 1.75, 1.5, 1])[batch.observations[:, 0].long()]
     torch.testing.assert_close(batch.returns, expected)
     assert len(expected) == 20

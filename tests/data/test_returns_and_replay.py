@@ -80,7 +80,9 @@ def test_the_sum_tree_inverts_the_cumulative_sum(seed):
     values, tree = random.random(size) * (random.random(size) < 0.8), SumTree(size)
     tree.set(np.arange(size), values)
     masses = random.random(500) * tree.total
-    np.testing.assert_array_equal(tree.find(masses), np.searchsorted(values.cumsum(), masses, "right"))
+    np.testing.assert_array_equal(
+        tree.find(masses), np.searchsorted(values.cumsum(), masses, "right")
+    )
     assert values[tree.find(np.array([tree.total]))] > 0
 
 
@@ -90,5 +92,7 @@ def test_priorities_and_importance_weights_by_hand():
     priorities.admit(np.array([3]))
     np.testing.assert_allclose(priorities.tree.get(np.arange(5)), [1, 2, 4, 4, 0], atol=1e-5)
     indices, weights = priorities.sample(np.random.default_rng(0), (1, 40_000), beta=0.5)
-    np.testing.assert_allclose(np.bincount(indices[0]) / 40_000, np.array([1, 2, 4, 4]) / 11, atol=0.01)
+    np.testing.assert_allclose(
+        np.bincount(indices[0]) / 40_000, np.array([1, 2, 4, 4]) / 11, atol=0.01
+    )
     np.testing.assert_allclose(weights, np.array([1, 0.5**0.5, 0.5, 0.5])[indices], atol=1e-5)

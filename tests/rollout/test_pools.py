@@ -36,12 +36,17 @@ def test_a_worker_that_fails_once_is_replaced(mode, capsys):
     run = train_faulty(mode=mode, once="failed")
     assert FAULTS[mode] in capsys.readouterr().err
     result = summary(run)
-    assert (result["status"], result["worker_restarts"], result["return_mean"]) == ("finished", 1, 20)
+    assert (result["status"], result["worker_restarts"], result["return_mean"]) == (
+        "finished",
+        1,
+        20,
+    )
     assert checkpoint(run)["filter"]["mean"] == [0]
 
 
 @pytest.mark.parametrize(
-    ("mode", "at", "limit"), [("hang", 5, "3 times in a row"), ("nan_obs", 50, "10 times in a minute")]
+    ("mode", "at", "limit"),
+    [("hang", 5, "3 times in a row"), ("nan_obs", 50, "10 times in a minute")],
 )
 def test_restarts_are_bounded(mode, at, limit):
     with pytest.raises(RunError, match=limit) as raised:
@@ -59,7 +64,9 @@ def test_a_slow_rollout_is_no_hang_while_each_step_is_in_time():
 @pytest.mark.parametrize("workers", [0, 2])
 def test_steps_are_real_calls_and_environments_are_closed(workers):
     data = {"num_envs": 2, "rollout_steps": 15}
-    run = train("extra_envs:Counted-v0", 30, env_kwargs={"file": "calls"}, data=data, workers=workers)
+    run = train(
+        "extra_envs:Counted-v0", 30, env_kwargs={"file": "calls"}, data=data, workers=workers
+    )
     calls = Path("calls").read_text()
     assert calls.count("s") == summary(run)["env_steps"] == 30
     assert calls.count("c") == 3  # one more was built to read the spaces
@@ -70,7 +77,10 @@ def test_final_observations_are_true_and_no_transition_is_false(backend):
     options = {"kwargs": {"max_episode_steps": 6}, "backend": backend}
     job, snapshot = job_and_snapshot("Pendulum-v1", envs=3, steps=20, **options)
     segment = Worker(job).collect(snapshot)
-    before, after = segment.observations, segment.following(segment.observations, segment.final_observations)
+    before, after = (
+        segment.observations,
+        segment.following(segment.observations, segment.final_observations),
+    )
     # Every step, those that end an episode included, obeys the pendulum's equation of motion.
     torque = 2 * segment.actions[..., 0].clip(-1, 1)
     speed = (before[..., 2] + 0.05 * (15 * before[..., 1] + 3 * torque)).clip(-8, 8)

@@ -1,0 +1,65 @@
+"""What the benchmarks share: running us and the peer as whole commands, and reporting."""
+
+import json
+import os
+import platform
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lit_dppo.deploy.curves import read_scalars
+
+HERE = Path(__file__).parent
+RESULTS = HERE / "results"
+COMMAND = str(Path(sys.executable).with_name("lit-dppo"))
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE)}
+
+
+def output_of(*command: Any) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=ENVIRONMENT)
+    if done.returncode:
+        sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def ours(flags: str, out: Path | None = None, driver: str = "run") -> dict[str, Any]:
+    """The run's summary, with its logged `scalars` and `wall`, which includes start-up."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, started = out or Path(scratch), time.perf_counter()
+        output_of(COMMAND, driver, *shlex.split(flags), "--out", folder)
+        extra = {"wall": time.perf_counter() - started, "scalars": read_scalars(folder)}
+        return json.loads((folder / "summary.json").read_text()) | extra
+
+
+def peer(flags: str, **settings: Any) -> dict[str, Any]:
+    started = time.perf_counter()
+    arguments = [*shlex.split(flags), "--settings", json.dumps(settings)]
+    result = json.loads(output_of(sys.executable, HERE / "sb3_peer.py", *arguments))
+    return result | {"wall": time.perf_counter() - started}
+
+
+def score(run: Path, episodes: int) -> float:
+    """On seeds that neither training nor its evaluations used."""
+    return json.loads(output_of(COMMAND, "evaluate", run, "--json", "--episodes", episodes))["mean"]
+
+
+def in_turn(rounds: int, contenders: dict[str, Callable[[], dict[str, Any]]]) -> None:
+    """Prints median speeds, and each one's ratio to the first. Turns spread out the noise."""
+    speeds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            speeds[name].append(contender()["steps_per_second"])
+    base = statistics.median(next(iter(speeds.values())))
+    for name, values in speeds.items():
+        median, each = statistics.median(values), ", ".join(f"{value:,.0f}" for value in values)
+        print(f"  {name:<28}{median:>9,.0f} steps/s {median / base:6.2f} x   ({each})", flush=True)
+
+
+def print_machine() -> None:
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

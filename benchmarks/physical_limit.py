@@ -1,0 +1,85 @@
+"""Training speed as a share of bare physics on all cores, replaying the same run's actions."""
+
+import argparse
+import multiprocessing
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+from harness import print_machine
+
+import lit_dppo
+from lit_dppo.data.machine import usable_cores
+from lit_dppo.envs.backends import make_backend
+from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.envs.spaces import Actions
+from lit_dppo.envs.spec import EnvSpec
+
+
+def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """The recipe's steps per second, and its actions and episode ends by (time, environment)."""
+    import json
+    from unittest import mock
+
+    from lit_dppo.data.collector import Collector
+
+    tape, collect = [], Collector.collect
+
+    def recording(collector: Collector) -> Any:
+        segment, acting_filter = collect(collector)
+        tape.append((segment.actions, segment.ended))
+        return segment, acting_filter
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(Collector, "collect", recording),
+    ):
+        run = lit_dppo.train(env, steps=steps, seed=0, eval_every=0, out=folder)
+        speed = json.loads((run / "summary.json").read_text())["steps_per_second"]
+    return speed, *(np.concatenate(column) for column in zip(*tape, strict=True))
+
+
+def replay(env: str, index: int, actions: np.ndarray, ended: np.ndarray) -> float:
+    """Seconds that `mj_step` alone takes over one environment's whole trajectory."""
+    import mujoco
+
+    spec = EnvSpec(env)
+    backend: Any = make_backend("mujoco", spec, [derive_seed(0, Stream.TRAINING, index, 0, 0)])
+    model, data = backend.task.model, mujoco.MjData(backend.task.model)
+    controls = Actions(spec.inspect().action_space).decode(actions)
+    seconds = 0.0
+    for episode in np.split(controls, np.flatnonzero(ended) + 1):
+        mujoco.mj_resetData(model, data)
+        data.qpos[:], data.qvel[:] = backend.task.initial_state(backend.generators[0])
+        mujoco.mj_forward(model, data)
+        control, started = data.ctrl, time.perf_counter()
+        for control[:] in episode:
+            mujoco.mj_step(model, data, backend.substeps)
+        seconds += time.perf_counter() - started
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", default=["Walker2d-v5", "Ant-v5", "Humanoid-v5"])
+    parser.add_argument("--steps", type=int, default=61_440)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    print_machine()
+    cores = usable_cores()
+    for env in args.envs:
+        pairs = []
+        for _ in range(args.rounds):
+            speed, actions, ended = train_and_record(env, args.steps)
+            jobs = [
+                (env, index, actions[:, index], ended[:, index]) for index in range(ended.shape[1])
+            ]
+            with multiprocessing.get_context("spawn").Pool(cores) as pool:
+                pairs.append((speed, cores * ended.size / sum(pool.starmap(replay, jobs))))
+        speed, limit = np.median(pairs, axis=0)
+        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {speed / limit:.0%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from extra_envs import Spaces
+from helpers import TINY, TINY_TD3, train
+
+import lit_dppo
+from lit_dppo.deploy import export
+
+LOUD = {"output_gain": 1.0}  # so that actions differ a great deal between observations
+
+
+def open_export(path):
+    if path.endswith(".onnx"):
+        session = onnxruntime.InferenceSession(path)
+        return lambda **feeds: session.run(["action", "state_out"][: len(feeds)], feeds)
+    module = torch.export.load(path).module()
+
+    def run(**feeds):
+        outputs = module(*map(torch.tensor, feeds.values()))
+        return [o.numpy() for o in (outputs if len(feeds) > 1 else [outputs])]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("env", "model", "path"),
+    [
+        ("Pendulum-v1", LOUD, "policy.onnx"),
+        ("probe_envs:FarFromZero-v0", LOUD | {"encoder": "extra_models.Encoder"}, "policy.onnx"),
+        ("probe_envs:LopsidedBounds-v0", LOUD | {"distribution": "beta"}, "policy.onnx"),
+        (
+            "Hopper-v5",
+            LOUD | {"distribution": "bounded_gaussian", "encoder": "conv1d"},
+            "policy.onnx",
+        ),
+        ("Hopper-v5", LOUD | {"class_path": "A2C", "recurrent": True}, "policy.onnx"),
+        ("Hopper-v5", LOUD | {"recurrent": True, "hidden_sizes": [128, 128]}, "policy.pt2"),
+        ("Pendulum-v1", TINY_TD3 | {"class_path": "TD3"}, "policy.onnx"),
+        ("Pendulum-v1", TINY_TD3 | {"class_path": "DDPG"}, "policy.pt2"),
+    ],
+)
+def test_an_export_acts_as_the_policy_does_for_observations_up_to_1e6(env, model, path, cli):
+    run = train(env, 256, data=TINY, model=model)
+    assert not cli(f"export {run} --to {path}").err
+    exported, policies = open_export(path), [lit_dppo.load(run) for _ in range(5)]
+    space, random = policies[0].action_space, np.random.default_rng(0)
+    state = {"state_in": np.zeros((5, 128), np.float32)} if model.get("recurrent") else {}
+    for centre, size in ((0, 1), (1000, 1), (0, 1e3), (0, 1e6)):
+        shape = (5, *policies[0].observation_space.shape)
+        observations = (centre + random.uniform(-size, size, shape)).astype(np.float32)
+        actions, *rest = exported(observation=observations, **state)
+        state = dict(zip(state, rest, strict=True))
+        for policy, observation, action in zip(policies, observations, actions, strict=True):
+            assert space.contains(action)
+            assert (
+                np.abs(action - policy.act(observation)) <= 1e-5 * (space.high - space.low)
+            ).all()
+
+
+def nested_columns(observation):
+    return np.concatenate(
+        [np.ravel(part) for part in (*observation["z"], observation["a"], observation["m"])]
+    )
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "keys", "columns"),
+    [
+        ("nested", "multi_discrete", None, nested_columns),
+        ("nested", "matrix", ["m"], lambda observation: observation["m"]),
+        ("discrete", "discrete", None, lambda observation: [observation]),
+        ("image", "multi_binary", None, lambda observation: observation),
+        ("image", "integers", None, lambda observation: observation),
+        ("discrete", "unbounded", None, lambda observation: [observation]),
+    ],
+)
+def test_every_space_exports(observations, actions, keys, columns, cli):
+    kwargs = {"observations": observations, "actions": actions}
+    run = train(Spaces, 128, env_kwargs=kwargs, data=TINY, model=LOUD | {"actor_keys": keys})
+    cli(f"export {run} --to policy.onnx")
+    policy = lit_dppo.load(run)
+    policy.observation_space.seed(0)
+    drawn = [policy.observation_space.sample() for _ in range(20)]
+    [exported] = open_export("policy.onnx")(observation=np.float32([columns(o) for o in drawn]))
+    np.testing.assert_allclose(exported, [policy.act(o) for o in drawn], atol=5e-5)
+
+
+def test_an_export_that_disagrees_is_not_written(cli, monkeypatch):
+    run, forward = train("Pendulum-v1", 64, data=TINY), export.StandalonePolicy.forward
+    monkeypatch.setattr(
+        export.StandalonePolicy,
+        "forward",
+        lambda self, observation: forward(self, observation) + 1e-3,
+    )
+    assert "differs from policy.act" in cli(f"export {run} --to policy.pt2", status=1).err
+    assert not list(Path().glob("*policy*"))

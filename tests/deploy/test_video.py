@@ -1,0 +1,51 @@
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from helpers import TINY, command, train
+from PIL import Image, ImageSequence
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lit_dppo.deploy import video
+from lit_dppo.errors import UsageError
+
+
+@pytest.fixture(autouse=True)
+def no_display(monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_mujoco_records_an_mp4_without_a_display():
+    try:
+        video._working_renderer()
+    except UsageError as error:
+        pytest.skip(str(error))
+    run = train("HalfCheetah-v5", 64, data=TINY, model={"output_gain": 1.0})
+    printed = command(
+        f"play {run} --max-steps 6 --video '-a clip.mp4'".replace("--video ", "--video=")
+    )
+    assert len(printed.splitlines()) == 2, printed
+    about, *frames = imageio_ffmpeg.read_frames("file:-a clip.mp4")
+    assert (about["size"], about["fps"], len(frames)) == ((480, 480), 20, 6)
+    assert frames[0] != frames[-1] and np.frombuffer(frames[0], np.uint8).std() > 10
+
+
+def test_a_gif_plays_in_real_time_and_evaluation_logs_one(cli):
+    filming = {"class_path": "lit_dppo.Evaluation", "init_args": {"video": True, "episodes": 1}}
+    options = {"trainer": {"callbacks": [filming]}, "env_kwargs": {"max_episode_steps": 30}}
+    run = train("Pendulum-v1", 64, data=TINY, eval_every=None, **options)
+    [clip] = EventAccumulator(str(run)).Reload().Images("eval/clip")
+    assert clip.encoded_image_string.startswith(b"GIF89a") and clip.step == 64
+
+    cli(f"play {run} --video clip.gif")
+    durations = [frame.info["duration"] for frame in ImageSequence.Iterator(Image.open("clip.gif"))]
+    assert sum(durations) == pytest.approx(1000, abs=110)  # 30 steps at 30 a second
+
+
+def test_what_cannot_be_shown_is_explained(cli, monkeypatch):
+    run = train("Hopper-v5", 64, data=TINY)
+    assert "Record with --video" in cli(f"play {run}", status=2).err
+    monkeypatch.setattr(video, "_RENDERER_TEST", "raise SystemExit(1)")
+    assert "apt-get install libegl1" in cli(f"play {run} --video a.gif", status=2).err
+    blind = train("probe_envs:Endless-v0", 64, data=TINY)
+    assert "no rgb_array render mode" in cli(f"play {blind} --video a.gif", status=2).err
