@@ -35,9 +35,7 @@ def watch(flags: str) -> None:
     for number, (memory, speed) in enumerate(fifths, start=1):
         learner, worker = memory.max(axis=0)
         step = 1e6 / np.median(speed)
-        print(
-            f"  fifth {number}: learner {learner:.0f} MB, worker {worker:.0f} MB, {step:.1f} us a step"
-        )
+        print(f"  {number}/5: learner {learner:.0f} MB, worker {worker:.0f} MB, {step:.1f} us/step")
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 """Training speed as a share of bare physics on all cores, replaying the same run's actions."""
 
 import argparse
+import json
 import multiprocessing
 import tempfile
 import time
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from harness import print_machine
@@ -19,9 +21,6 @@ from lit_dppo.envs.spec import EnvSpec
 
 def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarray]:
     """The recipe's steps per second, and its actions and episode ends by (time, environment)."""
-    import json
-    from unittest import mock
-
     from lit_dppo.data.collector import Collector
 
     tape, collect = [], Collector.collect

@@ -18,21 +18,22 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 
 class Curve(BaseCallback):
-    """Records (steps, seconds, mean of the last 100 training returns) after each rollout."""
+    """Records (seconds, score) every so many steps, without the time that scoring takes."""
 
-    def __init__(self) -> None:
+    def __init__(self, args: argparse.Namespace) -> None:
         super().__init__()
-        self.points: list[tuple[int, float, float]] = []
+        self.args = args
+        self.points: list[tuple[float, float]] = []
         self.started = time.perf_counter()
 
     def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_end(self) -> None:
-        returns = [episode["r"] for episode in self.model.ep_info_buffer or []]
-        if returns:
-            seconds = time.perf_counter() - self.started
-            self.points.append((self.num_timesteps, seconds, sum(returns) / len(returns)))
+        if self.num_timesteps % self.args.every:
+            return True
+        before = time.perf_counter()
+        result = score(self.model, self.args.env, self.args.episodes)
+        self.points.append((before - self.started, result))
+        self.started += time.perf_counter() - before
+        return result < self.args.stop_at
 
 
 def build(
@@ -49,7 +50,7 @@ def build(
 
 
 def score(model: BaseAlgorithm, env_id: str, episodes: int) -> float:
-    envs: Any = make_vec_env(env_id, 1, seed=10_000)
+    envs: Any = make_vec_env(env_id, episodes, seed=10_000)
     if (trained := model.get_vec_normalize_env()) is not None:
         envs = VecNormalize(envs, training=False, norm_reward=False)
         envs.obs_rms = trained.obs_rms
@@ -66,12 +67,14 @@ def main() -> None:
     parser.add_argument("--settings", type=json.loads, default={})
     parser.add_argument("--episodes", type=int, default=0)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--every", type=int, help="steps between evaluations")
+    parser.add_argument("--stop-at", type=float, default=float("inf"), help="a score")
     args = parser.parse_args()
 
     torch.set_num_threads(args.threads)
     model = build(args.algorithm, args.env, args.num_envs, args.seed, args.settings)
-    curve = Curve()
-    model.learn(args.steps, callback=curve if args.episodes else None)
+    curve = Curve(args)
+    model.learn(args.steps, callback=curve if args.every else None)
     seconds = time.perf_counter() - curve.started
     result = {"seconds": seconds, "steps_per_second": model.num_timesteps / seconds}
     if args.episodes:

@@ -19,9 +19,8 @@ def main() -> None:
         )
         speed = ours(flags)["steps_per_second"]
         per_worker = per_worker or speed / workers
-        print(
-            f"{workers:>3} workers {speed:>7,.0f} steps/s {speed / workers / per_worker:5.0%} of linear"
-        )
+        share = speed / workers / per_worker
+        print(f"{workers:>3} workers {speed:>7,.0f} steps/s {share:5.0%} of linear")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ rollout workers and `lit-dppo --help` never pay for torch.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -49,6 +50,10 @@ _HOMES = {
     "load": "deploy.policy",
     "train": "cli.api",
 }
+
+
+# torch reads this as it loads. Its C++ side warns about harmless things, such as reverse DNS.
+os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 
 
 def __getattr__(name: str) -> Any:

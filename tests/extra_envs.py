@@ -89,6 +89,19 @@ class Hooked(Locked):
         self.age, self.t = state["age"], state["t"]
 
 
+class Forgetful(Hooked):
+    def load_state_dict(self, state):
+        raise KeyError("renamed")
+
+
+class Picky(Probe):
+    """Crashes on the seeds of evaluation, which lie below those of training."""
+
+    def reset(self, *, seed=None, options=None):
+        assert seed is None or seed >= 2**30
+        return super().reset(seed=seed)
+
+
 class Unseeded(Probe):
     def observe(self):
         return vector(np.random.default_rng().random())

@@ -43,7 +43,7 @@ class Host:
 def hosts(count):
     """One host with loopback alone, or two that are joined only to each other."""
     try:
-        trial = ["unshare", "--net", "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+        trial = ["unshare", "--net", "ip", "link", "add", "link0", "type", "veth"]
         subprocess.run(trial, check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("network namespaces cannot be made here: they need Linux, root and iproute2")

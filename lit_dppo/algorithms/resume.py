@@ -58,11 +58,14 @@ def save_experience(run: "Run", folder: Path) -> Path:
 def restore_experience(run: "Run", folder: Path | None) -> None:
     """This unpickles, so only a resume may call it."""
     saved, problem = _read(folder and _experience_path(folder, run.progress.iteration))
+    if len(set(run.ranks.gather((run.progress.iteration, bool(saved))))) > 1:
+        raise UsageError("the ranks see different files: every host needs the same run folder")
     run.dataset.restore_experience(saved.get("replay"))
     if saved and saved["setup"] != _setup(run):
         problem = "the environments' settings have changed"
     elif saved:
-        run.collector.restore_environments(saved)
+        if failures := run.collector.restore_environments(saved):
+            problem = f"restoring an environment raised {failures[0]}"
         if any(state is None for state in saved["states"]):
             problem = f"the state of {run.collector.settings.env} cannot be saved"
     if problem and run.is_first_rank:

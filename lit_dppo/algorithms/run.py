@@ -130,31 +130,34 @@ class Run:
         self.collector.seconds_waited = 0.0
 
     def end_iteration(self) -> None:
-        updated = time.perf_counter()
-        clock = updated - self._clock_zero
+        updated, progress = time.perf_counter(), self.progress
+        began, steps_before, seconds_before = self._began
+        clock = updated - self._clock_zero, updated - began
         own = (self.agent.take_recorded(), self.heard_signal, self.stop_requested, clock)
         recorded, signals, stops, clocks = zip(*self.ranks.gather(own), strict=True)
         means = {name: sum(of[name] for of in recorded) / len(recorded) for name in recorded[0]}
         self._require_finite(means)
         self.agent.adapt(means)
-        self.progress.iteration += 1
-        self.progress.seconds = clocks[0]  # one clock, so that all ranks decide alike
-        if any(signals):
-            self.status, self.signal = "interrupted", max(signals)
-        elif any(stops):
+        progress.iteration += 1
+        progress.seconds, self.iteration_seconds = clocks[0]  # one clock, so all ranks decide alike
+        if any(stops):
             self.status = "finished"
+        self.heed(signals)
 
-        began, steps_before, seconds_before = self._began
         waited = self.collector.seconds_waited
-        self.iteration_seconds = self.progress.seconds - seconds_before
         train = means | self.dataset.metrics | {"lr": self.optimizer.param_groups[0]["lr"]}
-        speed = (self.progress.env_steps - steps_before) / self.iteration_seconds
+        speed = (progress.env_steps - steps_before) / (progress.seconds - seconds_before)
         self.metrics.add({f"train/{name}": value for name, value in train.items()})
         self.metrics.add({"time/collect": waited, "time/learn": updated - began - waited})
         self.metrics.add({"time/steps_per_second": speed})
         self.metrics.flush(force=self.over)
         self._call("on_iteration_end")
         self.metrics.add({"time/callbacks": time.perf_counter() - updated})
+
+    def heed(self, signals: Sequence[int]) -> None:
+        """`signals` are what each rank has heard."""
+        if any(signals):
+            self.status, self.signal = "interrupted", max(signals)
 
     def finish(self) -> None:
         self._call("on_run_end")

@@ -1,5 +1,8 @@
 """Keeps `last.ckpt`, with the environment state that goes with it."""
 
+import math
+import time
+
 from lit_dppo.algorithms.hooks import RunCallback
 from lit_dppo.algorithms.resume import save_experience
 from lit_dppo.algorithms.run import Run
@@ -12,24 +15,26 @@ class LastCheckpoint(RunCallback):
     order = 3
 
     def __init__(self) -> None:
-        self._saved_seconds: float | None = None
+        self._due_seconds = -math.inf
+        self._saved_iteration = -1
 
     def on_iteration_end(self, run: Run) -> None:
-        next_chance = run.progress.seconds + run.iteration_seconds
-        is_due = (
-            self._saved_seconds is None or next_chance >= self._saved_seconds + _INTERVAL_SECONDS
-        )
-        if is_due and not run.over:
+        # The last one is saved too, before the final evaluation gets a chance to fail.
+        if run.over or run.progress.seconds + run.iteration_seconds >= self._due_seconds:
+            started = time.perf_counter()
             self._save(run)
+            spent = run.ranks.first(time.perf_counter() - started)
+            self._due_seconds = run.progress.seconds + spent + _INTERVAL_SECONDS
 
     def on_run_end(self, run: Run) -> None:
         self._save(run)
 
     def _save(self, run: Run) -> None:
-        self._saved_seconds = run.progress.seconds
-        folder = run.folder / "checkpoints"
-        current = save_experience(run, folder)
+        folder, iteration = run.folder / "checkpoints", run.progress.iteration
+        if iteration != self._saved_iteration:
+            self._experience, self._saved_iteration = save_experience(run, folder), iteration
         if run.is_first_rank:
             write_checkpoint(run.checkpoint(), folder / "last.ckpt")
-            for stale in {*folder.glob("resume-*.pkl"), *folder.glob(".*.partial")} - {current}:
+            leftovers = {*folder.glob("resume-*.pkl"), *folder.glob(".*.partial")}
+            for stale in leftovers - {self._experience}:
                 stale.unlink()

@@ -86,10 +86,14 @@ class Evaluation(RunCallback):
         seed = collector.settings.seed
         seeds = [derive_seed(seed, Stream.EVALUATION, index) for index in range(self.episodes)]
         episodes = collector.play(collector.snapshot(), seeds)
-        scores = [episode.score for episode in episodes]
-        mean, self._last_steps = float(np.mean(scores)), run.progress.env_steps
+        self._last_steps = run.progress.env_steps
         seconds = run.ranks.first(time.perf_counter() - started)
         self._due_seconds = run.progress.seconds + (1 + _TRAINING_PER_EVALUATION) * seconds
+        if len(episodes) < len(seeds):  # a mean of the survivors would flatter the policy
+            run.stages["eval"] = "failed"
+            return
+        scores = [episode.score for episode in episodes]
+        mean = float(np.mean(scores))
         length = float(np.mean([episode.length for episode in episodes]))
         figures = {"eval/return": mean, "eval/return_std": float(np.std(scores))}
         run.metrics.log(figures | {"eval/length": length, "time/evaluate": seconds})

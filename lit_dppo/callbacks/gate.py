@@ -110,8 +110,7 @@ class EvaluationGate(RunCallback):
                     break
                 self._pin(run)
             self._play_wave(run)
-            if run.ranks.first(run.heard_signal):
-                break
+            run.heed(run.ranks.gather(run.heard_signal))
         if run.status == "running" and self._is_solved():
             run.status = "solved"
 
@@ -140,10 +139,15 @@ class EvaluationGate(RunCallback):
         state.scores = state.scores + [episode.score for episode in episodes]
         state.steps_played += sum(episode.length for episode in episodes)
 
-        stage, mean = self._rules.stage(state.scores), fmean(state.scores)
-        run.stages["gate"] = f"{stage.name.lower()} ({mean:,.1f} over {len(state.scores)})"
-        figures = {"stage": int(stage), "return": mean, "episodes": len(state.scores)}
-        run.metrics.log({f"eval/gate_{name}": value for name, value in figures.items()})
+        # An episode that crashed, or never ended, has no score that could certify anything.
+        if len(episodes) < len(seeds) or any(episode.cut_off for episode in episodes):
+            stage, evidence = Stage.REJECTED, "an episode did not end"
+        else:
+            stage, mean = self._rules.stage(state.scores), fmean(state.scores)
+            evidence = f"{mean:,.1f} over {len(state.scores)}"
+            run.metrics.log({"eval/gate_return": mean, "eval/gate_episodes": len(state.scores)})
+        run.stages["gate"] = f"{stage.name.lower()} ({evidence})"
+        run.metrics.log({"eval/gate_stage": int(stage)})
         if stage is Stage.SOLVED:
             self._keep_if_better(run)
         if stage in (Stage.SOLVED, Stage.REJECTED):

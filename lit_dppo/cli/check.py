@@ -1,28 +1,22 @@
 """Test an environment before training on it. Exits with status 1 if training would fail."""
 
-from lit_dppo.cli import yaml_text
 from lit_dppo.cli.flags import Parser, add_env_flags, whole_number
-from lit_dppo.settings import checked
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("check", __doc__)
     add_env_flags(parser, "a Gymnasium id, module:ID or module:Class", required=True)
     parser.add_argument(
-        "--data.wrappers", dest="wrappers", default="[]", metavar="LIST", help="as in training"
-    )
-    parser.add_argument(
         "--steps", type=whole_number(2), default=2000, metavar="N", help="to try (2000)"
     )
     options = parser.parse_args(arguments)
-    wrappers = checked("data", {"wrappers": yaml_text.parse(options.wrappers, "--data.wrappers")})
 
     from lit_dppo.envs.diagnosis import diagnose
     from lit_dppo.envs.spec import EnvSpec
 
     levels = []
     for topic, finding in diagnose(
-        EnvSpec.of(options.env, options.env_kwargs, **wrappers), options.steps
+        EnvSpec.of(options.env, options.env_kwargs, options.wrappers), options.steps
     ):
         print(f"{finding.level:<8} {topic:<9} {finding.text}", flush=True)
         if finding.advice:

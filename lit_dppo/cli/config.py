@@ -67,8 +67,12 @@ class Config:
             raise SettingError(f"data.{rest[0]}", f"is for your own Trainer. Use {outside}.")
         if keys == ("model", "class_path"):
             value = _model_path(value)
-        _assign(self.values[section], rest, value)
         name = rest[0].removesuffix("+")
+        if section == "model" and name != rest[0] and name not in self.values[section]:
+            raise SettingError(
+                f"model.{name}", "has no earlier value to add to. Give the whole list."
+            )
+        _assign(self.values[section], rest, value)
         if (section, name, value) != ("data", "env", None):  # as --print_config writes it
             self.values[section] |= checked(section, {name: self.values[section][name]})
 

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import json
 import sys
 from typing import TYPE_CHECKING
@@ -36,11 +35,13 @@ def prepare(options: argparse.Namespace) -> tuple["Parts", list[int], int]:
     from lit_dppo.deploy.policy import Parts
     from lit_dppo.envs.seeds import Stream, derive_seed
     from lit_dppo.envs.spaces import Observations
+    from lit_dppo.envs.spec import EnvSpec
     from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS
 
     parts = Parts.read(options.run)
     kwargs = ({} if options.env else parts.env.kwargs) | (options.env_kwargs or {})
-    parts.env = dataclasses.replace(parts.env, name=options.env or parts.env.name, kwargs=kwargs)
+    wrappers = parts.env.wrappers if options.wrappers is None else options.wrappers
+    parts.env = EnvSpec.of(options.env or parts.env.name, kwargs, wrappers)
     facts, trained = parts.env.inspect(), parts.architecture
     same_size = Observations(facts.observation_space).size == trained.observations.size
     if not same_size or facts.action_space != trained.actions.space:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from lit_dppo.cli import yaml_text
 from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.settings import checked
 
 RUN_HELP = "a checkpoint, or a run folder (which means solved, else best, else last)"
 
@@ -31,6 +32,14 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             f"lit-dppo {command}", description=description, allow_abbrev=False, **options
         )
+
+    def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
+        try:
+            return super()._get_value(action, arg_string)
+        except argparse.ArgumentError as error:  # it would hide our own message
+            raise (
+                error.__context__ if isinstance(error.__context__, UsageError) else error
+            ) from None
 
     def error(self, message: str) -> NoReturn:
         word = message.partition("unrecognized arguments: ")[2].split(" ")[0].partition("=")[0]
@@ -57,7 +66,7 @@ def whole_number(least: int) -> Callable[[str], int]:
 
 def json_object(text: str) -> dict[str, Any]:
     try:
-        value = json.loads(text, parse_constant=_constant)
+        value = json.loads(text, parse_float=yaml_text.number, parse_constant=_constant)
     except ValueError:
         value = yaml_text.parse(text, "--env-kwargs")
     if not isinstance(value, dict) or any(":" in str(key) for key in value):
@@ -74,6 +83,13 @@ def _constant(name: str) -> float:
 def add_env_flags(parser: Parser, env_help: str, required: bool = False) -> None:
     parser.add_argument("--env", metavar="ID", required=required, help=env_help)
     parser.add_argument("--env-kwargs", metavar="JSON", type=json_object, help="its arguments")
+    parser.add_argument(
+        "--data.wrappers", dest="wrappers", metavar="LIST", type=_wrappers, help="its wrappers"
+    )
+
+
+def _wrappers(text: str) -> list[Any] | None:
+    return checked("data", {"wrappers": yaml_text.parse(text, "--data.wrappers")})["wrappers"]
 
 
 def add_training_flags(parser: Parser) -> None:

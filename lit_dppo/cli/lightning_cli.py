@@ -121,6 +121,9 @@ def _check_our_callbacks(callbacks: Any) -> None:
     for entry in callbacks if isinstance(callbacks, list) else [callbacks]:
         entry = entry if isinstance(entry, dict) else {"class_path": entry}
         path, init_args = str(entry.get("class_path")), entry.get("init_args") or {}
+        if not isinstance(entry.get("class_path"), str | None):
+            problem = "takes names such as 'lit_dppo.FilterFreeze', or {class_path, init_args}"
+            raise SettingError("trainer.callbacks", f"{problem}; got {path}")
         name = path.removeprefix("lit_dppo.")
         if name in _OUR_CALLBACKS and isinstance(init_args, dict):
             entry["class_path"] = f"lit_dppo.{name}"

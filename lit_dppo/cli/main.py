@@ -32,7 +32,6 @@ _USAGE = "\n".join(
 
 
 def main(arguments: list[str] | None = None) -> int:
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     return exit_status(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
 

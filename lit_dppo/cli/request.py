@@ -1,6 +1,7 @@
 """What `fit`, `run` and `lit_dppo.train` are asked to do."""
 
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ def make_request(
     request = Request(driver, Config(), None if out is None else Path(out).expanduser())
     if resume is not None:
         _take_up(Path(resume).expanduser(), request)
+        _require_function_again(request.config.values["data"].get("env"), overrides)
     elif not files and (recipe := _recipe_for(overrides)):
         request.config.add_file(recipe)
         request.recipe = recipe.stem
@@ -40,10 +42,26 @@ def make_request(
     return request
 
 
-def _recipe_for(overrides: Overrides) -> Path | None:
+def _alone(overrides: Overrides) -> Config:
     asked = Config()
     for override in overrides:
         asked.add(override)
+    return asked
+
+
+def _require_function_again(env: Any, overrides: Overrides) -> None:
+    """Another function may have the same name by now: all lambdas do."""
+    from lit_dppo.envs.naming import is_object
+
+    if is_object(env) and "env" not in _alone(overrides).values["data"]:
+        raise UsageError(
+            f"this run's environment was {env}. Resume it with lit_dppo.train(function, "
+            "resume=RUN), or name the environment with --env."
+        )
+
+
+def _recipe_for(overrides: Overrides) -> Path | None:
+    asked = _alone(overrides)
     model = asked.model_path.removeprefix("lit_dppo.")
     return recipe_named(f"{asked.values['data'].get('env')}_{model}")
 
@@ -51,27 +69,33 @@ def _recipe_for(overrides: Overrides) -> Path | None:
 def _take_up(run: Path, request: Request) -> None:
     from lit_dppo.deploy.checkpoint import find_checkpoint, read_checkpoint
 
-    if (run / "config.yaml").is_file() and not any((run / "checkpoints").glob("*.ckpt")):
+    folder = run
+    if _never_saved(run):
         tell(f"{run} has no checkpoint yet, so it starts from the beginning.")
-        folder, is_latest = run, True
     else:
         request.checkpoint = find_checkpoint(run, ("last.ckpt",))
-        folder = request.checkpoint.absolute().parent.parent
-        is_latest = request.checkpoint.parts[-2:] == ("checkpoints", "last.ckpt")
-    has_config = (folder / "config.yaml").is_file()
-    if request.checkpoint is None or (
-        has_config and request.checkpoint.absolute().parent.name == "checkpoints"
-    ):
-        request.config.add_file(folder / "config.yaml")
-    else:
-        request.config.add(_safe_config(read_checkpoint(request.checkpoint)), request.checkpoint)
+        home = request.checkpoint.absolute().parent
+        folder = home.parent
+        if not (home.name == "checkpoints" and (folder / "config.yaml").is_file()):
+            request.config.add(
+                _safe_config(read_checkpoint(request.checkpoint)), request.checkpoint
+            )
+            return
+    request.config.add_file(folder / "config.yaml")
     # Going on from an earlier checkpoint would overwrite later work, so that takes a new folder.
-    if (
-        is_latest
-        and has_config
-        and (request.out is None or request.out.resolve() == folder.resolve())
-    ):
-        request.out, request.continuing = run if run.is_dir() else folder, True
+    is_latest = request.checkpoint is None or request.checkpoint.name == "last.ckpt"
+    if is_latest and (request.out or folder).resolve() == folder.resolve():
+        request.out, request.continuing = run if run.resolve() == folder.resolve() else folder, True
+
+
+def _never_saved(run: Path) -> bool:
+    """Whether it is a run of ours that ended before its first checkpoint."""
+    is_ours = (run / "config.yaml").is_file() and (run / ".lock").exists()
+    if not is_ours or any(run.rglob("last.ckpt")):
+        return False
+    summary = run / "summary.json"
+    has_learnt = summary.exists() and json.loads(summary.read_text())["env_steps"] > 0
+    return not (has_learnt and any(run.rglob("*.ckpt")))
 
 
 def _safe_config(checkpoint: Mapping[str, Any]) -> dict[str, Any]:

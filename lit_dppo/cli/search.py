@@ -107,8 +107,8 @@ def _run_trial(sweep: "Sweep", trial: Any) -> tuple[float | None, str]:
             scores.append(
                 sweep.score(_settings(trial) | {"seed_everything": seed}, out, *callbacks)
             )
-        except (RunError, UsageError) as error:
-            tell(f"Trial {trial.number} failed: {error}")
+        except Exception as error:
+            tell(f"Trial {trial.number} failed: {type(error).__name__}: {error}")
             return None, "FAIL"
         if pruning.pruned:
             return None, "PRUNED"

@@ -94,22 +94,23 @@ class _Session:
             if world.rank == 0:
                 home = Path(self.settings.get("default_root_dir") or "", "lightning_logs")
                 run.folder = stack.enter_context(claim(request.out, home, request.continuing))
-            if request.continuing and run.collector.budget_spent:
-                return self._say(f"{run.folder} has done its steps. Raise --steps to go on.")
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(learner_threads(run, world))
             driver = self._driver()
-            if world.rank == 0:
-                write_whole(run.folder / "config.yaml", yaml_text.dump(run.config).encode())
+            if world.rank == 0 and not request.continuing:
+                _write_config(run)
             self._announce()
             stack.enter_context(other_ranks(world, "lit_dppo.cli.rank", self._orders()))
             stack.callback(run.close)
+            world.meet(self.accelerator)
             driver.train()
         outcome = f"{run.status.capitalize()} after {run.progress.env_steps:,} steps"
         self._say(f"{outcome} and {run.progress.seconds:,.0f} s. The run is in {run.folder}")
 
     def _standard_callbacks(self, given: list[Any]) -> list[RunCallback]:
         callbacks: list[RunCallback] = [self.signals, LastCheckpoint(), Summary(), StoreLink()]
+        if self.request.continuing:
+            callbacks.append(_ConfigUpdate())
         every = self.cli.resolved["eval_every"]
         evaluations = [callback for callback in given if isinstance(callback, Evaluation)]
         for evaluation in evaluations:
@@ -153,6 +154,11 @@ class _Session:
             "logger": self._loggers(),
             "plugins": [*_as_list(options.get("plugins")), world],
         }
+        if str(options.get("precision")) not in ("None", "32", "32-true", "bf16-mixed"):
+            problem = f"must be 32-true or bf16-mixed; got {options['precision']}"
+            raise SettingError("trainer.precision", problem)
+        if options.get("max_epochs") == 0 or options.get("max_steps") == 0:
+            raise UsageError("trainer.max_epochs and trainer.max_steps cannot be 0")
         use_ddp = world.world_size() > 1 and options.get("strategy", "auto") in ("auto", "ddp")
         try:
             if self.request.driver == "run":
@@ -183,14 +189,34 @@ class _Session:
         run, size = self.run, self.world.world_size()
         if self.request.recipe:
             self._say(f"Using the recipe {self.request.recipe}.")
+        if str(run.agent.architecture.encoder).startswith("__main__."):
+            self._say("Only this script can load a policy whose encoder is defined in it.")
         what = f"{type(run.agent).__name__} on {run.collector.settings.env}"
         how = f"{run.collector.job.backend} back end, {f'{size} x ' * (size > 1)}{self.accelerator}"
         since = f" from step {run.progress.env_steps:,}" if run.restored else ""
-        self._say(f"Training {what} ({how}){since} in {run.folder}")
+        if run.collector.budget_spent:
+            self._say("This run has done its steps. Raise --steps to go on.")
+        else:
+            self._say(f"Training {what} ({how}){since} in {run.folder}")
 
     def _say(self, message: str) -> None:
         if self.world.rank == 0:
             tell(message)
+
+
+def _write_config(run: Run) -> None:
+    write_whole(run.folder / "config.yaml", yaml_text.dump(run.config).encode())
+
+
+class _ConfigUpdate(RunCallback):
+    """A resume's new flags become the run's own only once they have worked."""
+
+    written = False
+
+    def on_iteration_end(self, run: Run) -> None:
+        if run.is_first_rank and not self.written:
+            _write_config(run)
+            self.written = True
 
 
 def _as_list(value: Any) -> list[Any]:

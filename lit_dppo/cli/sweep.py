@@ -98,17 +98,19 @@ def _keep_plan(folder: Path, plan: dict[str, Any]) -> None:
     path = folder / "sweep.yaml"
     if not path.exists():
         write_whole(path, yaml_text.dump(plan).encode())
-    elif not _holds(plan, yaml_text.read(path)):
+    elif plan != _brought_up_to_date(yaml_text.read(path)):
         raise UsageError(
             f"{folder} holds a sweep with other settings (see {path}). Name another --out."
         )
 
 
-def _holds(plan: Any, saved: Any) -> bool:
-    """Keys that a later release adds to the config do not make it another sweep."""
-    if isinstance(plan, dict) and isinstance(saved, dict) and saved:
-        return all(key in plan and _holds(plan[key], value) for key, value in saved.items())
-    return bool(plan == saved)
+def _brought_up_to_date(saved: dict[str, Any]) -> dict[str, Any]:
+    """Keys that a later release has added to configs do not make it another sweep."""
+    from lit_dppo.cli.session import resolve
+
+    config = Config()
+    config.add(saved["config"])
+    return saved | {"config": resolve(config)}
 
 
 def _run_seeds(sweep: Sweep) -> int:
@@ -120,8 +122,8 @@ def _run_seeds(sweep: Sweep) -> int:
         try:
             sweep.score({"seed_everything": seed}, out)
             done.append(out)
-        except RunError as error:
-            tell(f"Seed {seed} failed: {error}")
+        except Exception as error:
+            tell(f"Seed {seed} failed: {type(error).__name__}: {error}")
     if done:
         print(score_table(group_runs(done)))
     return int(len(done) < len(sweep.seeds))

@@ -17,6 +17,7 @@ _INTEGER = re.compile(r"^[-+]?\d[\d_]*$")
 _FLOAT = re.compile(
     r"^[-+]?((\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?|\.(inf|Inf|INF|nan|NaN|NAN))$"
 )
+_TUPLE = "tag:yaml.org,2002:python/tuple"  # some of Gymnasium's wrappers refuse a list
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -42,6 +43,18 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
 
 
+def number(text: str) -> float | int:
+    """`1e6` is an integer, which also serves wherever a float is wanted. `1000.0` is not."""
+    value = float(text.replace("_", "").lower().replace(".inf", "inf"))
+    return (
+        int(value) if "e" in text.lower() and value.is_integer() and abs(value) < 2**53 else value
+    )
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: number(node.value))
+_Loader.add_constructor(
+    _TUPLE, lambda loader, node: tuple(loader.construct_sequence(node, deep=True))
+)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
 
 
@@ -50,6 +63,9 @@ class _Dumper(yaml.SafeDumper):
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
+
+
+_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TUPLE, items))
 
 
 def dump(config: Any) -> str:

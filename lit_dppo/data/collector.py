@@ -125,12 +125,14 @@ class Collector:
             saved["ahead"] = {"filter": ahead.filter.to_plain(), "segment": segment.to_plain()}
         return saved
 
-    def restore_environments(self, saved: dict[str, Any]) -> None:
-        self.pool.restore(saved["states"])
+    def restore_environments(self, saved: dict[str, Any]) -> list[str]:
+        """Gives what went wrong, on any rank."""
+        problems = self.ranks.gather(self.pool.restore(saved["states"]))
         if ahead := saved.get("ahead"):
             own = share(len(self.job.envs), self.ranks.size, self.ranks.rank)
             segment = Segment.from_plain(ahead["segment"]).select(own)
             self._next = Rollout(Filter.from_plain(ahead["filter"]), segment)
+        return [problem for of_rank in problems for problem in of_rank]
 
     def _begin(self) -> Rollout:
         self.pool.begin_rollout(self.snapshot())

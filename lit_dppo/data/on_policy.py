@@ -104,7 +104,7 @@ class OnPolicyDataset(IterationDataset):
         advantage = residual = advantages(*facts, settings.gae_lambda)
         if settings.value_lambda not in (None, settings.gae_lambda):
             residual = advantages(*facts, settings.value_lambda)
-        samples["values"] = (values - float(network.value_mean)) / float(network.value_std)
+        samples["values"] = self._in_critics_units(values)
         return samples | self._standardized(advantage, values + residual, residual, segment.valid)
 
     def _standardized(
@@ -122,11 +122,12 @@ class OnPolicyDataset(IterationDataset):
             seen = Moments(whole.count, whole.mean[1:2], whole.squares[1:2])
             self.return_moments = self.return_moments.merged([seen])
             mean, variance = self.return_moments.mean[0], self.return_moments.variance[0]
-            std = max(math.sqrt(variance), 1e-4 * abs(mean), 1e-8)
             self.network.value_mean.fill_(mean)
-            self.network.value_std.fill_(std)
-            returns = (returns - mean) / std
-        return {"advantages": advantage, "returns": returns}
+            self.network.value_std.fill_(max(math.sqrt(variance), 1e-4 * abs(mean), 1e-8))
+        return {"advantages": advantage, "returns": self._in_critics_units(returns)}
+
+    def _in_critics_units(self, values: np.ndarray) -> np.ndarray:
+        return (values - float(self.network.value_mean)) / float(self.network.value_std)
 
     def _minibatches(self, samples: dict[str, np.ndarray], segment: Segment) -> Iterator[Batch]:
         """Shuffles *units*: single samples, or for a recurrent policy, sequences."""

@@ -44,10 +44,12 @@ def _open_on_ray(
     from lit_dppo.rollout.ray_pool import RayPool, start_store
 
     if not ray.is_initialized():  # a script that has joined a cluster keeps it
+        token = None
         if private and ranks.rank == 0:
             cluster = ray_cluster.PrivateCluster(usable_cores())
-            address = cleanup.enter_context(contextlib.closing(cluster)).address
-        ray_cluster.join(ray, ranks.first(address))
+            cleanup.callback(cluster.close)
+            address, token = cluster.address, cluster.token
+        ray_cluster.join(ray, *ranks.first((address, token)))
         cleanup.callback(ray.shutdown)
     name = ranks.first(f"store-{os.getpid()}-{uuid.uuid4().hex[:8]}")
     store = start_store(name) if ranks.rank == 0 else None

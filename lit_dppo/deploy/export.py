@@ -73,7 +73,13 @@ def export(parts: Parts, path: Path) -> float:
     batch = torch.export.Dim("batch")
     module = StandalonePolicy(parts, inputs).eval()
     with replacing(path) as partial, _quiet():
-        runner = write(module, example, {name: {0: batch} for name in example}, partial)
+        try:
+            runner = write(module, example, {name: {0: batch} for name in example}, partial)
+        except (UsageError, OSError):
+            raise
+        except Exception as error:  # a user's encoder may branch on its data, for one
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise RunError(f"torch cannot trace this policy: {cause}") from error
         difference = _largest_difference(runner, parts, inputs)
         if not difference <= TOLERANCE:
             raise RunError(
@@ -162,7 +168,7 @@ def _fill(space: spaces.Space, numbers: Iterator[float]) -> Any:
 def _quiet() -> Iterator[None]:
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -14,7 +14,7 @@ from PIL import Image
 from lit_dppo.deploy.files import replacing
 from lit_dppo.deploy.policy import Policy
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.errors import UsageError, import_extra, tell
+from lit_dppo.errors import RunError, UsageError, import_extra, install_hint, tell
 
 _GIF_WIDTH = 320
 _RENDERER_TEST = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8)"
@@ -60,8 +60,11 @@ def open_for_filming(spec: EnvSpec) -> gym.Env:
         env.reset(seed=0)
         env.render()
     except gym.error.DependencyNotInstalled:
-        import_extra("pygame", "video")
-        raise
+        raise UsageError(
+            f"drawing {spec.name} needs the video extra. {install_hint('video')}"
+        ) from None
+    except Exception as error:
+        raise RunError(f"{spec.name} cannot be drawn: {type(error).__name__}: {error}") from error
     return env
 
 

@@ -36,7 +36,7 @@ def claim(out: Path | None, home: Path, continuing: bool = False) -> Iterator[Pa
         try:
             yield folder
         except UsageError:
-            if is_new and not (folder / "checkpoints").exists():
+            if is_new and not any(folder.rglob("checkpoints")):
                 shutil.rmtree(folder)  # so that the corrected command can use the same name
             raise
 

@@ -27,8 +27,12 @@ def other_ranks(world: World, module: str, orders: Any) -> Iterator[None]:
     """Each runs `module`, which is sent `(orders, its World)` and answers once it is ready."""
     children: dict[int, tuple[Child, Connection]] = {}
     leaving = threading.Event()
+    meeting = None
     if world.nodes == 1 and world.devices > 1 and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        if not world.launched:
+            meeting = os.memfd_create("lit_dppo")  # a file that no kill can leave behind
+            world.meeting_file = f"/proc/{os.getpid()}/fd/{meeting}"
     try:
         if not world.launched:
             for rank in range(world.rank + 1, world.rank + world.devices):
@@ -52,6 +56,8 @@ def other_ranks(world: World, module: str, orders: Any) -> Iterator[None]:
         for child, connection in children.values():
             connection.close()
             child.end(patience=0 if aborted else 15)
+        if meeting is not None:
+            os.close(meeting)
 
 
 def _brief(children: dict[int, tuple[Child, Connection]], world: World, orders: Any) -> None:

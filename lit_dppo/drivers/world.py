@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import torch
+import torch.distributed as distributed
 from lightning.fabric.plugins.environments import ClusterEnvironment, SLURMEnvironment
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.fabric.utilities.rank_zero import rank_zero_only
@@ -28,6 +29,7 @@ class World(ClusterEnvironment):
     rank: int = 0
     address: str = "127.0.0.1"
     port: int = 0
+    meeting_file: str = ""  # in place of the address and port, on one Linux host
     launched: bool = False  # by torchrun, `fabric run` or SLURM
 
     @classmethod
@@ -42,7 +44,9 @@ class World(ClusterEnvironment):
         if "SLURM_STEP_ID" in variables and int(variables.get("SLURM_NTASKS", 1)) > 1:
             slurm, nodes = SLURMEnvironment(), int(variables.get("SLURM_NNODES", 1))
             meeting = slurm.main_address, slurm.main_port
-            return cls(slurm.world_size() // nodes, nodes, slurm.global_rank(), *meeting, True)
+            return cls(
+                slurm.world_size() // nodes, nodes, slurm.global_rank(), *meeting, launched=True
+            )
         return None
 
     @classmethod
@@ -56,6 +60,15 @@ class World(ClusterEnvironment):
             raise SettingError("trainer.num_nodes", problem)
         rank = devices * int(os.environ["NODE_RANK"])
         return cls(devices, nodes, rank, os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+
+    def meet(self, accelerator: str) -> None:
+        """Lightning would meet over TCP, which listens on every interface and asks DNS."""
+        if self.meeting_file:
+            store = distributed.FileStore(self.meeting_file, self.world_size())
+            backend = "gloo" if accelerator == "cpu" else "nccl"
+            distributed.init_process_group(
+                backend, store=store, rank=self.rank, world_size=self.world_size()
+            )
 
     @property
     def creates_processes_externally(self) -> bool:

@@ -194,7 +194,9 @@ def _trace(env: gym.Env, steps: int, reset_seed: int | None = None) -> _Trace:
         rows.append((flatten(observation), np.asarray(reward).item()))
         if terminated or truncated:
             episodes += 1
-            env.reset()
+            after_reset = flatten(env.reset()[0])
+            if not np.isfinite(after_reset).all():
+                rows.append((after_reset, 0.0))
         seconds += time.perf_counter() - started
     observations, rewards = zip(*rows, strict=True)
     return _Trace(np.array(observations, float), np.array(rewards, float), episodes, seconds)

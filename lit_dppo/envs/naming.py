@@ -41,7 +41,7 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_plain(item) for item in value]
+        return (list if isinstance(value, list) else tuple)(map(to_plain, value))
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, os.PathLike):
@@ -51,12 +51,17 @@ def to_plain(value: Any) -> Any:
     return remember(value, f"{_OBJECT}{remember(value)}>")
 
 
+def is_object(value: Any) -> bool:
+    """Whether it stands for an object that only the process that named it has."""
+    return isinstance(value, str) and value.startswith(_OBJECT)
+
+
 def from_plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: from_plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [from_plain(item) for item in value]
-    if not (isinstance(value, str) and value.startswith(_OBJECT)):
+    if isinstance(value, list | tuple):
+        return type(value)(map(from_plain, value))
+    if not is_object(value):
         return value
     if value not in _remembered:
         raise UsageError(
@@ -91,8 +96,13 @@ def import_class(path: str, base: type) -> Any:
         module_name, _, name = path.partition("#")[0].replace(":", ".").rpartition(".")
         if not module_name:
             raise UsageError(f"{path!r} must name a class as module.Class")
-        module = import_module(module_name)
+        module = None if "<locals>" in path else import_module(module_name)
         found = getattr(module, name, None)
+        if found is None and (module_name == "__main__" or "<locals>" in path):
+            raise UsageError(
+                f"{path} was defined in a training script or notebook. Define it in this one "
+                "too, or name a copy in a file with --env and --data.wrappers."
+            )
         if found is None:
             raise UsageError(f"{module_name} has no class {name}.{suggestion(name, dir(module))}")
     if not (isinstance(found, type) and issubclass(found, base)):
@@ -103,10 +113,10 @@ def import_class(path: str, base: type) -> Any:
 def pack(settings: Any) -> bytes:
     """The remembered objects that `settings` names, with the code of the user's own modules."""
     named = {text: _remembered[text] for text in _texts(settings) if text in _remembered}
-    own = [module for module in list(sys.modules.values()) if _is_users_own(module)]
+    own = {module for module in list(sys.modules.values()) if _is_users_own(module)}
     # Ray's hosts lack the user's files, so they travel by value. What cannot (a module that
     # holds a lock, say) is sent by name, which serves wherever the file can be imported.
-    for by_value in (own, []):
+    for by_value in (own, set()):
         for module in by_value:
             cloudpickle.register_pickle_by_value(module)
         try:

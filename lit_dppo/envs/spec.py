@@ -141,12 +141,22 @@ def silence_mujoco() -> None:
     config.set()
 
 
+def _portable(registration: Registration) -> Registration:
+    """With the user's class in place of its name, which a worker may be unable to import."""
+    entry = registration.entry_point
+    if not isinstance(entry, str) or entry.startswith("gymnasium."):
+        return registration
+    module_name, _, name = entry.partition(":")
+    module = naming.import_module(module_name)
+    return dataclasses.replace(registration, entry_point=getattr(module, name, entry))
+
+
 def _look_up(name: str) -> Registration | type[gym.Env]:
     module_name, _, env_id = name.rpartition(":")
     module = naming.import_module(module_name) if module_name else None
     if env_id in gym.registry:
-        return gym.registry[env_id]
-    if module and hasattr(module, env_id):
+        return _portable(gym.registry[env_id])
+    if module and (hasattr(module, env_id) or module_name == "__main__"):
         return naming.import_class(f"{module.__name__}.{env_id}", gym.Env)
     try:
         namespace, base, _ = parse_env_id(env_id)

@@ -59,6 +59,8 @@ class Architecture:
                 f"is beta, which needs finite bounds on every action; these are "
                 f"{self.actions.space}. Use gaussian.",
             )
+        if self.encoder_kwargs and self.encoder in (None, "conv1d"):
+            raise SettingError("model.encoder_kwargs", "needs a class of your own as model.encoder")
         asymmetric = self.actor_columns != self.critic_columns
         if self.shared_trunk and asymmetric:
             problem = "cannot be true when actor_keys and critic_keys differ"

@@ -72,6 +72,7 @@ class Pool(abc.ABC):
         return Segment.join(self._receive())
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+        """Lacks the share of a worker that failed twice: the same seeds would fail for ever."""
         shared, count = self.shareable(snapshot), len(self.jobs)
         shares = [[seeds[i] for i in share(len(seeds), count, index)] for index in range(count)]
         self._send([("play", shared, own, max_steps) for own in shares])
@@ -82,10 +83,10 @@ class Pool(abc.ABC):
         self._send([("save",)] * len(self.jobs))
         return [state for states in self._receive() for state in states]
 
-    def restore(self, states: Sequence[Any]) -> None:
-        """`states` has an entry for each environment of the whole run."""
+    def restore(self, states: Sequence[Any]) -> list[str]:
+        """`states` has an entry for each environment of the whole run. Gives what went wrong."""
         self._send([("restore", [states[env] for env in job.envs]) for job in self.jobs])
-        self._receive()
+        return [problem for problems in self._receive() for problem in problems]
 
     def close(self, patience: float = 10) -> None:
         deadline = time.monotonic() + patience
@@ -108,6 +109,8 @@ class Pool(abc.ABC):
                     self._replace(index)
                     if request[0] == "start":
                         return None
+                    if request[0] == "play" and faults == 2:
+                        return []
                     self.handles[index].send(*request)
                 return self.handles[index].receive()
             except WorkerFault as fault:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shutil
 import socket
 import sys
@@ -24,6 +25,13 @@ def import_ray(address: str) -> Any:
     return import_extra("ray", "ray")
 
 
+def _token() -> str:
+    """Ray reads its token once per process, so a user's own is kept for their other clusters."""
+    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")).expanduser()
+    own = file.read_text().strip() if file.is_file() else ""
+    return os.environ.get("RAY_AUTH_TOKEN") or own or secrets.token_hex(32)
+
+
 class PrivateCluster:
     """It lives in a child process, so it cannot outlive the run."""
 
@@ -32,12 +40,12 @@ class PrivateCluster:
         self.home = tempfile.mkdtemp(prefix="ray", dir="/tmp")
         # Without this file in HOME, a Ray head asks cloud metadata addresses where it runs.
         Path(self.home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        self.token = _token()
+        environment = _QUIET | _LOOPBACK | {"HOME": self.home, "RAY_AUTH_TOKEN": self.token}
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
         with theirs:
-            self.child = Child(
-                __name__, [theirs.fileno()], _QUIET | _LOOPBACK | {"HOME": self.home}
-            )
+            self.child = Child(__name__, [theirs.fileno()], environment)
         try:
             self.connection.send(cpus)
             self.address: str = self.connection.recv()
@@ -51,12 +59,15 @@ class PrivateCluster:
         shutil.rmtree(self.home, ignore_errors=True)
 
 
-def join(ray: Any, address: str) -> None:
+def join(ray: Any, address: str, token: str | None = None) -> None:
+    """Without a token, Ray finds the user's own."""
+    if token:
+        os.environ["RAY_AUTH_TOKEN"] = token
     if address != "auto":
         _require_listener(address)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, namespace="lit_dppo")
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise SettingError("data.ray", f"is {address}, which cannot be joined: {error}") from None
 
 

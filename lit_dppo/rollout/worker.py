@@ -78,22 +78,36 @@ class Worker:
     def save(self) -> list[dict[str, Any] | None]:
         """One entry per environment, None where its state cannot be had."""
         saved: list[dict[str, Any] | None] = []
-        shared = _global_random_state()
         for index, noise in enumerate(self.generators):
-            episode = self.running.save(index)
-            entry = {"episode": episode, "noise": noise.bit_generator.state, "globals": shared}
-            saved.append(None if episode is None else entry)
+            entry = {
+                "episode": self.running.save(index),
+                "noise": noise.bit_generator.state,
+                "continued": self.continued[index],
+                # With the first alone, or two workers of a resumed run could get the same.
+                "globals": _global_random_state() if index == 0 else None,
+            }
+            saved.append(None if entry["episode"] is None else entry)
             self.pulse()
         return saved
 
-    def restore(self, saved: Sequence[dict[str, Any] | None]) -> None:
+    def restore(self, saved: Sequence[dict[str, Any] | None]) -> list[str]:
+        """Gives what went wrong. An environment that cannot be restored starts an episode."""
+        problems = []
         for index, entry in enumerate(saved):
-            if entry is not None:
+            if entry is None:
+                continue
+            try:
                 self.running.restore(index, entry["episode"])
-                self.generators[index].bit_generator.state = entry["noise"]
-                self.continued[index] = True
-                _set_global_random_state(entry["globals"])
-                self.pulse()
+            except Exception as error:  # its code may have changed since
+                problems.append(f"{type(error).__name__}: {error}")
+                self.running.reset(np.array([index]))
+                continue
+            self.generators[index].bit_generator.state = entry["noise"]
+            self.continued[index] = entry["continued"]
+            self.pulse()
+        if saved[0] and saved[0]["globals"]:
+            _set_global_random_state(saved[0]["globals"])
+        return problems
 
     def close(self) -> None:
         self.backend.close()

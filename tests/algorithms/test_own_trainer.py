@@ -73,7 +73,8 @@ def test_a_subclass_with_a_changed_loss_trains_from_the_command_line(driver, cli
 
 
 def test_fit_takes_stock_callbacks_and_loggers_from_the_command_line(cli):
-    stock = "--trainer.callbacks+=ModelCheckpoint --trainer.callbacks.dirpath=kept --trainer.max_epochs 2"
+    stock = "--trainer.callbacks+=ModelCheckpoint --trainer.callbacks.dirpath=kept"
+    stock += " --trainer.max_epochs 2"
     logger = "--trainer.logger=CSVLogger --trainer.logger.save_dir=table"
     cli(f"fit --env Pendulum-v1 --workers 0 --eval-every 0 {stock} {logger} --out run")
     assert [path.name for path in Path("kept").iterdir()] == ["epoch=1-step=40.ckpt"]

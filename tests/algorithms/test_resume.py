@@ -89,11 +89,22 @@ def test_a_resume_with_another_device_count_goes_on_from_the_same_state(case, cl
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
 def test_box2d_restarts_its_episodes_and_says_so(backend, cli):
-    cli(
-        f"run --env LunarLander-v3 --data.backend {backend} --workers 0 --steps 1 --eval-every 0 --out r"
-    )
+    train("LunarLander-v3", 1, data={"backend": backend}, out="r")
     assert "episodes restart" in cli("run --resume r --steps 4000").err
     assert summary("r")["env_steps"] == 4096
+
+
+def test_state_that_no_longer_loads_restarts_the_episodes(cli):
+    run = train("extra_envs:Forgetful", 64, data=TINY)
+    assert "raised KeyError: 'renamed'" in cli(f"run --resume {run} --steps 128").err
+
+
+@pytest.mark.parametrize("driver", ["run", "fit"])
+def test_a_run_interrupted_in_its_last_iteration_finishes(driver, cli, monkeypatch):
+    write_config("mujoco")
+    interrupt(cli, monkeypatch, "run --config config.yaml --workers 0 --steps 256 --out run")
+    cli(f"{driver} --resume run")
+    assert (summary("run")["status"], list(logged("run", "eval/return"))) == ("finished", [256])
 
 
 def test_flags_on_a_resume_win_or_are_refused(cli):
@@ -103,7 +114,8 @@ def test_flags_on_a_resume_win_or_are_refused(cli):
         assert "error" in cli(f"run --resume {run} --steps 128 {flags}", status=2).err
     assert "cannot resume" in cli(f"run --resume {run} --env Hopper-v5", status=2).err
     assert summary(run)["env_steps"] == 64
-    cli(f"run --resume {run} --steps 128 --model.lr 0.125 --model.epochs 1 --data.filter_clip 3")
+    flags = "--model.lr 0.125 --model.epochs 1 --data.filter_clip 3"
+    cli(f"run --resume {run}/checkpoints --steps 128 {flags}")
     saved = checkpoint(run)
     assert saved["optimizer_states"][0]["param_groups"][0]["lr"] == 0.125
     assert (saved["global_step"], saved["filter"]["clip"], saved["filter"]["count"]) == (6, 3, 128)
@@ -121,6 +133,8 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(cli):
     whole = train("Pendulum-v1", 128, data=TINY)
     Path("early").mkdir()
     shutil.copy(whole / "config.yaml", "early")
+    assert "holds no checkpoint" in cli("run --resume early", status=2).err  # it is no run of ours
+    shutil.copy(whole / ".lock", "early")
     assert "from the beginning" in cli("run --resume early").err
     assert_same_result(whole, "early")
 
@@ -129,8 +143,8 @@ def test_format_1_opens_acts_and_resumes(cli):
     """These files stand for what users have stored. Never regenerate them."""
     shutil.copytree(ROOT / "tests" / "fixtures" / "format_1", "old")
     policy = lit_dppo.load("old")
-    assert policy.act([0.6, 0.8, -1.0])[0] == pytest.approx(FIXTURE_ACTION, abs=1e-5)
-    assert policy.value([0.6, 0.8, -1.0]) == pytest.approx(FIXTURE_VALUE, rel=1e-4)
+    assert policy.act([0.6, 0.8, -1.0])[0] == pytest.approx(0.034645, abs=1e-5)
+    assert policy.value([0.6, 0.8, -1.0]) == pytest.approx(-155.0029, rel=1e-4)
     cli("run --config old/config.yaml --out again")
     assert summary("again")["env_steps"] == 256
     assert "not exact" not in cli("run --resume old --steps 320").err

@@ -107,3 +107,8 @@ def test_a_poor_policy_keeps_the_filter_fading():
 def test_a_missing_threshold_or_limit_is_refused_at_the_start(name, message):
     with pytest.raises(ValueError, match=message):
         train("probe_envs:Countdown-v0", 100, trainer=callbacks(**{name: {}}))
+
+
+def test_episodes_that_never_end_certify_nothing():
+    run = train("probe_envs:Probe", 1, trainer=callbacks(EvaluationGate={"target": 1}))
+    assert summary(run)["status"] == "finished" and logged(run, "eval/gate_stage") == {2048: 0}

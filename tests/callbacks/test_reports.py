@@ -32,9 +32,9 @@ def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):
     written = []
     monkeypatch.setattr(saving, "write_checkpoint", lambda saved, _: written.append(saved["epoch"]))
     train("Pendulum-v1", 256, data=TINY)
-    monkeypatch.setattr(saving, "_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(saving, "_INTERVAL_SECONDS", -99)
     run = train("Pendulum-v1", 256, data=TINY)
-    assert written == [1, 4, 1, 2, 3, 4]
+    assert written == [1, 4, 4, 1, 2, 3, 4, 4]
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["resume-4.pkl"]
 
 
@@ -43,7 +43,15 @@ def test_what_tensorboard_and_the_summary_hold():
     run = train("Hopper-v5", 4000, eval_every=None, trainer=trainer, seed=7)
     assert run == Path("lightning_logs/version_0")
     scalars = read_scalars(run)
-    names = ["policy_loss", "value_loss", "kl", "clip_fraction", "entropy", "explained_variance", "lr"]
+    names = [
+        "policy_loss",
+        "value_loss",
+        "kl",
+        "clip_fraction",
+        "entropy",
+        "explained_variance",
+        "lr",
+    ]
     others = ["rollout/return", "time/collect", "time/learn", "info/reward_forward"]
     for tag in [f"train/{name}" for name in names] + others:
         assert list(scalars[tag]) == [2048, 4096], tag
@@ -75,3 +83,9 @@ def test_a_terminal_gets_a_bar():
     assert re.search(
         r"\r100%\|.*\| 2,048 steps \| [\d,]+ steps/s \| return -[\d,.]+ \| 00:00 left", shown
     )
+
+
+def test_an_evaluation_that_keeps_crashing_costs_no_training(cli):
+    printed = cli("run --env extra_envs:Picky --steps 1 --workers 0 --out run")
+    assert "eval failed" in printed.out and "AssertionError" in printed.err
+    assert summary("run")["status"] == "finished" and checkpoint("run")["epoch"] == 1

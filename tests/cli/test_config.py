@@ -97,6 +97,8 @@ def test_a_bad_config_is_refused_with_its_file_and_key(text, message, cli):
         ("--env Hopper-v5 --model.distribution bata", "Did you mean beta?"),
         ("--env Hopper-v5 --env-kwargs '{\"wings\": 2}'", "unexpected keyword argument 'wings'"),
         ("--env Hopper-v5 --env-kwargs [1]", "must be a JSON object"),
+        ("--env Hopper-v5 --model.hidden_sizes+=8", "no earlier value"),
+        ("--env Hopper-v5 --trainer.precision 64 --out run", "trainer.precision must be"),
         ("--env Hopper-v5 --devices 0", "trainer.devices must be a count"),
         ("--env Hopper-v5 --devices 2 --workers 1", "it is a total, and there are 2 ranks"),
         ("--env Hopper-v5 --trainer.max_epochs 3", "trainer.max_epochs needs Lightning's Trainer"),
@@ -141,7 +143,7 @@ def test_every_recipe_is_listed_and_trains(name, cli):
 
 
 def test_a_runs_config_reproduces_it(cli):
-    wrappers = [{"class_path": "TimeLimit", "init_args": {"max_episode_steps": 9}}]
+    wrappers = [{"class_path": "ReshapeObservation", "init_args": {"shape": (1, 3)}}]
     run = train(
         "Pendulum-v1", 128, seed=3, env_kwargs={"g": 2.0}, data=TINY | {"wrappers": wrappers}
     )
@@ -156,6 +158,8 @@ def test_a_function_can_be_trained_on_loaded_and_resumed(cli):
     pay = 4
     run = train(make, 64, data=TINY, workers=2)
     assert summary(train(make, 128, resume=run))["return_mean"] == 20
+    with pytest.raises(ValueError, match="Resume it with"):
+        train(None, 192, resume=run)
     assert lit_dppo.load(run).act([0]).shape == (1,)
     assert "--env" in command(f"evaluate {run}", status=2)
     assert "5.00" in cli(f"evaluate {run} --env probe_envs:Endless-v0").out

@@ -65,7 +65,17 @@ def test_plot_groups_by_config_and_reads_a_run_that_is_still_going(cli):
         "PPO lr=0.2": 1,
     }
     table = cli("plot lightning_logs --to curves.png --x seconds").out
-    assert table.splitlines()[1].split()[1:] == ["PPO", "lr=0.1", "2", "5", "5", "to", "5", "5", "5"]
+    assert table.splitlines()[1].split()[1:] == [
+        "PPO",
+        "lr=0.1",
+        "2",
+        "5",
+        "5",
+        "to",
+        "5",
+        "5",
+        "5",
+    ]
     assert Image.open("curves.png").width > 500
 
 
@@ -82,12 +92,14 @@ def test_a_sweep_of_seeds_resumes_after_an_interruption(cli, monkeypatch):
     assert "from step 192" in printed.err and "final score" in printed.out
     assert_same_result("s/seed_5", train("extra_envs:Drifting-v0", 320, seed=5, data=TINY))
     assert "Training" not in cli(f"{line} --seeds 2").err
-    assert "other settings" in cli(f"{line} --model.lr 0.5", status=2).err
+    for change in ("--model.lr 0.5", "--data.env_kwargs.max_episode_steps 1e1"):
+        assert "other settings" in cli(f"{line} {change}", status=2).err
+    assert_same_result("s/seed_6", train("extra_envs:Drifting-v0", 320, seed=6, data=TINY))
 
 
 def test_a_search_prunes_survives_a_failure_resumes_and_writes_the_best(cli):
-    line = "sweep --env probe_envs:FarFromZero-v0 --data.rollout_steps 16 --steps 2560 --workers 0 --out s"
-    line += " --search model.lr=[0,0.01,1e30] --search model.epochs=4:5"
+    line = "sweep --env probe_envs:FarFromZero-v0 --data.rollout_steps 16 --steps 2560"
+    line += " --workers 0 --out s --search model.lr=[0,0.01,1e30] --search model.epochs=4:5"
     first, second = cli(f"{line} --trials 4").out, cli(f"{line} --trials 14").out
     assert (first.count("Trial"), second.count("Trial")) == (4, 10)
     assert "fail with {'model.lr': 1e+30" in first + second

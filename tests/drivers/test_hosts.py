@@ -1,6 +1,7 @@
 """Real Ray, and DDP across two hosts."""
 
 import contextlib
+import secrets
 import signal
 import tempfile
 from pathlib import Path
@@ -86,7 +87,8 @@ def test_ddp_across_two_hosts(driver, cli):
     assert_same_result("alone", "run", tolerance=2e-4)
 
 
-def test_training_finishes_when_a_ray_host_is_killed():
+def test_training_finishes_when_a_ray_host_is_killed(monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Only the trainer can import this file.
     source = "from extra_envs import Drifting\nimport time\n\nclass Mine(Drifting):\n"
     Path("own").mkdir()
