@@ -4,6 +4,7 @@ import difflib
 import importlib
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 
@@ -31,6 +32,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lowercase = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
+
+
+def require_path(path: Path) -> None:
+    if not path.exists():
+        nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []
+        raise UsageError(f"{path} does not exist.{suggestion(str(path), nearby)}")
 
 
 def install_hint(extra: str) -> str:

@@ -182,3 +182,8 @@ def checked(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
             raise SettingError(name, problem + suggestion(str(value)[:80], rule.choices))
         result[key] = rule.tidy(value)
     return result
+
+
+def as_list(value: Any) -> list[Any]:
+    """For settings that take nothing, one item or several."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

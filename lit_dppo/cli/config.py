@@ -7,7 +7,7 @@ from typing import Any
 
 from lit_dppo.cli import yaml_text
 from lit_dppo.errors import SettingError, UsageError, suggestion
-from lit_dppo.settings import RULES, checked
+from lit_dppo.settings import RULES, as_list, checked
 
 MODELS = ("PPO", "A2C", "DDPG", "TD3")
 _SECTIONS = ("model", "data", "trainer")
@@ -102,14 +102,9 @@ def _assign(target: dict[str, Any], keys: list[str], value: Any) -> None:
         target[name] = copy.copy(target[name]) if isinstance(target.get(name), dict) else {}
         _assign(target[name], deeper, value)
     elif name.endswith("+"):
-        before = target.get(name[:-1]) or []
-        target[name[:-1]] = [*_as_list(before), *_as_list(value)]
+        target[name[:-1]] = [*as_list(target.get(name[:-1])), *as_list(value)]
     else:
         target[name] = value
-
-
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _model_path(name: Any) -> str:

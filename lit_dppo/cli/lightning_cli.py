@@ -16,7 +16,7 @@ from lit_dppo.cli.config import Config
 from lit_dppo.data.module import RolloutData
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, suggestion
-from lit_dppo.settings import RULES, checked
+from lit_dppo.settings import RULES, as_list, checked
 
 _OUR_CALLBACKS = [name for name in RULES if name[:1].isupper()]
 
@@ -118,7 +118,7 @@ def _require_known(
 
 
 def _check_our_callbacks(callbacks: Any) -> None:
-    for entry in callbacks if isinstance(callbacks, list) else [callbacks]:
+    for entry in as_list(callbacks):
         entry = entry if isinstance(entry, dict) else {"class_path": entry}
         path, init_args = str(entry.get("class_path")), entry.get("init_args") or {}
         if not isinstance(entry.get("class_path"), str | None):

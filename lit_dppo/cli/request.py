@@ -10,6 +10,7 @@ import lit_dppo
 from lit_dppo.cli.config import Config
 from lit_dppo.cli.recipes import find_config, recipe_named
 from lit_dppo.errors import UsageError, tell
+from lit_dppo.settings import as_list
 
 Overrides = Sequence[Mapping[str, Any]]
 
@@ -101,9 +102,8 @@ def _never_saved(run: Path) -> bool:
 def _safe_config(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """A lone checkpoint is not trusted to name loggers, plugins, callbacks or a cluster."""
     config, data = checkpoint.get("config") or {}, dict(checkpoint["data"], ray=None)
-    callbacks = config.get("trainer", {}).get("callbacks") or []
+    listed = as_list(config.get("trainer", {}).get("callbacks"))
     ours = {f"lit_dppo.{name}" for name in lit_dppo.__all__}
-    listed = callbacks if isinstance(callbacks, list) else [callbacks]
     arguments = checkpoint["hyper_parameters"]
     if "class_path" in repr(arguments):
         raise UsageError("this checkpoint's settings name classes: resume it from its run folder")

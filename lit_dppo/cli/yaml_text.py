@@ -51,10 +51,12 @@ def number(text: str) -> float | int:
     )
 
 
+def _tuple(loader: Any, node: Any) -> tuple[Any, ...]:
+    return tuple(loader.construct_sequence(node, deep=True))
+
+
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: number(node.value))
-_Loader.add_constructor(
-    _TUPLE, lambda loader, node: tuple(loader.construct_sequence(node, deep=True))
-)
+_Loader.add_constructor(_TUPLE, _tuple)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
 
 
@@ -85,7 +87,8 @@ def read(path: Path) -> Any:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text") from None
-    return parse(text, str(path))
+    # Text copied from a web page has no-break spaces, which YAML would take for letters.
+    return parse(text.replace("\u00a0", " "), str(path))
 
 
 def parse(text: str, source: str) -> Any:

@@ -22,7 +22,7 @@ def draw(panels: dict[str, Groups], x_axis: str, path: Path) -> None:
     ticker: Any = import_extra("matplotlib.ticker", "plot")
     columns = min(3, len(panels))
     rows = -(-len(panels) // columns)
-    figure = figures.Figure(figsize=(1 + 5.5 * columns, 4.2 * rows), layout="constrained")
+    figure = figures.Figure(figsize=(1 + 5.5 * columns, 4.6 * rows), layout="constrained")
     for position, (title, groups) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, position)
         lines, labels = [], []
@@ -39,7 +39,8 @@ def draw(panels: dict[str, Groups], x_axis: str, path: Path) -> None:
         axes.set(xlabel=_AXIS_LABELS[x_axis], ylabel="training return (mean, 95% interval)")
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        for text in axes.legend(lines, labels, fontsize="small").get_texts():
+        below = {"loc": "upper left", "bbox_to_anchor": (0, -0.14), "frameon": False}
+        for text in axes.legend(lines, labels, fontsize="small", **below).get_texts():
             text.set_parse_math(False)  # a $ in a user's name is only a $
     with replacing(path) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower(), dpi=110)

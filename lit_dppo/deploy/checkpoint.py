@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from lit_dppo.deploy.files import write_whole
-from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.errors import UsageError, require_path, suggestion
 
 FORMAT_VERSION = 1
 BEST_FIRST = ("solved.ckpt", "best.ckpt", "last.ckpt")
@@ -24,9 +24,7 @@ def find_checkpoint(run: PathLike, names: tuple[str, ...] = BEST_FIRST) -> Path:
     path = Path(run).expanduser()
     if path.is_file():
         return path
-    if not path.exists():
-        nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []
-        raise UsageError(f"{path} does not exist.{suggestion(str(path), nearby)}")
+    require_path(path)
     for name in names:
         for candidate in (path / "checkpoints" / name, path / name):
             if candidate.is_file():

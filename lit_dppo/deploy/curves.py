@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.errors import UsageError, require_path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,9 +19,7 @@ class Curve:
 
 def find_runs(path: Path) -> list[Path]:
     """The run at `path`, or all the runs below it."""
-    if not path.exists():
-        nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []
-        raise UsageError(f"{path} does not exist.{suggestion(str(path), nearby)}")
+    require_path(path)
     top = path.parent.parent if path.suffix == ".ckpt" else path
     if not (runs := sorted(config.parent for config in top.glob("**/config.yaml"))):
         raise UsageError(f"{path} holds no run")

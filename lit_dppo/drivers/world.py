@@ -108,7 +108,7 @@ class World(ClusterEnvironment):
 
 def choose_hardware(settings: dict[str, Any], run: Run) -> tuple[str, Any, World]:
     """The accelerator, Lightning's `devices`, and the world, from the `trainer` settings."""
-    accelerator = os.environ.get("LT_ACCELERATOR", settings.get("accelerator", "auto"))
+    accelerator = settings.get("accelerator", "auto")
     devices, world = settings.get("devices", "auto"), World.of_launcher()
     if isinstance(devices, str) and devices != "auto":
         numbers = [int(part) for part in devices.split(",") if part.strip().lstrip("-").isdigit()]

@@ -61,13 +61,20 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
 def _spaces(spec: EnvSpec) -> Iterator[Finding]:
     with spec.make() as env:
         size = Observations(env.observation_space).size
-        yield Finding("ok", f"observations: {env.observation_space}, {size} numbers when flat")
+        yield Finding(
+            "ok", f"observations: {_brief(env.observation_space)}, {size} numbers when flat"
+        )
         if Actions(env.action_space).bounded:
-            yield Finding("ok", f"actions: {env.action_space}")
+            yield Finding("ok", f"actions: {_brief(env.action_space)}")
         else:
             advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
-            yield Finding("warning", f"actions are unbounded: {env.action_space}", advice)
+            yield Finding("warning", f"actions are unbounded: {_brief(env.action_space)}", advice)
     yield Finding("ok", f"training would use the {choose_backend(spec, 'auto')} back end")
+
+
+def _brief(space: gym.Space) -> str:
+    with np.printoptions(threshold=6, edgeitems=2, precision=3, linewidth=10_000):
+        return " ".join(str(space).split())
 
 
 def _checker(spec: EnvSpec) -> Iterator[Finding]:

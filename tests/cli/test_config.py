@@ -39,6 +39,7 @@ def resolved(cli):
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.encode("utf-16-be"),
+        CLEAN.replace(": ", ":\u00a0").encode(),
         CLEAN.replace("1000000", "1e6").replace("1000", "1e3").replace("0.0003", "3e-4").encode(),
         CLEAN.replace("1000000", "1_000_000").replace(" 10\n", " 010\n").encode(),
         CLEAN.replace("data:\n  env", "data.env").replace("lit_dppo.PPO", "ppo").encode(),

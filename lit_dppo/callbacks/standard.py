@@ -1,0 +1,25 @@
+"""The callbacks that every run of the command has."""
+
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ProgressBar
+
+from lit_dppo.callbacks.checkpoint import LastCheckpoint
+from lit_dppo.callbacks.evaluation import Evaluation
+from lit_dppo.callbacks.progress import ProgressDisplay
+from lit_dppo.callbacks.store import StoreLink
+from lit_dppo.callbacks.summary import Summary
+
+
+def with_standard(
+    given: list[Callback], eval_every: int | None, show_progress: bool
+) -> list[Callback]:
+    """A user's own Evaluation or progress bar takes the place of ours."""
+    evaluations = [callback for callback in given if isinstance(callback, Evaluation)]
+    callbacks = [callback for callback in given if callback not in evaluations]
+    if eval_every != 0:
+        for evaluation in evaluations or [Evaluation()]:
+            evaluation.every = eval_every or evaluation.every
+            callbacks.append(evaluation)
+    if show_progress and not any(isinstance(callback, ProgressBar) for callback in given):
+        callbacks.append(ProgressDisplay())
+    return [LastCheckpoint(), Summary(), StoreLink(), *callbacks]
