@@ -48,7 +48,7 @@ class Summary(RunCallback):
         if run.status != "interrupted" and score is not None:
             settings = {"algorithm": type(run.agent).__name__, **run.agent.settings}
             settings |= run.collector.settings
-            plain = {name: _scalar(value) for name, value in settings.items()}
+            plain = {name: _scalar(value) for name, value in settings.items() if value is not None}
             for board in boards(run):
                 board.log_hyperparams(plain, {"eval/final_return": score}, run.progress.env_steps)
 
