@@ -16,7 +16,7 @@ EQUAL = {"n_steps": 128, "n_epochs": 5, "batch_size": 512, "learning_rate": 1e-3
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=["HalfCheetah-v5", "Hopper-v5"])
-    parser.add_argument("--steps", type=int, default=102_400)
+    parser.add_argument("--steps", type=int, default=204_800)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print_machine()

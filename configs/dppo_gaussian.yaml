@@ -1,5 +1,5 @@
 # Gaussian DPPO with its original settings, on InvertedPendulum.
-steps: 600_000
+steps: 400_000
 model:
   class_path: lit_dppo.PPO
   init_args:
@@ -13,7 +13,6 @@ model:
     lr_schedule: constant
     max_grad_norm: null
     value_clip: 0.2
-    normalize_values: false
 data:
   env: InvertedPendulum-v5
   num_envs: 4

@@ -4,10 +4,10 @@ import os
 from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.loggers import TensorBoardLogger
 
 from lit_dppo.algorithms.hooks import RunCallback
 from lit_dppo.algorithms.run import Run
+from lit_dppo.callbacks.tensorboard import RunBoard
 from lit_dppo.data.module import RolloutData
 from lit_dppo.drivers.fabric import TRAINER_KEYS, FabricDriver
 from lit_dppo.drivers.trainer import TrainerDriver
@@ -60,10 +60,7 @@ def _loggers(run: Run, given: Any) -> list[Any]:
     """The run folder's TensorBoard, and any of the user's beside it."""
     if given is False:
         return []
-    # TensorBoard is told to drop what a killed run logged after its last checkpoint.
-    purge = run.progress.env_steps + 1
-    ours = TensorBoardLogger(run.folder, "", "", default_hp_metric=False, purge_step=purge)
-    return [ours, *([] if given is True else as_list(given))]
+    return [RunBoard(run), *([] if given is True else as_list(given))]
 
 
 def _refuse_what_fabric_lacks(settings: dict[str, Any]) -> None:
