@@ -30,6 +30,6 @@ def main(arguments: list[str]) -> None:
         return
     if not video.has_display():
         raise UsageError("there is no display to open a window on. Record with --video FILE.mp4")
-    with parts.env.make_or_explain(render_mode="human") as env:
+    with video.open_for_watching(parts.env, "human") as env:
         for _ in video.perform(env, Policy(parts), seeds, max_steps, report=True):
             pass

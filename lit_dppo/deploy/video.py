@@ -45,6 +45,23 @@ def perform(
             tell(f"return {score:,.1f} in {steps:,} steps")
 
 
+def open_for_watching(spec: EnvSpec, render_mode: str) -> gym.Env:
+    """Gymnasium's default MuJoCo camera stands still, and a good policy soon runs out of view."""
+    env = spec.make_or_explain(render_mode=render_mode)
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer and not {"camera_id", "camera_name", "default_camera_config"} & spec.kwargs.keys():
+        import mujoco
+
+        camera = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+        if camera >= 0 and renderer.camera_id == -1:
+            renderer.camera_id = camera  # for frames; a window reads the next
+            renderer.default_cam_config = {
+                "type": mujoco.mjtCamera.mjCAMERA_FIXED,
+                "fixedcamid": camera,
+            }
+    return env
+
+
 def open_for_filming(spec: EnvSpec) -> gym.Env:
     with spec.make_or_explain() as env:
         if "rgb_array" not in env.metadata.get("render_modes", []):
@@ -55,7 +72,7 @@ def open_for_filming(spec: EnvSpec) -> gym.Env:
         if uses_mujoco and "MUJOCO_GL" not in os.environ:
             os.environ["MUJOCO_GL"] = _working_renderer()
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env = spec.make_or_explain(render_mode="rgb_array")
+    env = open_for_watching(spec, "rgb_array")
     try:
         env.reset(seed=0)
         env.render()

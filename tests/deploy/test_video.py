@@ -6,6 +6,7 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_dppo.deploy import video
+from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError
 
 
@@ -28,6 +29,11 @@ def test_mujoco_records_an_mp4_without_a_display():
     about, *frames = imageio_ffmpeg.read_frames("file:-a clip.mp4")
     assert (about["size"], about["fps"], len(frames)) == ((480, 480), 20, 6)
     assert frames[0] != frames[-1] and np.frombuffer(frames[0], np.uint8).std() > 10
+
+
+def test_the_camera_follows_a_body_that_runs():
+    env = video.open_for_watching(EnvSpec("HalfCheetah-v5"), "rgb_array").unwrapped
+    assert env.model.camera(env.mujoco_renderer.camera_id).name == "track"
 
 
 def test_a_gif_plays_in_real_time_and_evaluation_logs_one(cli):
