@@ -45,6 +45,8 @@ def build(
     if settings.pop("linear_schedule", False):
         rate = settings["learning_rate"]
         settings["learning_rate"] = lambda remaining: rate * remaining
+    if name := settings.get("policy_kwargs", {}).get("activation_fn"):
+        settings["policy_kwargs"]["activation_fn"] = getattr(torch.nn, name)
     normalized = VecNormalize(envs, gamma=settings.get("gamma", 0.99))
     return PPO("MlpPolicy", normalized, seed=seed, device="cpu", **settings)
 

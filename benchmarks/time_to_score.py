@@ -15,12 +15,12 @@ OUR_SETTINGS = {
     "n_steps": 64,
     "n_epochs": 5,
     "batch_size": 256,
-    "gamma": 0.98,
-    "gae_lambda": 0.92,
+    "gae_lambda": 0.9,
+    "ent_coef": 0.002,
     "learning_rate": 1e-3,
     "linear_schedule": True,
     "max_grad_norm": 1.0,
-    "policy_kwargs": {"net_arch": [128, 128], "log_std_init": -1},
+    "policy_kwargs": {"net_arch": [128, 128], "log_std_init": -0.7, "activation_fn": "SiLU"},
 }
 
 

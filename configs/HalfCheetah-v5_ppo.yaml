@@ -1,12 +1,14 @@
-# PPO for HalfCheetah.
+# PPO for HalfCheetah. A long horizon and a quick critic keep it from flipping at speed.
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [128, 128]
-    gamma: 0.98
-    gae_lambda: 0.92
-    log_std_init: -1.0
+    activation: silu
+    gae_lambda: 0.9
+    log_std_init: -0.7
+    entropy_weight: 0.002
     minibatch_size: 256
-    adaptive_kl: 0.02
+    critic_lr: 3e-3
+    adaptive_kl: 0.015
 data: {env: HalfCheetah-v5, rollout_steps: 64, overlap: true}
