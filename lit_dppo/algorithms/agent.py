@@ -9,6 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lit_dppo.algorithms.optimizers import Adam, clip_gradients
 from lit_dppo.algorithms.run import Run
 from lit_dppo.data.collector import Collector
 from lit_dppo.data.dataset import IterationDataset
@@ -155,7 +156,7 @@ class Agent(LightningModule):
         if self.settings.optimizer == "rmsprop":
             return torch.optim.RMSprop(groups, eps=1e-5, foreach=True)
         amsgrad = self.settings.optimizer == "amsgrad"
-        return torch.optim.Adam(groups, eps=1e-5, amsgrad=amsgrad, fused=True)
+        return Adam(groups, eps=1e-5, amsgrad=amsgrad, fused=True)
 
     def on_train_start(self) -> None:
         assert self.run is not None
@@ -178,7 +179,7 @@ class Agent(LightningModule):
                 for parameter in group["params"]:
                     parameter.grad = None  # with zeros, Adam's momentum would still move it
             elif self.settings.max_grad_norm is not None:
-                _clip_gradients(group["params"], self.settings.max_grad_norm)
+                clip_gradients(group["params"], self.settings.max_grad_norm)
 
     def on_train_epoch_end(self) -> None:
         assert self.run is not None
@@ -211,11 +212,3 @@ class Agent(LightningModule):
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.setdefault("weights_only", True)
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
-
-
-def _clip_gradients(parameters: list[Tensor], max_norm: float) -> None:
-    """`clip_grad_norm_`, without the sorting by device that takes most of its time here."""
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    if gradients:
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_dppo.algorithms import losses
+from lit_dppo.algorithms import direct, losses
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
 from lit_dppo.data.collector import Collector
 from lit_dppo.data.on_policy import Batch, OnPolicyDataset
@@ -38,6 +38,16 @@ class PPO(OnPolicyAgent):
         super().__init__(**kwargs)
         self._epoch = 0
         self._past_target_kl = False
+
+    def loss(self, batch: Batch) -> Tensor:
+        # A subclass may change any part of the loss, so it always gets autograd.
+        if type(self) is not PPO or not direct.covers(self.architecture, self.settings, batch):
+            return super().loss(batch)
+        loss, figures = direct.loss(self.network, self.architecture, self.settings, batch)
+        self.record(**figures)
+        self._epoch = batch.epoch
+        self._watch_kl(figures["kl"])
+        return loss
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         clip_range = self.settings.clip_range

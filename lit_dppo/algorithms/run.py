@@ -232,8 +232,8 @@ class Run:
             getattr(callback, hook)(self)
 
     def _require_finite(self, means: dict[str, float]) -> None:
-        weights = torch.cat([parameter.detach().flatten() for parameter in self.agent.parameters()])
-        fields = means | {"the sum of the weights": weights.sum().item()}
+        sums = torch.stack([parameter.detach().sum() for parameter in self.agent.parameters()])
+        fields = means | {"the sum of the weights": sums.sum().item()}
         if bad := next((name for name, value in fields.items() if not math.isfinite(value)), None):
             raise RunError(
                 f"training on {self.collector.settings.env} diverged at step "

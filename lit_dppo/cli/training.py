@@ -1,7 +1,10 @@
 """Train a policy."""
 
+import contextlib
+import gc
 import inspect
 import sys
+from collections.abc import Iterator
 
 import lit_dppo
 from lit_dppo.cli import yaml_text
@@ -28,13 +31,28 @@ def main(driver: str, arguments: list[str]) -> int:
     if topics:
         return _explain(topics[0], request)
 
-    from lit_dppo.cli.session import execute, resolve
+    with _sparing_the_collector():
+        from lit_dppo.cli.session import execute, resolve
 
     if options.print_config:
         sys.stdout.write(yaml_text.dump(resolve(request.config)))
         return 0
     run = execute(request)
     return 128 + run.signal if run.signal else 0
+
+
+@contextlib.contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """torch and Lightning load a million lasting objects. Scanning them slows start and exit."""
+    if "lit_dppo.cli.session" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _explain(topic: str, request: Request) -> int:

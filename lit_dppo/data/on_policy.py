@@ -149,15 +149,22 @@ class OnPolicyDataset(IterationDataset):
         all_counts, first = np.concatenate(shares), sum(map(len, shares[: ranks.rank]))
         minibatches = min(self._minibatch_count(all_counts.sum()), len(all_counts))
         random = self._random()
+        last = first + len(shares[ranks.rank])
         for epoch in range(self.epochs):
+            picks, scales = [], []
             for members in np.array_split(random.permutation(len(all_counts)), minibatches):
-                own = members[(members >= first) & (members < first + len(shares[ranks.rank]))]
+                own = members[(members >= first) & (members < last)] - first
                 # A rank that holds none of them still has to join the all-reduce.
-                index = torch.from_numpy(own - first if len(own) else np.array([0])).to(self.device)
-                fields = {
-                    name: tensor.index_select(axes[name], index) for name, tensor in tensors.items()
-                }
-                fields["weights"] *= ranks.size / all_counts[members].sum() if len(own) else 0
+                picks.append(own if len(own) else np.array([0]))
+                scales.append(ranks.size / all_counts[members].sum() if len(own) else 0)
+            index = torch.from_numpy(np.concatenate(picks)).to(self.device)
+            sizes = [len(pick) for pick in picks]
+            parts = [
+                t.index_select(axes[n], index).split(sizes, axes[n]) for n, t in tensors.items()
+            ]
+            for scale, *values in zip(scales, *parts, strict=True):
+                fields = dict(zip(tensors, values, strict=True))
+                fields["weights"] = fields["weights"] * scale
                 yield Batch(**fields, epoch=epoch)
 
     def _minibatch_count(self, samples: int) -> int:

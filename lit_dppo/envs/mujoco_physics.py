@@ -24,8 +24,9 @@ class BatchPhysics:
         self.batch.forward(ids)
 
     def step(self, ids: np.ndarray, controls: np.ndarray, substeps: int) -> None:
-        self.sim.ctrl[ids] = controls
-        self.batch.step(None if len(ids) == self.batch.nsim else ids, substeps)
+        everyone = len(ids) == len(self.sim.ctrl)
+        self.sim.ctrl[... if everyone else ids] = controls
+        self.batch.step(None if everyone else ids, substeps)
 
     def save(self, index: int) -> np.ndarray:
         return self.batch.state[index].copy()

@@ -11,23 +11,32 @@ from torch import Tensor
 _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
-_SMALLEST_FOR_ONEDNN = 128 * 128  # weights; below that, its set-up outweighs the gain
+# Below these sizes, oneDNN's set-up outweighs the gain. Under autograd there is more to set up.
+_FEWEST_WEIGHTS = 128 * 128
+_FEWEST_MULTIPLICATIONS = 2e6
 
 
 def tanh(inputs: Tensor) -> Tensor:
     """Through the sigmoid, which takes a tenth of the time."""
-    return _Tanh.apply(inputs) if _is_plain(inputs) else inputs.tanh()
+    return _Tanh.apply(inputs) if is_plain(inputs) else inputs.tanh()
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Through oneDNN, which uses AVX-512 where MKL does not, and so takes half the time."""
-    is_wide = weight.numel() >= _SMALLEST_FOR_ONEDNN
-    if _HAS_ONEDNN and is_wide and _is_plain(inputs) and not torch.is_autocast_enabled("cpu"):
+    is_wide = weight.numel() >= _FEWEST_WEIGHTS
+    if _HAS_ONEDNN and is_wide and is_plain(inputs) and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
     return torch.nn.functional.linear(inputs, weight, bias)
 
 
-def _is_plain(inputs: Tensor) -> bool:
+def times_transpose(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` for float32 matrices on a CPU, where no gradient is needed."""
+    if _HAS_ONEDNN and left.shape[0] * right.numel() >= _FEWEST_MULTIPLICATIONS:
+        return _onednn_product(left, right, bias)
+    return torch.nn.functional.linear(left, right, bias)
+
+
+def is_plain(inputs: Tensor) -> bool:
     return inputs.is_cpu and inputs.dtype is torch.float32 and not torch.compiler.is_compiling()
 
 
@@ -47,18 +56,18 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(inputs, weight)
-        return _times_transpose(inputs, weight, bias)
+        return _onednn_product(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         for_inputs, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _times_transpose(gradient, weight.t()) if for_inputs else None,
-            _times_transpose(gradient.t(), inputs.t()) if for_weight else None,
+            _onednn_product(gradient, weight.t()) if for_inputs else None,
+            _onednn_product(gradient.t(), inputs.t()) if for_weight else None,
             gradient.sum(dim=0) if for_bias else None,
         )
 
 
-def _times_transpose(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+def _onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")

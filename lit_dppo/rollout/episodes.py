@@ -65,9 +65,11 @@ class Episodes:
     def _require_finite(
         self, ids: np.ndarray, observations: np.ndarray, rewards: np.ndarray
     ) -> None:
-        if np.abs(observations).max() < _LARGEST and np.abs(rewards).max() < _LARGEST:
-            return
+        if np.vdot(observations, observations) + np.vdot(rewards, rewards) < _LARGEST:
+            return  # the quickest way to see that all is well
         values = np.column_stack([observations, rewards])
+        if np.abs(values).max() < _LARGEST:
+            return
         row, column = np.argwhere(~(np.abs(values) < _LARGEST))[0]
         layout, index = self.architecture.observations, ids[row]
         field = layout.field(column) if column < layout.size else "reward"

@@ -1,7 +1,7 @@
 """NumPy twins of `networks/distributions.py`, which draw the actions in the workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,8 +14,11 @@ _lgamma = np.vectorize(math.lgamma, otypes=[float])
 
 class Sampler:
     def __init__(self, architecture: Architecture, snapshot: Snapshot) -> None:
-        self.choices = architecture.actions.choices
+        self.size, self.choices = architecture.actions.size, architecture.actions.choices
         self.snapshot = snapshot
+
+    def draw_ahead(self, generators: Generators, steps: int) -> None:
+        """A promise that `sample` is called so many times, with these very generators."""
 
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -28,6 +31,12 @@ class Sampler:
 
 
 class Gaussian(Sampler):
+    _noise: Iterator[np.ndarray] | None = None
+
+    def draw_ahead(self, generators: Generators, steps: int) -> None:
+        shape = (steps, self.size)  # the same numbers as step by step, in one call each
+        self._noise = iter(np.stack([random.standard_normal(shape) for random in generators], 1))
+
     def log_std(self, outputs: np.ndarray) -> np.ndarray:
         return self.snapshot.weights["distribution.log_std"]
 
@@ -35,8 +44,8 @@ class Gaussian(Sampler):
         return outputs
 
     def sample(self, outputs: np.ndarray, generators: Generators, envs: np.ndarray) -> np.ndarray:
-        mean = self.mean(outputs)
-        return mean + np.exp(self.log_std(outputs)) * _normal(generators, mean.shape[1])
+        noise = next(self._noise) if self._noise else _normal(generators, self.size)
+        return self.mean(outputs) + np.exp(self.log_std(outputs)) * noise
 
     def log_prob(self, outputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
         log_std = self.log_std(outputs)

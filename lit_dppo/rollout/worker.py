@@ -34,17 +34,18 @@ class Worker:
     def collect(self, snapshot: Snapshot) -> Segment:
         job, running = self.job, self.running
         actor = NumpyActor(job.architecture, snapshot)
+        if not job.whole_episodes:
+            actor.sampler.draw_ahead(self.generators, job.rollout_steps)
         tape = _Tape(job)
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
+        generators, envs = self.generators, ids + job.envs.start
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
         while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
             if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
                 tape.states.append(running.states.copy())
-            observations = running.observations[ids]
-            outputs, states = actor(observations, running.states[ids])
-            generators = [self.generators[index] for index in ids.tolist()]
-            actions = actor.sampler.sample(outputs, generators, ids + job.envs.start)
-            actions = actions.astype(np.float32)
+            observations = running.observations.take(ids, axis=0)  # faster than indexing
+            outputs, states = actor(observations, running.states.take(ids, axis=0))
+            actions = actor.sampler.sample(outputs, generators, envs).astype(np.float32)
             _, rewards, terminated, truncated = running.step(ids, actions, states)
             if job.whole_episodes and not job.episode_limit:
                 truncated = truncated | (running.lengths[ids] >= ENDLESS_EPISODE_STEPS)
@@ -59,6 +60,7 @@ class Worker:
                 running.reset(ended)
                 episodes_left[ended] -= 1
                 ids = np.flatnonzero(episodes_left)
+                generators, envs = [self.generators[index] for index in ids], ids + job.envs.start
 
         segment = tape.segment(actor, snapshot.version, self.continued, self.backend.infos)
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()

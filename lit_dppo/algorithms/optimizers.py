@@ -1,0 +1,52 @@
+"""Adam and gradient clipping, without the checks that take most of their time in small networks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_OPTIONS = ("lr", "weight_decay", "eps", "amsgrad", "maximize")
+_ONE = torch.ones(())  # on a CPU, a plain 1 would be wrapped in a tensor for each parameter
+
+
+class Adam(torch.optim.Adam):
+    """The same steps and state as torch's fused Adam, whose kernel it calls directly."""
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        with torch.no_grad():
+            for group in self.param_groups:
+                if parameters := [p for p in group["params"] if p.grad is not None]:
+                    self._step_group(group, parameters)
+        return loss
+
+    def _step_group(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
+        averages = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * group["amsgrad"]
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state.update({name: torch.zeros_like(parameter) for name in averages})
+        steps, means, squares, largest = (
+            [state[name] for state in states if name in state]
+            for name in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+        )
+        gradients: Any = [parameter.grad for parameter in parameters]
+        options = {name: group[name] for name in _OPTIONS}
+        options["beta1"], options["beta2"] = group["betas"]
+        torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
+        torch._fused_adam_(parameters, gradients, means, squares, largest, steps, **options)
+
+
+def clip_gradients(parameters: list[Tensor], max_norm: float) -> None:
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    if gradients:
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if not norm.is_cpu:  # reading the norm would wait for the device
+            torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
+        elif (factor := max_norm / (norm.item() + 1e-6)) < 1:
+            torch._foreach_mul_(gradients, torch.scalar_tensor(factor))

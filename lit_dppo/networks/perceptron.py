@@ -1,0 +1,58 @@
+"""Backpropagation through a dense actor or critic, spelled out for float32 on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_dppo.networks import kernels
+from lit_dppo.networks.architecture import LEAKY_SLOPE
+from lit_dppo.networks.layers import ACTIVATIONS
+
+_aten = torch.ops.aten
+
+
+def _tanh_in_place(inputs: Tensor) -> Tensor:
+    array = inputs.numpy()
+    np.tanh(array, out=array)  # several times as fast as torch's
+    return inputs
+
+
+# From the gradient for an activation's outputs, and its inputs, to the gradient for those.
+_BACKWARD: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "tanh": _aten.tanh_backward.default,  # it wants the outputs, which have replaced the inputs
+    "relu": lambda gradient, inputs: _aten.threshold_backward.default(gradient, inputs, 0),
+    "leaky_relu": lambda gradient, inputs: _aten.leaky_relu_backward.default(
+        gradient, inputs, LEAKY_SLOPE, False
+    ),
+    "silu": _aten.silu_backward.default,
+}
+
+
+class Pass:
+    """One pass through an `Actor` or a `Critic`, to be made under `torch.no_grad`."""
+
+    def __init__(self, module: Any, activation: str, observations: Tensor) -> None:
+        trunk = module.trunk
+        activate = _tanh_in_place if activation == "tanh" else ACTIVATIONS[activation]
+        self._back_through_activation = _BACKWARD[activation]
+        self._layers = [(linear.weight, linear.bias) for linear in (*trunk.dense, module.head)]
+        self._inputs = [observations if trunk.columns is None else observations[:, trunk.columns]]
+        self._sums: list[Tensor] = []
+        for layer in self._layers[:-1]:
+            self._sums.append(kernels.times_transpose(self._inputs[-1], *layer))
+            self._inputs.append(activate(self._sums[-1]))
+        self.outputs = kernels.times_transpose(self._inputs[-1], *self._layers[-1]).numpy()
+
+    def gradients(self, for_outputs: np.ndarray) -> list[tuple[Tensor, Tensor]]:
+        """Each parameter with its gradient, given that for the outputs."""
+        gradient, pairs = torch.from_numpy(for_outputs), []
+        for depth, (weight, bias) in reversed(list(enumerate(self._layers))):
+            for_weight = kernels.times_transpose(gradient.t(), self._inputs[depth].t())
+            pairs += [(weight, for_weight), (bias, gradient.sum(dim=0))]
+            if depth:
+                for_inputs = kernels.times_transpose(gradient, weight.t())
+                gradient = self._back_through_activation(for_inputs, self._sums[depth - 1])
+        return pairs
