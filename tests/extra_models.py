@@ -107,3 +107,11 @@ class WatchedPPO(lit_dppo.PPO):
     def policy_loss(self, log_probs, batch):
         self.seen.append((batch, (log_probs - batch.log_probs).detach().exp()))
         return super().policy_loss(log_probs, batch)
+
+
+class UnlikeRanksPPO(DumpingPPO):
+    """Its ranks take slightly different steps, as different processors would."""
+
+    def on_train_batch_end(self, *_):
+        with torch.no_grad():
+            self.network.actor.head.bias += 1e-6 * self.run.ranks.rank

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from lit_dppo.algorithms.optimizers import Adam, clip_gradients
 from lit_dppo.algorithms.run import Run
+from lit_dppo.algorithms.soap import Soap
 from lit_dppo.data.collector import Collector
 from lit_dppo.data.dataset import IterationDataset
 from lit_dppo.data.module import RolloutData
@@ -51,7 +52,8 @@ class Agent(LightningModule):
         lr: The learning rate.
         critic_lr: The critic's learning rate, if it differs.
         lr_schedule: `linear` falls to zero over the run; `constant` does not.
-        optimizer: `adam`, `amsgrad` or `rmsprop`.
+        optimizer: `adam`, `amsgrad`, `rmsprop` or `soap`, which learns more from each sample and
+            takes longer per update.
         max_grad_norm: The actor's and the critic's gradients are each clipped to this norm.
         compile: Pass the dense layers through `torch.compile`. It needs a C++ compiler.
     """
@@ -155,6 +157,8 @@ class Agent(LightningModule):
         groups = [{"name": "actor", "params": actor}, {"name": "critic", "params": others}]
         if self.settings.optimizer == "rmsprop":
             return torch.optim.RMSprop(groups, eps=1e-5, foreach=True)
+        if self.settings.optimizer == "soap":
+            return Soap(groups, betas=(0.9, 0.99), eps=1e-5, fused=True)
         amsgrad = self.settings.optimizer == "amsgrad"
         return Adam(groups, eps=1e-5, amsgrad=amsgrad, fused=True)
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+State = dict[str, Tensor]
+
 _OPTIONS = ("lr", "weight_decay", "eps", "amsgrad", "maximize")
 _ONE = torch.ones(())  # on a CPU, a plain 1 would be wrapped in a tensor for each parameter
 
@@ -25,21 +27,30 @@ class Adam(torch.optim.Adam):
         return loss
 
     def _step_group(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
+        gradients = [parameter.grad for parameter in parameters]
+        move_by_adam(parameters, gradients, self._states(group, parameters), group)
+
+    def _states(self, group: dict[str, Any], parameters: list[Tensor]) -> list[State]:
         averages = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * group["amsgrad"]
         states = [self.state[parameter] for parameter in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if not state:
                 state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
                 state.update({name: torch.zeros_like(parameter) for name in averages})
-        steps, means, squares, largest = (
-            [state[name] for state in states if name in state]
-            for name in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-        )
-        gradients: Any = [parameter.grad for parameter in parameters]
-        options = {name: group[name] for name in _OPTIONS}
-        options["beta1"], options["beta2"] = group["betas"]
-        torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
-        torch._fused_adam_(parameters, gradients, means, squares, largest, steps, **options)
+        return states
+
+
+def move_by_adam(
+    tensors: list[Tensor], gradients: list[Any], states: list[State], group: dict[str, Any]
+) -> None:
+    steps, means, squares, largest = (
+        [state[name] for state in states if name in state]
+        for name in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    )
+    options = {name: group[name] for name in _OPTIONS}
+    options["beta1"], options["beta2"] = group["betas"]
+    torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
+    torch._fused_adam_(tensors, gradients, means, squares, largest, steps, **options)
 
 
 def clip_gradients(parameters: list[Tensor], max_norm: float) -> None:

@@ -137,6 +137,7 @@ class Run:
         recorded, signals, stops, clocks = zip(*self.ranks.gather(own), strict=True)
         means = {name: sum(of[name] for of in recorded) / len(recorded) for name in recorded[0]}
         self._require_finite(means)
+        self._keep_ranks_alike()
         self.agent.adapt(means)
         progress.iteration += 1
         progress.seconds, self.iteration_seconds = clocks[0]  # one clock, so all ranks decide alike
@@ -230,6 +231,12 @@ class Run:
         ours = [callback for callback in self.callbacks if isinstance(callback, RunCallback)]
         for callback in sorted(ours, key=lambda callback: callback.order):
             getattr(callback, hook)(self)
+
+    def _keep_ranks_alike(self) -> None:
+        """DDP shares only gradients, and from those, unlike processors find unlike SOAP axes."""
+        if self.ranks.size > 1 and self.agent.settings.optimizer == "soap":
+            weights = {name: value.cpu() for name, value in self.agent.state_dict().items()}
+            self.agent.load_state_dict(self.ranks.first(weights if self.is_first_rank else {}))
 
     def _require_finite(self, means: dict[str, float]) -> None:
         sums = torch.stack([parameter.detach().sum() for parameter in self.agent.parameters()])

@@ -35,6 +35,7 @@ class RolloutData(LightningDataModule):
         filter_min_variance: The filter divides by no smaller a variance than this.
         reward_scale: Shaping: multiplies rewards.
         reward_min: Shaping: the floor of scaled rewards.
+        final_reward_min: Shaping: if set, that floor moves evenly to this one over the run.
         reward_max: Shaping: the ceiling of scaled rewards.
         timeout_reward: Shaping: if set, a time limit is a terminal step with this reward.
         bootstrap_finish: Shaping: a termination with a positive reward is not terminal.
@@ -61,6 +62,7 @@ class RolloutData(LightningDataModule):
         filter_min_variance: float = 1e-8,
         reward_scale: float = 1.0,
         reward_min: float | None = None,
+        final_reward_min: float | None = None,
         reward_max: float | None = None,
         timeout_reward: float | None = None,
         bootstrap_finish: bool = False,
@@ -78,12 +80,15 @@ class RolloutData(LightningDataModule):
         self._settings = AttributeDict(given | plain)
         if seed is None:
             self._settings.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
-        if reward_min is not None and reward_max is not None and reward_min > reward_max:
-            raise SettingError("data.reward_min", f"is above data.reward_max ({reward_max})")
+        for key in ("reward_min", "final_reward_min"):
+            if given[key] is not None and reward_max is not None and given[key] > reward_max:
+                raise SettingError(f"data.{key}", f"is above data.reward_max ({reward_max})")
+        if final_reward_min is not None and reward_min is None:
+            raise SettingError("data.final_reward_min", "needs a data.reward_min to start from")
         if ray and workers == 0:
             raise SettingError("data.workers", "is 0, which means inline, but data.ray is set")
         self._shaping = Shaping(
-            reward_scale, reward_min, reward_max, timeout_reward, bootstrap_finish
+            reward_scale, reward_min, reward_max, timeout_reward, bootstrap_finish, final_reward_min
         )
         # The model's run supplies these two.
         self._dataset: IterableDataset | None = None

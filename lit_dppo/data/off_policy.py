@@ -75,7 +75,10 @@ class ReplayDataset(IterationDataset):
         noise = random.standard_normal((count, size, collector.job.architecture.actions.size), "f")
         own = share(size, ranks.size, ranks.rank)
         drawn = self.replay.transitions(
-            indices[:, own], settings.n_step, settings.gamma, collector.shaping
+            indices[:, own],
+            settings.n_step,
+            settings.gamma,
+            collector.shaping.at(self.fraction_done),
         )
         filtered = drawn._replace(
             observations=collector.filter(drawn.observations),

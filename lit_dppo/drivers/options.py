@@ -1,5 +1,6 @@
 """Builds a driver from the `trainer` settings."""
 
+import functools
 import os
 from typing import Any
 
@@ -18,15 +19,7 @@ from lit_dppo.settings import as_list
 
 def usable_settings(driver: str, settings: dict[str, Any]) -> dict[str, Any]:
     """With the options of `fabric run`, and refusing what the driver cannot honour."""
-    # `fabric run` leaves them in the environment, where only Fabric would find them.
-    left = {
-        name[3:].lower(): os.environ.pop(name)
-        for name in list(os.environ)
-        if name.startswith("LT_")
-    }
-    settings = settings | {
-        key: left[key] for key in ("accelerator", "strategy", "precision") if key in left
-    }
+    settings = settings | _options_of_fabric_run()
     if str(settings.get("precision")) not in ("None", "32", "32-true", "bf16-mixed"):
         raise SettingError(
             "trainer.precision", f"must be 32-true or bf16-mixed; got {settings['precision']}"
@@ -54,6 +47,14 @@ def make_driver(
         return TrainerDriver(run, data, options, use_ddp)
     except (MisconfigurationException, ValueError, RuntimeError) as error:
         raise UsageError(f"the trainer settings cannot be used: {error}") from None
+
+
+@functools.cache  # a sweep asks once per run, and by then they are gone
+def _options_of_fabric_run() -> dict[str, str]:
+    """Takes them out of the environment, where only Fabric would find them."""
+    names = [name for name in os.environ if name.startswith("LT_")]
+    left = {name[3:].lower(): os.environ.pop(name) for name in names}
+    return {key: left[key] for key in ("accelerator", "strategy", "precision") if key in left}
 
 
 def _loggers(run: Run, given: Any) -> list[Any]:

@@ -12,6 +12,14 @@ class Shaping:
     maximum: float | None = None
     timeout_reward: float | None = None
     bootstrap_finish: bool = False
+    final_minimum: float | None = None
+
+    def at(self, fraction_done: float) -> "Shaping":
+        """With the floor that holds so far into the run."""
+        if self.minimum is None or self.final_minimum is None:
+            return self
+        floor = self.minimum + fraction_done * (self.final_minimum - self.minimum)
+        return dataclasses.replace(self, minimum=floor, final_minimum=None)
 
     def apply(
         self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray

@@ -30,8 +30,9 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def times_transpose(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` for float32 matrices on a CPU, where no gradient is needed."""
-    if _HAS_ONEDNN and left.shape[0] * right.numel() >= _FEWEST_MULTIPLICATIONS:
+    """`linear` for matrices, where no gradient is needed."""
+    is_large = left.shape[0] * right.numel() >= _FEWEST_MULTIPLICATIONS
+    if _HAS_ONEDNN and is_large and is_plain(left):
         return _onednn_product(left, right, bias)
     return torch.nn.functional.linear(left, right, bias)
 

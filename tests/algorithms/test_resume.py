@@ -25,6 +25,7 @@ STACKED = [
 ]
 CASES = {
     "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, {}),
+    "soap": ("Hopper-v5", "PPO", {"optimizer": "soap"}, {"reward_min": 1, "final_reward_min": 0}),
     "overlap": ("Ant-v5", "PPO", {"recurrent": True}, {"overlap": True}),
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
     "pickled": ("extra_envs:Drifting-v0", "PPO", {"distribution": "beta"}, {"whole_episodes": 2}),

@@ -1,11 +1,12 @@
 import pytest
 import torch
+from extra_models import WatchedPPO
 from helpers import TINY, TINY_TD3, assert_same_weights, checkpoint, logged, summary, train
 from torch import tensor
 from torch.testing import assert_close
 
 from lit_dppo.algorithms import losses
-from lit_dppo.errors import RunError
+from lit_dppo.errors import RunError, UsageError
 
 ENV = "extra_envs:Drifting-v0"
 
@@ -90,3 +91,14 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_reaches_no_checkpoint():
         train(ENV, 640, data=TINY, model="extra_models.DivergingPPO", out="run")
     assert summary("run")["status"] == "failed"
     assert all(torch.isfinite(weight).all() for weight in checkpoint("run")["state_dict"].values())
+
+
+def test_the_reward_floor_moves_evenly_over_the_run():
+    WatchedPPO.seen.clear()
+    model = {"class_path": "extra_models.WatchedPPO", "gamma": 0, "normalize_values": False}
+    floors = {"reward_min": 7, "final_reward_min": -5}  # every raw reward is 1
+    train("probe_envs:Countdown-v0", 256, data=TINY | floors, model=model | {"epochs": 1})
+    targets = [batch.returns.mean().item() for batch, _ in WatchedPPO.seen]
+    assert targets == pytest.approx([7, 4, 1, 1])
+    with pytest.raises(UsageError, match=r"final_reward_min needs a data\.reward_min"):
+        train(ENV, 64, data={"final_reward_min": -5})

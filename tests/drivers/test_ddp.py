@@ -94,3 +94,9 @@ def test_a_script_with_no_main_guard_trains_its_own_environment_on_two_ranks():
     printed = command(f"{script} devices=2", program=[BIN / "python"])
     assert printed.count("the script runs") == 1
     assert summary("run")["return_mean"] == 3 * 7 * 2
+
+
+def test_soap_keeps_unlike_ranks_together():
+    model = "--model extra_models.UnlikeRanksPPO --model.optimizer soap"
+    command(f"run {DRIFTING} {model} --workers 0 --devices 2")
+    assert agreed_state()["updates"] == 4 * 5
