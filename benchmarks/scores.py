@@ -8,7 +8,7 @@ import argparse
 import json
 import statistics
 
-from harness import RESULTS, ours, print_machine, score
+from harness import RESULTS, SEEDS, ours, print_machine, score
 
 TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
 
@@ -16,7 +16,7 @@ TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=[f"{task}-v5_ppo" for task in TASKS])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--episodes", type=int, default=20)
     args = parser.parse_args()
     print_machine()

@@ -6,9 +6,10 @@ model:
     hidden_sizes: [128, 128]
     activation: silu
     gae_lambda: 0.9
-    log_std_init: -0.7
-    entropy_weight: 0.002
+    entropy_weight: 0.005
+    bounds_weight: 0.01
     minibatch_size: 256
+    optimizer: soap
     critic_lr: 3e-3
-    adaptive_kl: 0.015
+    adaptive_kl: 0.02
 data: {env: HalfCheetah-v5, rollout_steps: 64, overlap: true}

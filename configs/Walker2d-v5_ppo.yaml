@@ -2,4 +2,11 @@
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
+  init_args:
+    hidden_sizes: [128, 128]
+    activation: silu
+    entropy_weight: 0.003
+    bounds_weight: 0.01
+    optimizer: soap
+    adaptive_kl: 0.02
 data: {env: Walker2d-v5, overlap: true}

@@ -55,7 +55,8 @@ class Agent(LightningModule):
         optimizer: `adam`, `amsgrad`, `rmsprop` or `soap`, which learns more from each sample and
             takes longer per update.
         max_grad_norm: The actor's and the critic's gradients are each clipped to this norm.
-        compile: Pass the dense layers through `torch.compile`. It needs a C++ compiler.
+        compile: Pass the dense layers through `torch.compile`. It needs a C++ compiler, and
+            replaces PPO's own quick route for small networks.
     """
 
     default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from helpers import TINY, assert_same_result, train
 from torch.testing import assert_close
 
 import lit_dppo
@@ -104,3 +105,16 @@ def test_adam_and_clipping_are_torchs(amsgrad):
         assert quick.step(lambda: "the loss") == stock.step(lambda: "the loss")
     assert_close(ours, theirs)
     assert_close(quick.state_dict()["state"], stock.state_dict()["state"])
+
+
+def test_compiling_changes_nothing_that_is_learnt_or_saved():
+    graphs = []
+
+    def backend(graph, _inputs):  # traces as usual, but needs no C++ compiler
+        graphs.append(graph)
+        return graph
+
+    with torch.compiler.set_stance(force_backend=backend):
+        compiled = train("Pendulum-v1", 128, data=TINY, model={"compile": True})
+    assert graphs
+    assert_same_result(compiled, train("Pendulum-v1", 128, data=TINY), tolerance=1e-4)
