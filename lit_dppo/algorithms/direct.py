@@ -9,21 +9,37 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_dppo.data.on_policy import Batch
 from lit_dppo.networks import kernels
+from lit_dppo.networks.actor_critic import Actor, ActorCritic, Critic, Trunk
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.distributions import Gaussian
+from lit_dppo.networks.layers import Dense
 from lit_dppo.networks.perceptron import Pass
 
+_KNOWN_MODULES = {ActorCritic, Actor, Critic, Trunk, Dense, Gaussian, nn.Linear}
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def covers(architecture: Architecture, settings: Any, batch: Batch) -> bool:
-    is_dense = not (architecture.encoder or architecture.recurrent or architecture.shared_trunk)
-    is_usual = architecture.distribution == "gaussian" and settings.value_clip is None
+def covers(network: nn.Module, settings: Any, batch: Batch) -> bool:
+    is_usual = settings.value_clip is None and not (settings.encoder or settings.shared_trunk)
     is_plain = kernels.is_plain(batch.observations) and not torch.is_autocast_enabled("cpu")
-    return is_dense and is_usual and is_plain and not settings.compile
+    return is_usual and is_plain and not settings.compile and _is_known(network)
+
+
+def _is_known(module: Any) -> bool:
+    """Pruning, weight normalisation and the like change a module's class, or add hooks to it."""
+    is_hooked = (
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
+    if is_hooked or type(module) not in _KNOWN_MODULES:
+        return False
+    return all(map(_is_known, module._modules.values()))
 
 
 @np.errstate(all="ignore")  # a diverging run is reported once, after the iteration

@@ -15,6 +15,10 @@ _ONE = torch.ones(())  # on a CPU, a plain 1 would be wrapped in a tensor for ea
 class Adam(torch.optim.Adam):
     """The same steps and state as torch's fused Adam, whose kernel it calls directly."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._step_supports_amp_scaling = False  # so a GradScaler unscales and skips steps itself
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
@@ -50,7 +54,8 @@ def move_by_adam(
     options = {name: group[name] for name in _OPTIONS}
     options["beta1"], options["beta2"] = group["betas"]
     torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
-    torch._fused_adam_(tensors, gradients, means, squares, largest, steps, **options)
+    kernel = torch._fused_adamw_ if group.get("decoupled_weight_decay") else torch._fused_adam_
+    kernel(tensors, gradients, means, squares, largest, steps, **options)
 
 
 def clip_gradients(parameters: list[Tensor], max_norm: float) -> None:

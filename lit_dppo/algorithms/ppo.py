@@ -41,7 +41,8 @@ class PPO(OnPolicyAgent):
 
     def loss(self, batch: Batch) -> Tensor:
         # A subclass may change any part of the loss, so it always gets autograd.
-        if type(self) is not PPO or not direct.covers(self.architecture, self.settings, batch):
+        is_stock = type(self) is PPO and "policy_loss" not in vars(self)
+        if not (is_stock and direct.covers(self.network, self.settings, batch)):
             return super().loss(batch)
         loss, figures = direct.loss(self.network, self.architecture, self.settings, batch)
         self.record(**figures)

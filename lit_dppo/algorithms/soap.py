@@ -19,7 +19,7 @@ _EARLY_AXES_STEPS = (4, 12, 24)
 
 
 class Soap(Adam):
-    """A matrix's moments are kept in its axes' coordinates. All else is as in Adam."""
+    """A matrix's moments are kept in its axes' coordinates. It has no weight decay."""
 
     def _step_group(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
         states = self._states(group, parameters)
@@ -30,7 +30,7 @@ class Soap(Adam):
             _track_axes(gradients[index], states[index])
             gradients[index] = _onto_axes(gradients[index], states[index])
             moved[index] = torch.zeros_like(gradients[index])
-        move_by_adam(moved, gradients, states, group)
+        move_by_adam(moved, gradients, states, group | {"weight_decay": 0})
         for index in matrices:
             parameters[index].add_(_off_axes(moved[index], states[index]))
 

@@ -87,7 +87,8 @@ def _settings(run: Path) -> dict[str, Any]:
     for section, value in config.values.items():
         is_section = isinstance(value, dict)
         flat |= {f"{section}.{k}": v for k, v in value.items()} if is_section else {section: value}
-    return {key: value for key, value in flat.items() if key not in _NO_EFFECT_ON_LEARNING}
+    # An unset key must compare equal to one that an earlier release did not have.
+    return {k: v for k, v in flat.items() if v is not None and k not in _NO_EFFECT_ON_LEARNING}
 
 
 def _labels(configs: list[dict[str, Any]]) -> list[str]:

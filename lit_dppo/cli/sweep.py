@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from lit_dppo.cli import yaml_text
 from lit_dppo.cli.config import Config
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags, whole_number
 from lit_dppo.cli.request import Request, make_request
-from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.cli.sweep_plan import keep_plan, planned_request
+from lit_dppo.errors import RunError, tell
 
 _SEARCH_HELP = (
     "a key to search: model.lr=1e-4:1e-2:log, model.epochs=3:10, or choices such as "
@@ -70,7 +70,7 @@ def main(arguments: list[str]) -> int:
         "--trials", type=whole_number(1), default=20, metavar="N", help="in a search (20)"
     )
     options, settings, trainer_flags = parse_training_flags(parser, arguments)
-    request = make_request("run", options.config, settings)
+    request = planned_request(options.out, options.config, settings)
     request.config.trainer_flags = trainer_flags
 
     from lit_dppo.cli.search import parse_space, search
@@ -85,32 +85,11 @@ def main(arguments: list[str]) -> int:
         tell(f"Using the recipe {request.recipe}.")
     with claim(options.out, Path()):
         # More seeds, or more trials, may be added later. A search's seeds define its scores.
-        _keep_plan(
+        keep_plan(
             sweep.folder,
             {"config": base, "search": options.search, "seeds": count if space else None},
         )
         return search(sweep, space, options.trials) if space else _run_seeds(sweep)
-
-
-def _keep_plan(folder: Path, plan: dict[str, Any]) -> None:
-    from lit_dppo.deploy.files import write_whole
-
-    path = folder / "sweep.yaml"
-    if not path.exists():
-        write_whole(path, yaml_text.dump(plan).encode())
-    elif plan != _brought_up_to_date(yaml_text.read(path)):
-        raise UsageError(
-            f"{folder} holds a sweep with other settings (see {path}). Name another --out."
-        )
-
-
-def _brought_up_to_date(saved: dict[str, Any]) -> dict[str, Any]:
-    """Keys that a later release has added to configs do not make it another sweep."""
-    from lit_dppo.cli.session import resolve
-
-    config = Config()
-    config.add(saved["config"])
-    return saved | {"config": resolve(config)}
 
 
 def _run_seeds(sweep: Sweep) -> int:

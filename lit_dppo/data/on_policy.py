@@ -160,11 +160,12 @@ class OnPolicyDataset(IterationDataset):
             index = torch.from_numpy(np.concatenate(picks)).to(self.device)
             sizes = [len(pick) for pick in picks]
             parts = [
-                t.index_select(axes[n], index).split(sizes, axes[n]) for n, t in tensors.items()
+                torch.split_with_sizes_copy(t.index_select(axes[n], index), sizes, axes[n])
+                for n, t in tensors.items()
             ]
             for scale, *values in zip(scales, *parts, strict=True):
                 fields = dict(zip(tensors, values, strict=True))
-                fields["weights"] = fields["weights"] * scale
+                fields["weights"] *= scale
                 yield Batch(**fields, epoch=epoch)
 
     def _minibatch_count(self, samples: int) -> int:

@@ -48,7 +48,7 @@ class Pass:
 
     def gradients(self, for_outputs: np.ndarray) -> list[tuple[Tensor, Tensor]]:
         """Each parameter with its gradient, given that for the outputs."""
-        gradient, pairs = torch.from_numpy(for_outputs), []
+        gradient, pairs = torch.from_numpy(for_outputs.astype(np.float32, copy=False)), []
         for depth, (weight, bias) in reversed(list(enumerate(self._layers))):
             for_weight = kernels.times_transpose(gradient.t(), self._inputs[depth].t())
             pairs += [(weight, for_weight), (bias, gradient.sum(dim=0))]

@@ -7,10 +7,11 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import TINY, assert_same_result, train
+from torch.nn.utils import prune
+from torch.nn.utils.parametrizations import weight_norm
 from torch.testing import assert_close
 
 import lit_dppo
-from lit_dppo.algorithms import direct
 from lit_dppo.algorithms.optimizers import Adam, clip_gradients
 from lit_dppo.data.on_policy import Batch
 from lit_dppo.envs.spaces import space_to_plain
@@ -81,11 +82,35 @@ def test_direct_gradients_are_autograds(seed):
     assert_close(*([p.grad for p in agent.parameters()] for agent in (quick, slow)))
 
 
-@pytest.mark.parametrize("change", [{"value_clip": 0.2}, {"compile": True}])
-def test_settings_without_a_direct_route_get_autograd(change):
+UNUSUAL = {
+    "value clip": lambda agent: agent.settings.update(value_clip=0.2),
+    "weight norm": lambda agent: weight_norm(agent.network.critic.trunk.dense[0]),
+    "pruning": lambda agent: prune.l1_unstructured(agent.network.actor.head, "weight", 0.5),
+    "hook": lambda agent: agent.network.critic.register_forward_hook(lambda *seen: 2 * seen[2]),
+    "objective": lambda agent: setattr(agent, "policy_loss", lambda log_probs, _: log_probs.mean()),
+}
+
+
+@pytest.mark.parametrize("change", UNUSUAL)
+def test_changes_to_a_stock_model_are_honoured(change):
     _, architecture, batch = random_case(1)
-    assert direct.covers(architecture, lit_dppo.PPO().settings, batch)
-    assert not direct.covers(architecture, lit_dppo.PPO(**change).settings, batch)
+    agents = lit_dppo.PPO(), AutogradPPO()
+    for agent in agents:
+        agent.build(architecture)
+        UNUSUAL[change](agent)
+        agent.loss(batch).backward()
+    assert_close(*([p.grad for p in agent.parameters()] for agent in agents))
+
+
+def test_adam_skips_a_step_whose_scaled_gradients_overflowed():
+    weight, scaler = torch.ones(2, requires_grad=True), torch.amp.GradScaler("cpu")
+    optimizer = Adam([weight], lr=0.25, fused=True)
+    for size in (1e38, 1.0):
+        optimizer.zero_grad()
+        scaler.scale(size * weight.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert_close(weight, torch.tensor([0.75, 0.75]))
 
 
 @pytest.mark.parametrize("amsgrad", [False, True])

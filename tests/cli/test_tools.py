@@ -90,11 +90,29 @@ def test_a_sweep_of_seeds_resumes_after_an_interruption(cli, monkeypatch):
         cli(line)
     printed = cli(f"{line} --seeds 2")
     assert "from step 192" in printed.err and "final score" in printed.out
-    assert_same_result("s/seed_5", train("extra_envs:Drifting-v0", 320, seed=5, data=TINY))
+    same = {"data": TINY, "model": {"class_path": "extra_models.InterruptedPPO"}}
+    assert_same_result("s/seed_5", train("extra_envs:Drifting-v0", 320, seed=5, **same))
     assert "Training" not in cli(f"{line} --seeds 2").err
     for change in ("--model.lr 0.5", "--data.env_kwargs.max_episode_steps 1e1"):
         assert "other settings" in cli(f"{line} {change}", status=2).err
-    assert_same_result("s/seed_6", train("extra_envs:Drifting-v0", 320, seed=6, data=TINY))
+    assert_same_result("s/seed_6", train("extra_envs:Drifting-v0", 320, seed=6, **same))
+
+
+def test_a_sweep_from_an_earlier_release_goes_on_with_its_own_recipe(cli):
+    line = f"sweep --env Walker2d-v5 {TINY_FLAGS} --steps 256 --workers 0 --out s --seeds"
+    cli(f"{line} 1 --model.optimizer adam")
+    assert "other settings" in cli(f"{line} 2", status=2).err
+    # As if the recipe had said so itself, in a release without the later keys.
+    for path in (Path("s/sweep.yaml"), Path("s/seed_0/config.yaml")):
+        saved = yaml.safe_load(path.read_text())
+        saved.pop("recipe", None)
+        del saved.get("config", saved)["data"]["final_reward_min"]
+        path.write_text(yaml.safe_dump(saved))
+
+    assert "keeps the settings" in cli(f"{line} 2").err
+    assert checkpoint("s/seed_1")["hyper_parameters"]["optimizer"] == "adam"
+    assert [len(curves) for curves in group_runs([Path("s")])["Walker2d-v5"].values()] == [2]
+    assert "other settings" in cli(f"{line} 2 --model.lr 0.5", status=2).err
 
 
 def test_a_search_prunes_survives_a_failure_resumes_and_writes_the_best(cli):
