@@ -47,6 +47,7 @@ class Collector:
             settings.whole_episodes,
             facts.episode_limit,
             sequence_length,
+            settings.episode_steps,
         )
         self._require_room()
         unseen = Moments.empty(architecture.observations.size)

@@ -27,6 +27,8 @@ class RolloutData(LightningDataModule):
         num_envs: Copies of the environment. The default depends on the model.
         rollout_steps: Steps that each copy takes per iteration. The default depends on the model.
         whole_episodes: If set, each copy plays this many episodes per iteration instead.
+        episode_steps: If set, training episodes are cut off after this many steps, as by a time
+            limit. Evaluation still plays whole ones.
         workers: Worker processes. The default is one per usable core, and 0 works inline.
         ray: Put the workers on Ray: `local`, `auto` or `HOST:PORT`.
         overlap: Collect the next rollout while learning from this one.
@@ -54,6 +56,7 @@ class RolloutData(LightningDataModule):
         num_envs: int | None = None,
         rollout_steps: int | None = None,
         whole_episodes: int | None = None,
+        episode_steps: int | None = None,
         workers: int | None = None,
         ray: str | None = None,
         overlap: bool = False,

@@ -16,6 +16,9 @@ from lit_dppo.networks.actor_critic import ActorCritic
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Segment, padded
 
+# Copies, so that a loss may change one minibatch in place. Its stub wrongly returns None.
+_split: Any = torch.split_with_sizes_copy
+
 
 @dataclasses.dataclass(slots=True)
 class Batch:
@@ -160,8 +163,7 @@ class OnPolicyDataset(IterationDataset):
             index = torch.from_numpy(np.concatenate(picks)).to(self.device)
             sizes = [len(pick) for pick in picks]
             parts = [
-                torch.split_with_sizes_copy(t.index_select(axes[n], index), sizes, axes[n])
-                for n, t in tensors.items()
+                _split(t.index_select(axes[n], index), sizes, axes[n]) for n, t in tensors.items()
             ]
             for scale, *values in zip(scales, *parts, strict=True):
                 fields = dict(zip(tensors, values, strict=True))

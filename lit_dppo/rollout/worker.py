@@ -15,6 +15,8 @@ from lit_dppo.rollout.evaluation import Evaluator
 from lit_dppo.rollout.filter import Moments
 from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Episode, Job, Segment, Snapshot
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples' fractions are well spread, however many
+
 
 class Worker:
     def __init__(self, job: Job, pulse: Pulse = lambda: None) -> None:
@@ -29,6 +31,7 @@ class Worker:
         self.running = Episodes(self.backend, job.architecture, job.spec.name, job.envs)
         self.running.reset(np.arange(len(job.envs)))
         self.continued = [False] * len(job.envs)
+        self.first_shares = 1 - np.array(job.envs) * _GOLDEN_RATIO % 1
         self.evaluator: Evaluator | None = None
 
     def collect(self, snapshot: Snapshot) -> Segment:
@@ -47,7 +50,9 @@ class Worker:
             outputs, states = actor(observations, running.states.take(ids, axis=0))
             actions = actor.sampler.sample(outputs, generators, envs).astype(np.float32)
             _, rewards, terminated, truncated = running.step(ids, actions, states)
-            if job.whole_episodes and not job.episode_limit:
+            if job.episode_steps:
+                truncated = truncated | self._is_due_to_restart(job.episode_steps)[ids]
+            elif job.whole_episodes and not job.episode_limit:
                 truncated = truncated | (running.lengths[ids] >= ENDLESS_EPISODE_STEPS)
             tape.steps.append((ids, observations, outputs, actions, rewards, terminated, truncated))
 
@@ -65,6 +70,11 @@ class Worker:
         segment = tape.segment(actor, snapshot.version, self.continued, self.backend.infos)
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
         return segment
+
+    def _is_due_to_restart(self, steps: int) -> np.ndarray:
+        """First episodes are shorter, each by its own share, so that restarts do not coincide."""
+        shares = np.where(self.running.earlier_steps, 1, self.first_shares)
+        return self.running.lengths >= steps * shares
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         if not seeds:

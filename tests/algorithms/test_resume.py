@@ -24,7 +24,7 @@ STACKED = [
     "extra_envs.Doubled",
 ]
 CASES = {
-    "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, {}),
+    "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, {"episode_steps": 12}),
     "soap": ("Hopper-v5", "PPO", {"optimizer": "soap"}, {"reward_min": 1, "final_reward_min": 0}),
     "overlap": ("Ant-v5", "PPO", {"recurrent": True}, {"overlap": True}),
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),

@@ -101,6 +101,16 @@ def test_whole_episodes(env, backend):
     assert segment.rewards.sum() == pytest.approx(sum(e.score for e in segment.episodes))
 
 
+def test_training_episodes_are_cut_off_out_of_step_and_evaluation_is_not():
+    job, snapshot = job_and_snapshot("Pendulum-v1", envs=3, steps=25)
+    worker = Worker(dataclasses.replace(job, episode_steps=10))
+    segment = worker.collect(snapshot)
+    cuts = [(np.flatnonzero(column) + 1).tolist() for column in segment.truncated.T]
+    assert cuts == [[10, 20], [4, 14, 24], [8, 18]]
+    assert not segment.terminated.any()
+    assert [episode.length for episode in worker.play(snapshot, [0], 1000)] == [200]
+
+
 def test_selecting_and_joining_are_inverse():
     job, snapshot = job_and_snapshot("extra_envs:Drifting-v0", envs=5, steps=30)
     whole = Worker(job).collect(snapshot)
