@@ -39,14 +39,13 @@ class Curve(BaseCallback):
 def build(
     algorithm: str, env_id: str, num_envs: int, seed: int, settings: dict[str, Any]
 ) -> BaseAlgorithm:
-    envs = make_vec_env(env_id, num_envs, seed=seed)
+    limit = {"max_episode_steps": settings.pop("episode_steps", None)}
+    envs = make_vec_env(env_id, num_envs, seed=seed, env_kwargs=limit)
     if algorithm == "TD3":
         return TD3("MlpPolicy", envs, seed=seed, device="cpu", **settings)
     if settings.pop("linear_schedule", False):
         rate = settings["learning_rate"]
         settings["learning_rate"] = lambda remaining: rate * remaining
-    if name := settings.get("policy_kwargs", {}).get("activation_fn"):
-        settings["policy_kwargs"]["activation_fn"] = getattr(torch.nn, name)
     normalized = VecNormalize(envs, gamma=settings.get("gamma", 0.99))
     return PPO("MlpPolicy", normalized, seed=seed, device="cpu", **settings)
 

@@ -13,15 +13,17 @@ from harness import SEEDS, ours, peer, print_machine
 TASK = "--env HalfCheetah-v5 --steps 1000000"
 EVERY = 20_480
 OUR_SETTINGS = {
+    "episode_steps": 400,
     "n_steps": 64,
     "n_epochs": 5,
     "batch_size": 256,
-    "gae_lambda": 0.9,
+    "gamma": 0.97,
+    "gae_lambda": 0.8,
     "ent_coef": 0.005,
     "learning_rate": 1e-3,
     "linear_schedule": True,
     "max_grad_norm": 1.0,
-    "policy_kwargs": {"net_arch": [128, 128], "log_std_init": -0.5, "activation_fn": "SiLU"},
+    "policy_kwargs": {"net_arch": [128, 128], "log_std_init": -1.0},
 }
 
 

@@ -6,10 +6,11 @@ model:
     hidden_sizes: [128, 128]
     activation: relu
     gamma: 0.98
-    gae_lambda: 0.9
+    gae_lambda: 0.8
     log_std_init: -1.1
     bounds_weight: 0.01
     minibatch_size: 256
     lr: 3e-4
-    adaptive_kl: 0.03
+    critic_lr: 1e-3
+    adaptive_kl: 0.04
 data: {env: Humanoid-v5, rollout_steps: 64, overlap: true, filter_min_variance: 1e-4}
