@@ -68,7 +68,7 @@ def test_the_checkpoint_alone_carries_the_filter():
         for algorithm in ("PPO", "A2C")
         for distribution in ("gaussian", "bounded_gaussian", "beta")
     ]
-    + [("LopsidedSmooth", 5000, {"class_path": name}) for name in ("DDPG", "TD3")],
+    + [("LopsidedSmooth", 5000, {"class_path": name, **SMALL}) for name in ("DDPG", "TD3")],
 )
 def test_actions_are_scaled_to_their_own_bounds(probe, steps, model):
     action = learn(probe, steps, **model)[1].act(vector(0))  # the probe refuses any outside them
@@ -117,7 +117,7 @@ def test_an_encoder_learns_in_worker_processes(encoder):
 
 @pytest.mark.parametrize(
     ("config", "steps", "bar"),
-    [("dppo_gaussian", None, 950), ("Pendulum-v1_td3", None, -200), ("ddpg_apex", 15_000, -200)],
+    [("dppo_gaussian", None, 950), ("Pendulum-v1_td3", 9000, -200), ("ddpg_apex", 9000, -200)],
 )
 def test_recipes_learn(config, steps, bar, evaluate):
     run = train(None, steps, config=config, seed=3)
