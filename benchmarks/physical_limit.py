@@ -1,6 +1,11 @@
-"""Training speed as a share of bare physics on all cores, replaying the same run's actions."""
+"""Training speed as a share of bare physics on all cores, replaying the same run's actions.
+
+The limit is `mj_step` as the Python package gives it. Our workers switch off its profiler, so the
+share of that quicker physics is printed too.
+"""
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import tempfile
@@ -8,12 +13,14 @@ import time
 from typing import Any
 from unittest import mock
 
+import mujoco
 import numpy as np
 from harness import print_machine
 
 import lit_dppo
 from lit_dppo.data.machine import usable_cores
 from lit_dppo.envs.backends import make_backend
+from lit_dppo.envs.mujoco_clock import unprofiled
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec
@@ -39,10 +46,8 @@ def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarra
     return speed, *(np.concatenate(column) for column in zip(*tape, strict=True))
 
 
-def replay(env: str, index: int, actions: np.ndarray, ended: np.ndarray) -> float:
+def replay(env: str, index: int, actions: np.ndarray, ended: np.ndarray, stock: bool) -> float:
     """Seconds that `mj_step` alone takes over one environment's whole trajectory."""
-    import mujoco
-
     spec = EnvSpec(env)
     backend: Any = make_backend("mujoco", spec, [derive_seed(0, Stream.TRAINING, index, 0, 0)])
     model, data = backend.task.model, mujoco.MjData(backend.task.model)
@@ -53,10 +58,18 @@ def replay(env: str, index: int, actions: np.ndarray, ended: np.ndarray) -> floa
         data.qpos[:], data.qvel[:] = backend.task.initial_state(backend.generators[0])
         mujoco.mj_forward(model, data)
         control, started = data.ctrl, time.perf_counter()
-        for control[:] in episode:
-            mujoco.mj_step(model, data, backend.substeps)
+        with contextlib.nullcontext() if stock else unprofiled():
+            for control[:] in episode:
+                mujoco.mj_step(model, data, backend.substeps)
         seconds += time.perf_counter() - started
     return seconds
+
+
+def bare_speed(env: str, actions: np.ndarray, ended: np.ndarray, stock: bool) -> float:
+    jobs = [(env, i, actions[:, i], ended[:, i], stock) for i in range(ended.shape[1])]
+    cores = usable_cores()
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        return cores * ended.size / sum(pool.starmap(replay, jobs))
 
 
 def main() -> None:
@@ -66,18 +79,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print_machine()
-    cores = usable_cores()
     for env in args.envs:
-        pairs = []
+        rounds = []
         for _ in range(args.rounds):
-            speed, actions, ended = train_and_record(env, args.steps)
-            jobs = [
-                (env, index, actions[:, index], ended[:, index]) for index in range(ended.shape[1])
-            ]
-            with multiprocessing.get_context("spawn").Pool(cores) as pool:
-                pairs.append((speed, cores * ended.size / sum(pool.starmap(replay, jobs))))
-        speed, limit = np.median(pairs, axis=0)
-        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {speed / limit:.0%}", flush=True)
+            speed, *tape = train_and_record(env, args.steps)
+            rounds.append([speed, *(bare_speed(env, *tape, stock) for stock in (True, False))])
+        speed, limit, quicker = np.median(rounds, axis=0)
+        each = ", ".join(f"{ours / bare:.0%}" for ours, bare, _ in rounds)
+        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {speed / limit:.0%} ({each})")
+        print(f"  without the profiler: {quicker:,.0f} steps/s, {speed / quicker:.0%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.mujoco_clock import unprofiled
 from lit_dppo.envs.mujoco_physics import BatchPhysics, ContactForcePhysics
 from lit_dppo.envs.mujoco_tasks import TASKS
 from lit_dppo.envs.spec import EnvSpec, episode_limit
@@ -34,7 +35,8 @@ class MujocoBackend(BatchedEnv):
         return np.concatenate(self.task.observe(self.physics.sim), axis=1)[ids]
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
-        self.physics.step(ids, actions, self.substeps)
+        with unprofiled():
+            self.physics.step(ids, actions, self.substeps)
         self.pulse()
         sim = self.physics.sim
         rows = slice(None) if len(ids) == len(self.ages) else ids  # a slice is much cheaper

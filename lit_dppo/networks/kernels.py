@@ -5,12 +5,12 @@ Both fall back to torch's own on a GPU, in other precisions, and when compiled o
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_ONEDNN = _HAS_AVX512 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 # Below these sizes, oneDNN's set-up outweighs the gain. Under autograd there is more to set up.
 _FEWEST_WEIGHTS = 128 * 128
 _FEWEST_MULTIPLICATIONS = 2e6
@@ -19,6 +19,15 @@ _FEWEST_MULTIPLICATIONS = 2e6
 def tanh(inputs: Tensor) -> Tensor:
     """Through the sigmoid, which takes a tenth of the time."""
     return _Tanh.apply(inputs) if is_plain(inputs) else inputs.tanh()
+
+
+def tanh_in_place(inputs: Tensor) -> Tensor:
+    """For plain inputs, where no gradient is needed. NumPy's is quick only with AVX-512."""
+    if not _HAS_AVX512:
+        return _tanh_of_half(inputs.add_(inputs))
+    array = inputs.numpy()
+    np.tanh(array, out=array)
+    return inputs
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -44,7 +53,7 @@ def is_plain(inputs: Tensor) -> bool:
 class _Tanh(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor) -> Tensor:
-        outputs = torch.add(inputs, inputs).sigmoid_().sub_(0.5).mul_(2)
+        outputs = _tanh_of_half(inputs + inputs)
         ctx.save_for_backward(outputs)
         return outputs
 
@@ -68,6 +77,10 @@ class _Linear(torch.autograd.Function):
             _onednn_product(gradient.t(), inputs.t()) if for_weight else None,
             gradient.sum(dim=0) if for_bias else None,
         )
+
+
+def _tanh_of_half(doubled: Tensor) -> Tensor:
+    return doubled.sigmoid_().sub_(0.5).mul_(2)
 
 
 def _onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -14,12 +14,6 @@ from lit_dppo.networks.layers import ACTIVATIONS
 _aten = torch.ops.aten
 
 
-def _tanh_in_place(inputs: Tensor) -> Tensor:
-    array = inputs.numpy()
-    np.tanh(array, out=array)  # several times as fast as torch's
-    return inputs
-
-
 # From the gradient for an activation's outputs, and its inputs, to the gradient for those.
 _BACKWARD: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "tanh": _aten.tanh_backward.default,  # it wants the outputs, which have replaced the inputs
@@ -36,7 +30,7 @@ class Pass:
 
     def __init__(self, module: Any, activation: str, observations: Tensor) -> None:
         trunk = module.trunk
-        activate = _tanh_in_place if activation == "tanh" else ACTIVATIONS[activation]
+        activate = kernels.tanh_in_place if activation == "tanh" else ACTIVATIONS[activation]
         self._back_through_activation = _BACKWARD[activation]
         self._layers = [(linear.weight, linear.bias) for linear in (*trunk.dense, module.head)]
         self._inputs = [observations if trunk.columns is None else observations[:, trunk.columns]]

@@ -43,6 +43,7 @@ class Worker:
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
         generators, envs = self.generators, ids + job.envs.start
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
+        longest = self._longest_episodes()
         while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
             if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
                 tape.states.append(running.states.copy())
@@ -50,10 +51,7 @@ class Worker:
             outputs, states = actor(observations, running.states.take(ids, axis=0))
             actions = actor.sampler.sample(outputs, generators, envs).astype(np.float32)
             _, rewards, terminated, truncated = running.step(ids, actions, states)
-            if job.episode_steps:
-                truncated = truncated | self._is_due_to_restart(job.episode_steps)[ids]
-            elif job.whole_episodes and not job.episode_limit:
-                truncated = truncated | (running.lengths[ids] >= ENDLESS_EPISODE_STEPS)
+            truncated = truncated | (running.lengths >= longest)[ids]
             tape.steps.append((ids, observations, outputs, actions, rewards, terminated, truncated))
 
             ended = ids[terminated | truncated]
@@ -63,6 +61,7 @@ class Worker:
             if len(ended):
                 tape.episodes += [running.episode(index, len(tape.steps)) for index in ended]
                 running.reset(ended)
+                longest = self._longest_episodes()
                 episodes_left[ended] -= 1
                 ids = np.flatnonzero(episodes_left)
                 generators, envs = [self.generators[index] for index in ids], ids + job.envs.start
@@ -71,10 +70,13 @@ class Worker:
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
         return segment
 
-    def _is_due_to_restart(self, steps: int) -> np.ndarray:
-        """First episodes are shorter, each by its own share, so that restarts do not coincide."""
-        shares = np.where(self.running.earlier_steps, 1, self.first_shares)
-        return self.running.lengths >= steps * shares
+    def _longest_episodes(self) -> np.ndarray | float:
+        """The lengths at which we cut off the episodes under way."""
+        job = self.job
+        if job.episode_steps:
+            # First episodes are shorter, each by its own share, so that restarts do not coincide.
+            return job.episode_steps * np.where(self.running.earlier_steps, 1, self.first_shares)
+        return ENDLESS_EPISODE_STEPS if job.whole_episodes and not job.episode_limit else np.inf
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         if not seeds:

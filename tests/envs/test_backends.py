@@ -1,3 +1,4 @@
+import mujoco
 import numpy as np
 import pytest
 
@@ -58,6 +59,17 @@ def test_a_restored_environment_goes_on_exactly(backend, name):
         actions = next(draws)
         np.testing.assert_equal(tuple(copy.step(actions, ALL)), tuple(original.step(actions, ALL)))
     np.testing.assert_array_equal(copy.reset(ALL), original.reset(ALL))
+
+
+def test_the_profiler_is_off_for_our_steps_alone():
+    backend = make_backend("mujoco", EnvSpec("Ant-v5"), [1, 2, 3])
+    backend.reset(ALL)
+    backend.step(np.zeros((3, 8)), ALL)
+    data = backend.physics.datas[0]
+    timer = data.timer[mujoco.mjtTimer.mjTIMER_STEP]
+    assert (timer.number, timer.duration) == (5, 0)
+    mujoco.mj_step(backend.physics.model, data)
+    assert timer.duration > 0
 
 
 @pytest.mark.parametrize("name", ["BipedalWalker-v3", "extra_envs:Locked"])

@@ -86,6 +86,15 @@ def test_an_unrolled_sequence_equals_single_steps_with_resets():
         torch.testing.assert_close(unrolled[step], output)
 
 
+@pytest.mark.parametrize("avx512", [False, True])
+def test_tanh_in_place_is_tanh_on_any_processor(avx512, monkeypatch):
+    monkeypatch.setattr(kernels, "_HAS_AVX512", avx512)
+    inputs = torch.linspace(-100, 100, 4001)
+    expected = inputs.tanh()
+    assert kernels.tanh_in_place(inputs) is inputs
+    torch.testing.assert_close(inputs, expected, rtol=0, atol=3e-7)
+
+
 def test_fast_kernels_give_torchs_values_and_gradients():
     torch.manual_seed(0)
     inputs = [torch.randn(*s, requires_grad=True) for s in ((3, 7, 130), (140, 130), (140,))]
