@@ -1,5 +1,5 @@
-# PPO for HalfCheetah. Short training episodes keep it from learning to run on its back.
-# They also make training returns about a third of the evaluation's.
+# PPO for HalfCheetah. Short training episodes keep it from learning to run on its head.
+# They grow over the run, so training returns rise with them, and stay below the evaluation's.
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
@@ -14,4 +14,9 @@ model:
     optimizer: soap
     critic_lr: 3e-3
     adaptive_kl: 0.04
-data: {env: HalfCheetah-v5, rollout_steps: 64, episode_steps: 400, overlap: true}
+data:
+  env: HalfCheetah-v5
+  rollout_steps: 64
+  first_episode_steps: 100
+  episode_steps: 600
+  overlap: true

@@ -130,6 +130,7 @@ RULES: dict[str, dict[str, Rule]] = {
         "rollout_steps": _whole(1).or_null(),
         "whole_episodes": _whole(1).or_null(),
         "episode_steps": _whole(1).or_null(),
+        "first_episode_steps": _whole(1).or_null(),
         "workers": _whole(0).or_null(),
         "ray": _TEXT.or_null(),
         "overlap": _FLAG,

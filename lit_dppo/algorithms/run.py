@@ -115,7 +115,7 @@ class Run:
 
     def begin_iteration(self) -> None:
         settings = self.agent.settings
-        self.dataset.fraction_done = self.fraction_done
+        self.collector.fraction_done = self.fraction_done
         schedule = 1 - self.fraction_done if settings.lr_schedule == "linear" else 1
         for group in self.optimizer.param_groups:
             has_own = group["name"] == "critic" and settings.critic_lr is not None

@@ -13,6 +13,8 @@ from lit_dppo.errors import UsageError, tell
 from lit_dppo.settings import as_list
 
 Overrides = Sequence[Mapping[str, Any]]
+# What the task recipes set, and a resume cannot change.
+_FIXED_FOR_A_RUN = ("optimizer", "hidden_sizes", "activation", "log_std_init")
 
 
 @dataclasses.dataclass
@@ -33,11 +35,15 @@ def make_request(
     if resume is not None:
         _take_up(Path(resume).expanduser(), request)
         _require_function_again(request.config.values["data"].get("env"), overrides)
-    elif not files and (recipe := _recipe_for(overrides)):
+    elif not files and (recipe := task_recipe(_alone(overrides))):
         request.config.add_file(recipe)
         request.recipe = recipe.stem
     for file in files:
-        request.config.add_file(find_config(str(file)))
+        path = find_config(str(file))
+        if resume is not None and _is_retuned_recipe(path, request.config):
+            tell(f"The recipe {path.stem} no longer fits this run, which keeps its own settings.")
+        else:
+            request.config.add_file(path)
     for override in overrides:
         request.config.add(override)
     return request
@@ -61,10 +67,19 @@ def _require_function_again(env: Any, overrides: Overrides) -> None:
         )
 
 
-def _recipe_for(overrides: Overrides) -> Path | None:
-    asked = _alone(overrides)
-    model = asked.model_path.removeprefix("lit_dppo.")
-    return recipe_named(f"{asked.values['data'].get('env')}_{model}")
+def task_recipe(config: Config) -> Path | None:
+    model = config.model_path.removeprefix("lit_dppo.")
+    return recipe_named(f"{config.values['data'].get('env')}_{model}")
+
+
+def _is_retuned_recipe(path: Path, saved: Config) -> bool:
+    """A job that names its recipe again when it resumes must outlive a release that changes it."""
+    if path != task_recipe(saved):
+        return False
+    recipe = Config()
+    recipe.add_file(path)
+    before, now = saved.values["model"], recipe.values["model"]
+    return any(before.get(key) != now[key] for key in _FIXED_FOR_A_RUN if key in now)
 
 
 def _take_up(run: Path, request: Request) -> None:

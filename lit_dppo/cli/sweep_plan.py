@@ -7,8 +7,8 @@ from typing import Any
 
 from lit_dppo.cli import yaml_text
 from lit_dppo.cli.config import Config
-from lit_dppo.cli.recipes import find_config, recipe_named
-from lit_dppo.cli.request import Overrides, Request, make_request
+from lit_dppo.cli.recipes import find_config
+from lit_dppo.cli.request import Overrides, Request, make_request, task_recipe
 from lit_dppo.errors import UsageError, tell
 
 
@@ -18,7 +18,7 @@ def planned_request(folder: Path, files: Sequence[str], overrides: Overrides) ->
     if not path.exists():
         return request
     saved, paths = yaml_text.read(path), [find_config(str(file)) for file in files]
-    recipe = _task_recipe(saved["config"])
+    recipe = task_recipe(_config_of(saved["config"]))
     is_used = recipe is not None and (request.recipe == recipe.stem or recipe in paths)
     if not is_used or saved.get("recipe") == _digest(recipe):
         return request
@@ -38,7 +38,7 @@ def keep_plan(folder: Path, plan: dict[str, Any]) -> None:
 
     path = folder / "sweep.yaml"
     if not path.exists():
-        recipe = _digest(_task_recipe(plan["config"]))
+        recipe = _digest(task_recipe(_config_of(plan["config"])))
         write_whole(path, yaml_text.dump(plan | {"recipe": recipe}).encode())
         return
     saved = yaml_text.read(path)
@@ -54,11 +54,6 @@ def _config_of(values: dict[str, Any]) -> Config:
     config = Config()
     config.add(values)
     return config
-
-
-def _task_recipe(values: dict[str, Any]) -> Path | None:
-    model = _config_of(values).model_path.removeprefix("lit_dppo.")
-    return recipe_named(f"{values['data']['env']}_{model}")
 
 
 def _digest(recipe: Path | None) -> str | None:

@@ -47,12 +47,15 @@ class Collector:
             settings.whole_episodes,
             facts.episode_limit,
             sequence_length,
-            settings.episode_steps,
         )
         self._require_room()
+        if settings.first_episode_steps and not (settings.episode_steps or facts.episode_limit):
+            problem = f"needs a data.episode_steps to grow to, as {settings.env} has no time limit"
+            raise SettingError("data.first_episode_steps", problem)
         unseen = Moments.empty(architecture.observations.size)
         self.filter = Filter(unseen, settings.filter_min_variance, settings.filter_clip)
         self.progress = Progress(Moments.empty(architecture.actions.size))
+        self.fraction_done = 0.0  # of the run, when this iteration began; for schedules
         self.store: Any = None
         # Since they were last logged:
         self.episodes: list[Episode] = []
@@ -136,8 +139,16 @@ class Collector:
         return [problem for of_rank in problems for problem in of_rank]
 
     def _begin(self) -> Rollout:
-        self.pool.begin_rollout(self.snapshot())
+        self.pool.begin_rollout(self.snapshot(), self._episode_steps())
         return Rollout(self.filter)
+
+    def _episode_steps(self) -> int | None:
+        first, last = self.settings.first_episode_steps, self.settings.episode_steps
+        if first is None:
+            return last
+        last = last or self.facts.episode_limit
+        assert last is not None  # checked when the run was built
+        return min(last, round(first + self.fraction_done * (last - first)))
 
     def _finish(self, rollout: Rollout) -> Segment:
         if rollout.segment is None:

@@ -22,7 +22,6 @@ class IterationDataset(IterableDataset):
     def __init__(self, collector: Collector, settings: Any) -> None:
         self.collector, self.settings = collector, settings
         self.device = torch.device("cpu")
-        self.fraction_done = 0.0  # of the run, for schedules
         self.metrics: dict[str, float] = {}
 
     def __len__(self) -> int:

@@ -29,6 +29,8 @@ class RolloutData(LightningDataModule):
         whole_episodes: If set, each copy plays this many episodes per iteration instead.
         episode_steps: If set, training episodes are cut off after this many steps, as by a time
             limit. Evaluation still plays whole ones.
+        first_episode_steps: If set, they start this short, and grow evenly over the run to
+            `episode_steps`, or else to the time limit.
         workers: Worker processes. The default is one per usable core, and 0 works inline.
         ray: Put the workers on Ray: `local`, `auto` or `HOST:PORT`.
         overlap: Collect the next rollout while learning from this one.
@@ -57,6 +59,7 @@ class RolloutData(LightningDataModule):
         rollout_steps: int | None = None,
         whole_episodes: int | None = None,
         episode_steps: int | None = None,
+        first_episode_steps: int | None = None,
         workers: int | None = None,
         ray: str | None = None,
         overlap: bool = False,

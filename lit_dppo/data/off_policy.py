@@ -70,7 +70,7 @@ class ReplayDataset(IterationDataset):
     def _block(self, count: int, random: np.random.Generator) -> Iterator[ReplayBatch]:
         settings, collector, ranks = self.settings, self.collector, self.collector.ranks
         size = settings.minibatch_size
-        beta = settings.priority_beta + (1 - settings.priority_beta) * self.fraction_done
+        beta = settings.priority_beta + (1 - settings.priority_beta) * collector.fraction_done
         indices, importance = self.replay.sample(random, (count, size), beta)
         noise = random.standard_normal((count, size, collector.job.architecture.actions.size), "f")
         own = share(size, ranks.size, ranks.rank)
@@ -78,7 +78,7 @@ class ReplayDataset(IterationDataset):
             indices[:, own],
             settings.n_step,
             settings.gamma,
-            collector.shaping.at(self.fraction_done),
+            collector.shaping.at(collector.fraction_done),
         )
         filtered = drawn._replace(
             observations=collector.filter(drawn.observations),

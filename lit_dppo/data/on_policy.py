@@ -101,7 +101,7 @@ class OnPolicyDataset(IterationDataset):
 
         values = _array(network.value(*inputs))
         next_values = segment.following(values, _array(network.value(*finals)))
-        shaping = self.collector.shaping.at(self.fraction_done)
+        shaping = self.collector.shaping.at(self.collector.fraction_done)
         rewards, terminal = shaping.apply(segment.rewards, segment.terminated, segment.truncated)
         facts = (rewards, values, next_values, terminal, segment.cuts, settings.gamma)
         advantage = residual = advantages(*facts, settings.gae_lambda)

@@ -27,7 +27,6 @@ class Job:
     whole_episodes: int | None = None  # if set, each environment plays this many per rollout
     episode_limit: int | None = None
     sequence_length: int = 1  # how often the recurrent state is recorded
-    episode_steps: int | None = None  # if set, training episodes are cut off here
     life: tuple[int, int] = (0, 0)  # first iteration and restarts, so no seed is used twice
 
 

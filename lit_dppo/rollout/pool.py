@@ -65,8 +65,8 @@ class Pool(abc.ABC):
         self._send([("start", job) for job in self.jobs])
         self._receive()
 
-    def begin_rollout(self, snapshot: Snapshot) -> None:
-        self._send([("collect", self.shareable(snapshot))] * len(self.jobs))
+    def begin_rollout(self, snapshot: Snapshot, episode_steps: int | None = None) -> None:
+        self._send([("collect", self.shareable(snapshot), episode_steps)] * len(self.jobs))
 
     def finish_rollout(self) -> Segment:
         return Segment.join(self._receive())

@@ -34,7 +34,8 @@ class Worker:
         self.first_shares = 1 - np.array(job.envs) * _GOLDEN_RATIO % 1
         self.evaluator: Evaluator | None = None
 
-    def collect(self, snapshot: Snapshot) -> Segment:
+    def collect(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
+        """If `episode_steps` is given, episodes are cut off there."""
         job, running = self.job, self.running
         actor = NumpyActor(job.architecture, snapshot)
         if not job.whole_episodes:
@@ -43,7 +44,7 @@ class Worker:
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
         generators, envs = self.generators, ids + job.envs.start
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
-        longest = self._longest_episodes()
+        longest = self._longest_episodes(episode_steps)
         while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
             if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
                 tape.states.append(running.states.copy())
@@ -61,7 +62,7 @@ class Worker:
             if len(ended):
                 tape.episodes += [running.episode(index, len(tape.steps)) for index in ended]
                 running.reset(ended)
-                longest = self._longest_episodes()
+                longest = self._longest_episodes(episode_steps)
                 episodes_left[ended] -= 1
                 ids = np.flatnonzero(episodes_left)
                 generators, envs = [self.generators[index] for index in ids], ids + job.envs.start
@@ -70,12 +71,12 @@ class Worker:
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
         return segment
 
-    def _longest_episodes(self) -> np.ndarray | float:
+    def _longest_episodes(self, episode_steps: int | None) -> np.ndarray | float:
         """The lengths at which we cut off the episodes under way."""
         job = self.job
-        if job.episode_steps:
+        if episode_steps:
             # First episodes are shorter, each by its own share, so that restarts do not coincide.
-            return job.episode_steps * np.where(self.running.earlier_steps, 1, self.first_shares)
+            return episode_steps * np.where(self.running.earlier_steps, 1, self.first_shares)
         return ENDLESS_EPISODE_STEPS if job.whole_episodes and not job.episode_limit else np.inf
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:

@@ -7,6 +7,7 @@ import yaml
 from helpers import (
     ROOT,
     TINY,
+    TINY_FLAGS,
     TINY_TD3,
     Process,
     assert_same_result,
@@ -24,7 +25,12 @@ STACKED = [
     "extra_envs.Doubled",
 ]
 CASES = {
-    "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, {"episode_steps": 12}),
+    "mujoco": (
+        "Hopper-v5",
+        "PPO",
+        {"adaptive_kl": 0.01},
+        {"first_episode_steps": 6, "episode_steps": 20},
+    ),
     "soap": ("Hopper-v5", "PPO", {"optimizer": "soap"}, {"reward_min": 1, "final_reward_min": 0}),
     "overlap": ("Ant-v5", "PPO", {"recurrent": True}, {"overlap": True}),
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
@@ -121,6 +127,15 @@ def test_flags_on_a_resume_win_or_are_refused(cli):
     assert saved["optimizer_states"][0]["param_groups"][0]["lr"] == 0.125
     assert (saved["global_step"], saved["filter"]["clip"], saved["filter"]["count"]) == (6, 3, 128)
     assert yaml.safe_load((run / "config.yaml").read_text())["steps"] == 128
+
+
+@pytest.mark.parametrize("earlier", [{}, {"optimizer": "adam"}, {"hidden_sizes": [8]}])
+def test_a_recipe_named_again_on_a_resume_counts_unless_it_has_been_retuned(earlier, cli):
+    run = train("Walker2d-v5", 64, data=TINY, model=earlier | {"entropy_weight": 0.5})
+    said = cli(f"run --config Walker2d-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}").err
+    assert ("keeps its own settings" in said) == bool(earlier)
+    assert (checkpoint(run)["hyper_parameters"]["entropy_weight"] == 0.5) == bool(earlier)
+    assert summary(run)["env_steps"] == 128
 
 
 def test_a_lone_checkpoint_resumes_into_a_new_folder(cli):

@@ -6,6 +6,7 @@ from extra_models import WatchedPPO
 from helpers import checkpoint, train
 
 from lit_dppo.data.collector import Collector
+from lit_dppo.errors import UsageError
 
 
 def batches_of(env, steps, data, **model):
@@ -76,3 +77,30 @@ def test_monte_carlo_returns_of_whole_episodes():
     expected = torch.tensor([1.9375, 1.875, 1.75, 1.5, 1])[batch.observations[:, 0].long()]
     torch.testing.assert_close(batch.returns, expected)
     assert len(expected) == 20
+
+
+@pytest.mark.parametrize(
+    ("time_limit", "episode_steps", "lengths"),
+    [
+        (200, 15, [[3] * 4, [6, 6], [9], [12]]),
+        (15, None, [[3] * 4, [6, 6], [9], [12]]),
+        (200, 2, [[2] * 6] * 4),
+    ],
+)
+def test_training_episodes_grow_over_the_run(time_limit, episode_steps, lengths, monkeypatch):
+    collect, seen = Collector.collect, []
+
+    def noting_the_lengths(self):
+        segment, acting_filter = collect(self)
+        seen.append([episode.length for episode in segment.episodes])
+        return segment, acting_filter
+
+    monkeypatch.setattr(Collector, "collect", noting_the_lengths)
+    data = {"num_envs": 1, "rollout_steps": 12, "env_kwargs": {"max_episode_steps": time_limit}}
+    train("Pendulum-v1", 48, data=data | {"first_episode_steps": 3, "episode_steps": episode_steps})
+    assert seen == lengths
+
+
+def test_growing_episodes_need_a_length_to_grow_to():
+    with pytest.raises(UsageError, match=r"first_episode_steps needs a data\.episode_steps"):
+        train("gymnasium.envs.classic_control:PendulumEnv", 48, data={"first_episode_steps": 3})
