@@ -9,8 +9,8 @@ model:
     gae_lambda: 0.8
     log_std_init: -1.1
     bounds_weight: 0.01
-    minibatch_size: 256
-    lr: 3e-4
-    critic_lr: 1e-3
+    optimizer: soap
+    epochs: 3
+    critic_lr: 2e-3
     adaptive_kl: 0.04
-data: {env: Humanoid-v5, rollout_steps: 64, overlap: true, filter_min_variance: 1e-4}
+data: {env: Humanoid-v5, num_envs: 32, rollout_steps: 32, overlap: true, filter_min_variance: 1e-4}

@@ -8,5 +8,6 @@ model:
     entropy_weight: 0.003
     bounds_weight: 0.01
     optimizer: soap
+    epochs: 3
     adaptive_kl: 0.02
-data: {env: Walker2d-v5, overlap: true}
+data: {env: Walker2d-v5, num_envs: 64, rollout_steps: 32, overlap: true}
