@@ -45,6 +45,18 @@ class Counted(Probe):
         self.note("c")
 
 
+class Waiting(Probe):
+    """Does not step until a `Counted` has taken so many steps."""
+
+    def __init__(self, file, steps):
+        self.file, self.awaited = Path(file), steps
+
+    def step(self, action):
+        while self.file.read_text().count("s") < self.awaited:
+            time.sleep(0.01)
+        return super().step(action)
+
+
 class ByRank(Probe):
     """Rank 0 sees zeros in episodes of 100 steps; rank 1 sees tens in episodes of 300."""
 

@@ -39,8 +39,11 @@ def check_contract(make_pool):
         saved = pool.save()
         played, expected = pool.play(snapshot, range(7), 30), alone.play(snapshot, range(7), 30)
         assert [episode.length for episode in played] == [episode.length for episode in expected]
-        second = comparable(rollout(pool, snapshot))
+        pool.begin_rollout(snapshot)
+        second = comparable(pool.finish_and_begin(snapshot, episode_steps=5))
         np.testing.assert_equal(second, comparable(alone.collect(snapshot)))
+        third = comparable(pool.finish_rollout())
+        np.testing.assert_equal(third, comparable(alone.collect(snapshot, episode_steps=5)))
     with started(make_pool, job) as pool:
         pool.restore(saved)
         np.testing.assert_equal(comparable(rollout(pool, snapshot)), second)
@@ -49,7 +52,9 @@ def check_contract(make_pool):
     job, snapshot = job_and_snapshot("extra_envs:Numbered-v0", envs=3, steps=8, kwargs=kwargs)
     with started(make_pool, job) as pool:
         rollout(pool, snapshot)
-        after = rollout(pool, snapshot)
+        pool.begin_rollout(snapshot)
+        after = pool.finish_and_begin(dataclasses.replace(snapshot, version=1))
+        assert (after.version, pool.finish_rollout().version) == (0, 1)
         assert pool.restarts == 1 and set(after.continued) == {True, False}
         # Each column is whole: it goes on from step 7, or belongs to a new environment.
         for column, continued in zip(after.observations[:, :, 0].T, after.continued, strict=True):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -102,10 +103,16 @@ class Collector:
     def collect(self) -> tuple[Segment, Filter]:
         """This rank's next segment, and the filter that acted in it."""
         started = time.perf_counter()
-        rollout = self._next or self._begin()
+        rollout, self._next = self._next or self._begin(self.snapshot()), None
+        # Taken before the merge, so that no worker's next rollout depends on another's last.
+        snapshot = self.snapshot()
+        if self.settings.overlap and rollout.segment is None and self._is_more_to_come():
+            rollout.segment = self.pool.finish_and_begin(snapshot, self._episode_steps())
+            self._next = Rollout(snapshot.filter)
         segment = self._finish(rollout)
         self._merge(segment)
-        self._next = self._begin() if self.settings.overlap and not self.budget_spent else None
+        if self.settings.overlap and not (self._next or self.budget_spent):
+            self._next = self._begin(snapshot)
         self.seconds_waited += time.perf_counter() - started
         return segment, rollout.filter
 
@@ -138,9 +145,15 @@ class Collector:
             self._next = Rollout(Filter.from_plain(ahead["filter"]), segment)
         return [problem for of_rank in problems for problem in of_rank]
 
-    def _begin(self) -> Rollout:
-        self.pool.begin_rollout(self.snapshot(), self._episode_steps())
-        return Rollout(self.filter)
+    def _begin(self, snapshot: Snapshot) -> Rollout:
+        self.pool.begin_rollout(snapshot, self._episode_steps())
+        return Rollout(snapshot.filter)
+
+    def _is_more_to_come(self) -> bool:
+        """Whether the rollout under way is sure to leave some of the budget."""
+        job, budget = self.job, self.settings.steps or math.inf
+        size = len(job.envs) * job.rollout_steps
+        return not job.whole_episodes and self.progress.env_steps + size < budget
 
     def _episode_steps(self) -> int | None:
         first, last = self.settings.first_episode_steps, self.settings.episode_steps

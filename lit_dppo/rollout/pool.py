@@ -59,6 +59,10 @@ class Pool(abc.ABC):
         """The form in which a snapshot is handed to each worker."""
         return snapshot
 
+    def first_to_answer(self, indices: list[int]) -> int:
+        """Which of these workers to hear next. Any choice is right, and a good one saves time."""
+        return indices[0]
+
     def start(self) -> None:
         for index in range(len(self.jobs)):
             self.handles.append(self.launch(index))
@@ -70,6 +74,18 @@ class Pool(abc.ABC):
 
     def finish_rollout(self) -> Segment:
         return Segment.join(self._receive())
+
+    def finish_and_begin(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
+        """Each worker begins the next rollout once it has finished, and waits for no other."""
+        request = ("collect", self.shareable(snapshot), episode_steps)
+        waiting, segments = list(range(len(self.jobs))), {}
+        while waiting:
+            index = self.first_to_answer(waiting)
+            waiting.remove(index)
+            segments[index] = self._answer_of(index)
+            self._requests[index] = request
+            self.handles[index].send(*request)
+        return Segment.join([segments[index] for index in sorted(segments)])
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         """Lacks the share of a worker that failed twice: the same seeds would fail for ever."""

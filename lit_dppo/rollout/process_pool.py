@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
+from multiprocessing import connection
 from typing import Any
 
 from lit_dppo.envs import naming
@@ -27,16 +28,20 @@ class ProcessHandle:
 
     def send(self, method: str, *arguments: Any) -> None:
         # The first `play` builds environments too, and a torch encoder loads with the first use.
-        self.first_pulse_grace = 0 if method in self.methods_used else _START_UP_SECONDS
+        self.grace = 0 if method in self.methods_used else _START_UP_SECONDS
         self.methods_used.add(method)
-        self.pulses_at_send = self.channel.pulses[0]
+        self.pulses, self.silence = self.channel.pulses[0], 0.0
         if method == "start":
             arguments = (*arguments, self.packed)
         with contextlib.suppress(OSError):  # `receive` reports a dead worker
             self.channel.send((method, arguments))
 
     def receive(self) -> Any:
-        self._wait_while_alive()
+        _wait_for_any([self])
+        if not self.channel.connection.poll():
+            status = self.child.end()
+            hang = f"hung for longer than step_timeout ({self.step_timeout:g} s)"
+            raise WorkerFault(hang if self._is_hung else describe_exit(status))
         try:
             answer = self.channel.receive()
         except (EOFError, OSError):
@@ -45,23 +50,32 @@ class ProcessHandle:
             raise answer
         return answer
 
-    def _wait_while_alive(self) -> None:
-        pulses, grace = self.pulses_at_send, self.first_pulse_grace
-        interval = min(1.0, self.step_timeout / 4)
-        silence = 0.0  # counted in polls, so that a suspended job is not taken for a hang
-        while not self.channel.connection.poll(interval):
-            if self.child.process.poll() is not None:  # its own children hold the socket open
-                raise WorkerFault(describe_exit(self.child.end()))
-            silence += interval
-            if self.channel.pulses[0] != pulses:
-                pulses, grace, silence = self.channel.pulses[0], 0, 0.0
-            elif silence > self.step_timeout + grace:
-                self.child.end()
-                raise WorkerFault(f"hung for longer than step_timeout ({self.step_timeout:g} s)")
+    def has_failed(self, waited: float) -> bool:
+        """Silence is counted in waits, so that a suspended job is not taken for a hang."""
+        self.silence += waited
+        if self.channel.pulses[0] != self.pulses:
+            self.pulses, self.grace, self.silence = self.channel.pulses[0], 0, 0.0
+        # Its own children can hold the socket open after it has died.
+        return self.child.process.poll() is not None or self._is_hung
+
+    @property
+    def _is_hung(self) -> bool:
+        return self.silence > self.step_timeout + self.grace
 
     def close(self, patience: float) -> None:
         self.channel.close()  # the worker takes that as its cue to close its environments
         self.child.end(patience)
+
+
+def _wait_for_any(handles: list[ProcessHandle]) -> ProcessHandle:
+    """The first to answer, die or hang."""
+    by_connection: dict[Any, ProcessHandle] = {h.channel.connection: h for h in handles}
+    interval = min(1.0, handles[0].step_timeout / 4)
+    while not (ready := connection.wait(list(by_connection), interval)):
+        for handle in handles:
+            if handle.has_failed(interval):
+                return handle
+    return by_connection[ready[0]]
 
 
 def pack_jobs(jobs: Sequence[Job]) -> bytes:
@@ -76,3 +90,7 @@ class ProcessPool(Pool):
 
     def launch(self, index: int) -> Handle:
         return ProcessHandle(self.packed, self.step_timeout, {})
+
+    def first_to_answer(self, indices: list[int]) -> int:
+        waiting: list[Any] = [self.handles[index] for index in indices]
+        return self.handles.index(_wait_for_any(waiting))

@@ -57,6 +57,7 @@ def test_the_lag_is_exact(overlap, lags, monkeypatch):
     def noting_the_lag(self):
         segment, acting_filter = collect(self)
         seen.append(self.progress.iteration - segment.version)
+        assert acting_filter.moments.count == 20 * segment.version  # the filter lags alike
         return segment, acting_filter
 
     monkeypatch.setattr(Collector, "collect", noting_the_lag)

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -24,6 +25,18 @@ FAULTS = {
 @pytest.mark.parametrize("pool_class", [InlinePool, ProcessPool])
 def test_contract(pool_class):
     check_contract(lambda jobs: pool_class(jobs, step_timeout=60))
+
+
+def test_a_quick_worker_begins_its_next_rollout_before_a_slow_one_has_finished():
+    kwargs = {"file": "calls"}
+    slow, snapshot = job_and_snapshot("extra_envs:Waiting", 1, 4, kwargs | {"steps": 8})
+    quick, _ = job_and_snapshot("extra_envs:Counted", 1, 4, kwargs)
+    jobs = [slow, dataclasses.replace(quick, envs=range(1, 2))]
+    with contextlib.closing(ProcessPool(jobs, step_timeout=5)) as pool:
+        pool.start()
+        pool.begin_rollout(snapshot)
+        assert pool.finish_and_begin(snapshot).envs == [0, 1]
+        assert pool.restarts == 0
 
 
 def train_faulty(**kwargs):
