@@ -18,7 +18,7 @@ from lit_dppo.deploy.curves import read_scalars
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 COMMAND = str(Path(sys.executable).with_name("lit-dppo"))
-SEEDS = [201, 202, 203]  # never use these for tuning
+SEEDS = [401, 402, 403]  # never use these for tuning
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE)}
 
 

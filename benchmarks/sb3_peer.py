@@ -36,11 +36,25 @@ class Curve(BaseCallback):
         return result < self.args.stop_at
 
 
+class GrowingEpisodes(BaseCallback):
+    """Moves the time limit of training episodes from one length to another over the run."""
+
+    def __init__(self, first: int, last: int, steps: int) -> None:
+        super().__init__()
+        self.first, self.growth = first, (last - first) / steps
+
+    def _on_rollout_start(self) -> None:
+        limit = round(self.first + self.growth * self.num_timesteps)
+        self.training_env.env_method("set_wrapper_attr", "_max_episode_steps", limit)
+
+    def _on_step(self) -> bool:
+        return True
+
+
 def build(
     algorithm: str, env_id: str, num_envs: int, seed: int, settings: dict[str, Any]
 ) -> BaseAlgorithm:
-    limit = {"max_episode_steps": settings.pop("episode_steps", None)}
-    envs = make_vec_env(env_id, num_envs, seed=seed, env_kwargs=limit)
+    envs = make_vec_env(env_id, num_envs, seed=seed)
     if algorithm == "TD3":
         return TD3("MlpPolicy", envs, seed=seed, device="cpu", **settings)
     if settings.pop("linear_schedule", False):
@@ -73,9 +87,13 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.set_num_threads(args.threads)
+    lengths = args.settings.pop("episode_steps", None)
     model = build(args.algorithm, args.env, args.num_envs, args.seed, args.settings)
     curve = Curve(args)
-    model.learn(args.steps, callback=curve if args.every else None)
+    callbacks: list[BaseCallback] = [curve] if args.every else []
+    if lengths:
+        callbacks.append(GrowingEpisodes(*lengths, steps=args.steps))
+    model.learn(args.steps, callback=callbacks or None)
     seconds = time.perf_counter() - curve.started
     result = {"seconds": seconds, "steps_per_second": model.num_timesteps / seconds}
     if args.episodes:

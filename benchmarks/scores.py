@@ -11,19 +11,18 @@ import statistics
 from harness import RESULTS, SEEDS, ours, print_machine, score
 
 TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
-OWN_SEEDS = {"Ant-v5_ppo": [301, 302, 303]}  # the usual ones informed its recipe
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=[f"{task}-v5_ppo" for task in TASKS])
-    parser.add_argument("--seeds", nargs="+", type=int)
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--episodes", type=int, default=20)
     args = parser.parse_args()
     print_machine()
     for recipe in args.recipes:
         scores = []
-        for seed in args.seeds or OWN_SEEDS.get(recipe, SEEDS):
+        for seed in args.seeds:
             run = RESULTS / "scores" / recipe / f"seed_{seed}"
             if not run.exists():
                 ours(f"--config {recipe} --seed {seed}", run)

@@ -13,7 +13,7 @@ from harness import SEEDS, ours, peer, print_machine
 TASK = "--env HalfCheetah-v5 --steps 1000000"
 EVERY = 20_480
 OUR_SETTINGS = {
-    "episode_steps": 400,
+    "episode_steps": [100, 600],
     "n_steps": 64,
     "n_epochs": 5,
     "batch_size": 256,
