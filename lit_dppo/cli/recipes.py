@@ -24,7 +24,8 @@ def find_config(name: str) -> Path:
     """A file, or else a recipe, which may also be written `configs/NAME.yaml`."""
     path = Path(name).expanduser()
     if path.exists() and not path.is_dir():
-        return path
+        # In a checkout it can be a recipe, which callers know by its shipped path.
+        return next((recipe for recipe in shipped().values() if recipe.samefile(path)), path)
     if recipe := recipe_named(name.removeprefix("configs/").removesuffix(".yaml")):
         return recipe
     nearby = [str(file) for file in path.parent.glob("*.y*ml")]

@@ -24,15 +24,11 @@ STACKED = [
     {"class_path": "FrameStackObservation", "init_args": {"stack_size": 2}},
     "extra_envs.Doubled",
 ]
+GROWING = {"first_episode_steps": 6, "episode_steps": 20}
 CASES = {
-    "mujoco": (
-        "Hopper-v5",
-        "PPO",
-        {"adaptive_kl": 0.01},
-        {"first_episode_steps": 6, "episode_steps": 20},
-    ),
+    "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, GROWING),
     "soap": ("Hopper-v5", "PPO", {"optimizer": "soap"}, {"reward_min": 1, "final_reward_min": 0}),
-    "overlap": ("Ant-v5", "PPO", {"recurrent": True}, {"overlap": True}),
+    "overlap": ("Ant-v5", "PPO", {"recurrent": True}, GROWING | {"overlap": True}),
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
     "pickled": ("extra_envs:Drifting-v0", "PPO", {"distribution": "beta"}, {"whole_episodes": 2}),
     "hooked": ("extra_envs:Hooked", "PPO", {}, {}),
@@ -129,10 +125,18 @@ def test_flags_on_a_resume_win_or_are_refused(cli):
     assert yaml.safe_load((run / "config.yaml").read_text())["steps"] == 128
 
 
-@pytest.mark.parametrize("earlier", [{}, {"optimizer": "adam"}, {"hidden_sizes": [8]}])
-def test_a_recipe_named_again_on_a_resume_counts_unless_it_has_been_retuned(earlier, cli):
+@pytest.mark.parametrize(
+    ("earlier", "recipe"),
+    [
+        ({}, "Walker2d-v5_ppo"),
+        ({"optimizer": "adam"}, "Walker2d-v5_ppo"),
+        ({"hidden_sizes": [8]}, "configs/Walker2d-v5_ppo.yaml"),
+    ],
+)
+def test_a_recipe_named_again_on_a_resume_counts_unless_it_has_been_retuned(earlier, recipe, cli):
+    Path("configs").symlink_to(ROOT / "configs")  # as in a checkout
     run = train("Walker2d-v5", 64, data=TINY, model=earlier | {"entropy_weight": 0.5})
-    said = cli(f"run --config Walker2d-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}").err
+    said = cli(f"run --config {recipe} --resume {run} --steps 128 {TINY_FLAGS}").err
     assert ("keeps its own settings" in said) == bool(earlier)
     assert (checkpoint(run)["hyper_parameters"]["entropy_weight"] == 0.5) == bool(earlier)
     assert summary(run)["env_steps"] == 128

@@ -57,6 +57,15 @@ def test_a_worker_that_fails_once_is_replaced(mode, capsys):
     assert checkpoint(run)["filter"]["mean"] == [0]
 
 
+@pytest.mark.parametrize("mode", ["exit", "hang"])
+def test_a_worker_that_fails_beside_a_sound_one_is_replaced_under_overlap(mode, capsys):
+    data = TINY | {"step_timeout": 1, "rollout_steps": 32, "overlap": True}
+    kwargs = {"mode": mode, "once": "failed"}
+    result = summary(train("probe_envs:Faulty-v0", 1024, env_kwargs=kwargs, workers=2, data=data))
+    assert FAULTS[mode] in capsys.readouterr().err
+    assert (result["env_steps"], result["worker_restarts"], result["return_mean"]) == (1024, 1, 20)
+
+
 @pytest.mark.parametrize(
     ("mode", "at", "limit"),
     [("hang", 5, "3 times in a row"), ("nan_obs", 50, "10 times in a minute")],
