@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from lit_dppo.algorithms.hooks import RunCallback
 from lit_dppo.algorithms.run import Run
@@ -86,7 +87,10 @@ class _Session:
                 home = Path(self.settings.get("default_root_dir") or "", "lightning_logs")
                 run.folder = stack.enter_context(claim(request.out, home, request.continuing))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(learner_threads(run, world))
+            threads = learner_threads(run, world)
+            torch.set_num_threads(threads)
+            # NumPy's idle threads spin, which halves the speed of an inline worker on a busy host.
+            stack.enter_context(threadpool_limits(threads, user_api="blas"))
             hardware = {"accelerator": self.accelerator, "devices": self.devices}
             driver = make_driver(
                 request.driver, run, self.cli.datamodule, self.settings | hardware, world

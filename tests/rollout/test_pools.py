@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import TINY, checkpoint, job_and_snapshot, summary, train
 from pool_contract import check_contract, comparable
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from lit_dppo.errors import RunError
 from lit_dppo.rollout.messages import Segment
@@ -92,6 +93,22 @@ def test_steps_are_real_calls_and_environments_are_closed(workers):
     calls = Path("calls").read_text()
     assert calls.count("s") == summary(run)["env_steps"] == 30
     assert calls.count("c") == 3  # one more was built to read the spaces
+
+
+def test_an_inline_worker_keeps_numpy_to_one_thread_until_the_run_ends(monkeypatch):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def noting_the_threads(*arguments):
+        seen.update(blas_threads())
+        return collect(*arguments)
+
+    seen, collect = set(), Worker.collect
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(Worker, "collect", noting_the_threads)
+    with threadpool_limits(2, user_api="blas"):
+        train("Pendulum-v1", 64, data=TINY, workers=0)
+        assert (seen, blas_threads()) == ({1}, {2})
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
