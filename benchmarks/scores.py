@@ -11,18 +11,20 @@ import statistics
 from harness import RESULTS, SEEDS, ours, print_machine, score
 
 TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
+# The usual seeds informed these recipes.
+OWN_SEEDS = dict.fromkeys(["Hopper-v5_ppo", "Humanoid-v5_ppo"], (501, 502, 503))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipes", nargs="*", default=[f"{task}-v5_ppo" for task in TASKS])
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
+    parser.add_argument("--seeds", nargs="+", type=int)
     parser.add_argument("--episodes", type=int, default=20)
     args = parser.parse_args()
     print_machine()
     for recipe in args.recipes:
         scores = []
-        for seed in args.seeds:
+        for seed in args.seeds or OWN_SEEDS.get(recipe, SEEDS):
             run = RESULTS / "scores" / recipe / f"seed_{seed}"
             if not run.exists():
                 ours(f"--config {recipe} --seed {seed}", run)

@@ -7,14 +7,12 @@ model:
     activation: silu
     gamma: 0.98
     gae_lambda: 0.8
-    log_std_init: -0.7
+    log_std_init: -0.5
     bounds_weight: 0.01
     optimizer: soap
     epochs: 3
-    minibatch_size: 256
-    lr: 5e-4
     critic_lr: 2e-3
-    adaptive_kl: 0.04
+    adaptive_kl: 0.06
 data:
   env: Humanoid-v5
   num_envs: 32
