@@ -12,7 +12,7 @@ from harness import RESULTS, SEEDS, ours, print_machine, score
 
 TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
 # The usual seeds informed these recipes.
-OWN_SEEDS = dict.fromkeys(["Hopper-v5_ppo", "Humanoid-v5_ppo"], (501, 502, 503))
+OWN_SEEDS = {"Hopper-v5_ppo": [601, 602, 603], "Humanoid-v5_ppo": [501, 502, 503]}
 
 
 def main() -> None:

@@ -1,14 +1,14 @@
-# PPO for Hopper. Wide noise keeps it from settling for standing still.
-# Short training episodes give it more starts to learn from. They also shrink the training returns.
+# PPO for Hopper. Wide noise keeps it from standing still, and a long horizon makes falls dear.
+# Training episodes start short, for more starts to learn from, and grow to the time limit.
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
   init_args:
     activation: silu
-    gamma: 0.993
+    gamma: 0.996
     log_std_init: 0.0
-    entropy_weight: 0.003
+    entropy_weight: 0.006
     bounds_weight: 0.01
     optimizer: soap
     adaptive_kl: 0.02
-data: {env: Hopper-v5, num_envs: 32, rollout_steps: 64, episode_steps: 400, overlap: true}
+data: {env: Hopper-v5, num_envs: 32, rollout_steps: 64, first_episode_steps: 300, overlap: true}
