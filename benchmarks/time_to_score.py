@@ -1,7 +1,8 @@
 """Wall-clock time on HalfCheetah-v5 to the score that SB3's default PPO has after 1M steps.
 
-Ours is the recipe, timed from launch to exit, with an evaluation every 20,480 steps. SB3 is also
-given our settings, as far as it has them; that time leaves out start-up and evaluations.
+For each seed, SB3's defaults go first and set the score. Ours is the recipe, timed from launch to
+exit, with an evaluation every 20,480 steps. SB3 is also given our settings, as far as it has them;
+that time leaves out start-up and evaluations.
 """
 
 import argparse
@@ -27,6 +28,11 @@ OUR_SETTINGS = {
 }
 
 
+def default_peer_result(seed: int) -> tuple[float, float]:
+    run = peer(f"{TASK} --seed {seed} --episodes 10")
+    return run["score"], run["wall"]
+
+
 def our_time(seed: int, bar: float) -> float:
     stop = f"--trainer.callbacks+=stop_at_score.StopAtScore --trainer.callbacks.score={bar}"
     run = ours(f"{TASK} --seed {seed} --eval-every {EVERY} {stop}")
@@ -47,24 +53,19 @@ def main() -> None:
         nargs=2,
         type=float,
         metavar=("SCORE", "SECONDS"),
-        help="an earlier result of SB3's defaults, to save a quarter of an hour",
+        help="an earlier result of SB3's defaults, to save a quarter of an hour per seed",
     )
     args = parser.parse_args()
     print_machine()
-    if not args.default_peer:
-        run = peer(f"{TASK} --seed {args.seeds[0]} --episodes 10")
-        args.default_peer = run["score"], run["wall"]
-    bar, seconds = args.default_peer
-    print(f"SB3's defaults: {bar:,.0f} after {seconds:.0f} s")
     times = []
     for seed in args.seeds:
-        mine, theirs = our_time(seed, bar), tuned_peer_time(seed, bar)
-        times.append((mine, theirs))
-        print(
-            f"seed {seed}: lit-dppo {mine:.1f} s, SB3 with our settings {theirs:.1f} s", flush=True
-        )
-    mine, theirs = map(median, zip(*times, strict=True))
-    print(f"medians: {seconds / mine:.1f} x and {theirs / mine:.1f} x sooner")
+        bar, default = args.default_peer or default_peer_result(seed)
+        print(f"seed {seed}: SB3's defaults score {bar:,.0f} after {default:.0f} s", flush=True)
+        mine, tuned = our_time(seed, bar), tuned_peer_time(seed, bar)
+        print(f"  lit-dppo {mine:.1f} s, SB3 with our settings {tuned:.1f} s", flush=True)
+        times.append((mine, default, tuned))
+    mine, default, tuned = map(median, zip(*times, strict=True))
+    print(f"medians: {default / mine:.1f} x and {tuned / mine:.1f} x sooner")
 
 
 if __name__ == "__main__":
