@@ -85,9 +85,12 @@ def main() -> None:
             speed, *tape = train_and_record(env, args.steps)
             rounds.append([speed, *(bare_speed(env, *tape, stock) for stock in (True, False))])
         speed, limit, quicker = np.median(rounds, axis=0)
-        each = ", ".join(f"{ours / bare:.0%}" for ours, bare, _ in rounds)
-        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {speed / limit:.0%} ({each})")
-        print(f"  without the profiler: {quicker:,.0f} steps/s, {speed / quicker:.0%}", flush=True)
+        # A share is taken within its round, as the machine's speed drifts between rounds.
+        shares = [(ours / stock, ours / bare) for ours, stock, bare in rounds]
+        share, of_quicker = np.median(shares, axis=0)
+        each = ", ".join(f"{of_stock:.0%}" for of_stock, _ in shares)
+        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {share:.0%} ({each})")
+        print(f"  without the profiler: {quicker:,.0f} steps/s, {of_quicker:.0%}", flush=True)
 
 
 if __name__ == "__main__":
