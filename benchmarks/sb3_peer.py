@@ -17,13 +17,13 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 
-class Curve(BaseCallback):
-    """Records (seconds, score) every so many steps, without the time that scoring takes."""
+class StopAtScore(BaseCallback):
+    """Evaluates every so many steps, off its own clock, and ends the run at a score."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__()
         self.args = args
-        self.points: list[tuple[float, float]] = []
+        self.reached: float | None = None
         self.started = time.perf_counter()
 
     def _on_step(self) -> bool:
@@ -31,9 +31,10 @@ class Curve(BaseCallback):
             return True
         before = time.perf_counter()
         result = score(self.model, self.args.env, self.args.episodes)
-        self.points.append((before - self.started, result))
         self.started += time.perf_counter() - before
-        return result < self.args.stop_at
+        if result >= self.args.stop_at:
+            self.reached = result
+        return self.reached is None
 
 
 class GrowingEpisodes(BaseCallback):
@@ -89,15 +90,18 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     lengths = args.settings.pop("episode_steps", None)
     model = build(args.algorithm, args.env, args.num_envs, args.seed, args.settings)
-    curve = Curve(args)
-    callbacks: list[BaseCallback] = [curve] if args.every else []
+    stopper = StopAtScore(args)
+    callbacks: list[BaseCallback] = [stopper] if args.every else []
     if lengths:
         callbacks.append(GrowingEpisodes(*lengths, steps=args.steps))
     model.learn(args.steps, callback=callbacks or None)
-    seconds = time.perf_counter() - curve.started
-    result = {"seconds": seconds, "steps_per_second": model.num_timesteps / seconds}
-    if args.episodes:
-        result |= {"score": score(model, args.env, args.episodes), "curve": curve.points}
+    seconds = time.perf_counter() - stopper.started
+    steps = model.num_timesteps
+    result = {"seconds": seconds, "env_steps": steps, "steps_per_second": steps / seconds}
+    if stopper.reached is not None:
+        result["score"] = stopper.reached
+    elif args.episodes:
+        result["score"] = score(model, args.env, args.episodes)
     print(json.dumps(result))
 
 

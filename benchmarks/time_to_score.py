@@ -1,8 +1,8 @@
 """Wall-clock time on HalfCheetah-v5 to the score that SB3's default PPO has after 1M steps.
 
-For each seed, SB3's defaults go first and set the score. Ours is the recipe, timed from launch to
-exit, with an evaluation every 20,480 steps. SB3 is also given our settings, as far as it has them;
-that time leaves out start-up and evaluations.
+For each seed, SB3's defaults go first and set the score. Then come our recipe, and SB3 with our
+settings as far as it has them. Both play 10 episodes every 20,480 steps, and stop at the score.
+Every time is that of the whole command, from launch to exit.
 """
 
 import argparse
@@ -36,13 +36,16 @@ def default_peer_result(seed: int) -> tuple[float, float]:
 def our_time(seed: int, bar: float) -> float:
     stop = f"--trainer.callbacks+=stop_at_score.StopAtScore --trainer.callbacks.score={bar}"
     run = ours(f"{TASK} --seed {seed} --eval-every {EVERY} {stop}")
+    print(f"  lit-dppo: {run['env_steps']:,} steps, {run['wall']:.1f} s", flush=True)
     return run["wall"] if max(run["scalars"]["eval/return"].values()) >= bar else math.inf
 
 
 def tuned_peer_time(seed: int, bar: float) -> float:
     flags = f"{TASK} --seed {seed} --num-envs 16 --episodes 10 --every {EVERY} --stop-at {bar}"
-    curve = peer(flags, **OUR_SETTINGS)["curve"]
-    return next((seconds for seconds, score in curve if score >= bar), math.inf)
+    run = peer(flags, **OUR_SETTINGS)
+    cost = f"{run['env_steps']:,} steps, {run['wall']:.1f} s"
+    print(f"  SB3 with our settings: {cost} ({run['seconds']:.1f} s of training)", flush=True)
+    return run["wall"] if run["score"] >= bar else math.inf
 
 
 def main() -> None:
@@ -61,9 +64,7 @@ def main() -> None:
     for seed in args.seeds:
         bar, default = args.default_peer or default_peer_result(seed)
         print(f"seed {seed}: SB3's defaults score {bar:,.0f} after {default:.0f} s", flush=True)
-        mine, tuned = our_time(seed, bar), tuned_peer_time(seed, bar)
-        print(f"  lit-dppo {mine:.1f} s, SB3 with our settings {tuned:.1f} s", flush=True)
-        times.append((mine, default, tuned))
+        times.append((our_time(seed, bar), default, tuned_peer_time(seed, bar)))
     mine, default, tuned = map(median, zip(*times, strict=True))
     print(f"medians: {default / mine:.1f} x and {tuned / mine:.1f} x sooner")
 
