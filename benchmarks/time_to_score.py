@@ -60,13 +60,15 @@ def main() -> None:
     )
     args = parser.parse_args()
     print_machine()
-    times = []
+    leads = []
     for seed in args.seeds:
         bar, default = args.default_peer or default_peer_result(seed)
         print(f"seed {seed}: SB3's defaults score {bar:,.0f} after {default:.0f} s", flush=True)
-        times.append((our_time(seed, bar), default, tuned_peer_time(seed, bar)))
-    mine, default, tuned = map(median, zip(*times, strict=True))
-    print(f"medians: {default / mine:.1f} x and {tuned / mine:.1f} x sooner")
+        # Each seed has its own score to reach, so times compare only within a seed.
+        mine = our_time(seed, bar)
+        leads.append((default / mine, tuned_peer_time(seed, bar) / mine))
+    over_default, over_tuned = map(median, zip(*leads, strict=True))
+    print(f"medians: {over_default:.1f} x and {over_tuned:.1f} x sooner")
 
 
 if __name__ == "__main__":
