@@ -8,7 +8,7 @@ from typing import Any
 
 import lit_dppo
 from lit_dppo.cli.config import Config
-from lit_dppo.cli.recipes import find_config, recipe_named
+from lit_dppo.cli.recipes import find_config, recipe_named, shipped
 from lit_dppo.errors import UsageError, tell
 from lit_dppo.settings import as_list
 
@@ -32,35 +32,44 @@ def make_request(
 ) -> Request:
     """Sources, weakest first: the resumed run or the task's recipe, the files, the overrides."""
     request = Request(driver, Config(), None if out is None else Path(out).expanduser())
+    paths = [find_config(str(file)) for file in files]
     if resume is not None:
         _take_up(Path(resume).expanduser(), request)
         _require_function_again(request.config.values["data"].get("env"), overrides)
-    elif not files and (recipe := task_recipe(_alone(overrides))):
-        request.config.add_file(recipe)
-        request.recipe = recipe.stem
-    for file in files:
-        path = find_config(str(file))
-        if resume is not None and _is_retuned_recipe(path, request.config):
+        for path in _retuned_recipes(request.config, paths, overrides):
             tell(f"The recipe {path.stem} no longer fits this run, which keeps its own settings.")
-        else:
-            request.config.add_file(path)
+            paths.remove(path)
+    elif not files and (recipe := task_recipe(_merged([], overrides))):
+        paths, request.recipe = [recipe], recipe.stem
+    for path in paths:
+        request.config.add_file(path)
+        if path in shipped().values() and _sets_episode_length(paths, overrides):
+            request.config.add({"data.first_episode_steps": None})
     for override in overrides:
         request.config.add(override)
     return request
 
 
-def _alone(overrides: Overrides) -> Config:
+def _merged(paths: Sequence[Path], overrides: Overrides) -> Config:
     asked = Config()
+    for path in paths:
+        asked.add_file(path)
     for override in overrides:
         asked.add(override)
     return asked
+
+
+def _sets_episode_length(paths: Sequence[Path], overrides: Overrides) -> bool:
+    """Who asks for episodes of some length does not mean a recipe to start them shorter."""
+    own = _merged([path for path in paths if path not in shipped().values()], overrides)
+    return "episode_steps" in own.values["data"] or bool(own.values["data"].get("whole_episodes"))
 
 
 def _require_function_again(env: Any, overrides: Overrides) -> None:
     """Another function may have the same name by now: all lambdas do."""
     from lit_dppo.envs.naming import is_object
 
-    if is_object(env) and "env" not in _alone(overrides).values["data"]:
+    if is_object(env) and "env" not in _merged([], overrides).values["data"]:
         raise UsageError(
             f"this run's environment was {env}. Resume it with lit_dppo.train(function, "
             "resume=RUN), or name the environment with --env."
@@ -72,14 +81,24 @@ def task_recipe(config: Config) -> Path | None:
     return recipe_named(f"{config.values['data'].get('env')}_{model}")
 
 
-def _is_retuned_recipe(path: Path, saved: Config) -> bool:
+def recipes_of(saved: Config, paths: Sequence[Path], overrides: Overrides) -> list[Path]:
+    """The recipes among the paths, unless they ask for another task or model than the saved."""
+    asked = _merged(paths, overrides)
+    others = [
+        asked.file_of(f"{section}.{key}")
+        for section, key in (("data", "env"), ("model", "class_path"))
+        if asked.values[section].get(key) != saved.values[section].get(key)
+    ]
+    return [path for path in paths if path in shipped().values() and path not in others]
+
+
+def _retuned_recipes(saved: Config, paths: Sequence[Path], overrides: Overrides) -> list[Path]:
     """A job that names its recipe again when it resumes must outlive a release that changes it."""
-    if path != task_recipe(saved):
-        return False
-    recipe = Config()
-    recipe.add_file(path)
-    before, now = saved.values["model"], recipe.values["model"]
-    return any(before.get(key) != now[key] for key in _FIXED_FOR_A_RUN if key in now)
+    asked = _merged(paths, overrides)
+    before, now = saved.values["model"], asked.values["model"]
+    changed = [key for key in _FIXED_FOR_A_RUN if key in now and now[key] != before.get(key)]
+    causes = [asked.file_of(f"model.{key}") for key in changed]
+    return [path for path in recipes_of(saved, paths, overrides) if path in causes]
 
 
 def _take_up(run: Path, request: Request) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from lit_dppo.cli import yaml_text
 from lit_dppo.cli.config import Config
 from lit_dppo.cli.recipes import find_config
-from lit_dppo.cli.request import Overrides, Request, make_request, task_recipe
+from lit_dppo.cli.request import Overrides, Request, make_request, recipes_of, task_recipe
 from lit_dppo.errors import UsageError, tell
 
 
@@ -18,14 +18,15 @@ def planned_request(folder: Path, files: Sequence[str], overrides: Overrides) ->
     if not path.exists():
         return request
     saved, paths = yaml_text.read(path), [find_config(str(file)) for file in files]
-    recipe = task_recipe(_config_of(saved["config"]))
-    is_used = recipe is not None and (request.recipe == recipe.stem or recipe in paths)
-    if not is_used or saved.get("recipe") == _digest(recipe):
+    config = _config_of(saved["config"])
+    recipes = recipes_of(config, paths, overrides)
+    if (recipe := task_recipe(config)) and request.recipe == recipe.stem:
+        recipes = [recipe]
+    if all(saved.get("recipe") == _digest(recipe) for recipe in recipes):
         return request
     tell(f"The recipe may have changed since, so this sweep keeps the settings in {path}.")
-    config = _config_of(saved["config"])
     for file in paths:
-        if file != recipe:
+        if file not in recipes:
             config.add_file(file)
     for override in overrides:
         config.add(override)

@@ -142,6 +142,17 @@ def test_a_recipe_named_again_on_a_resume_counts_unless_it_has_been_retuned(earl
     assert summary(run)["env_steps"] == 128
 
 
+def test_a_recipe_is_judged_on_a_resume_together_with_the_flags_that_follow_it(cli):
+    line = f"run --config Walker2d-v5_ppo --env Hopper-v5 {TINY_FLAGS} --workers 0"
+    cli(f"{line} --steps 64 --model.optimizer adam --out old")
+    same = cli(f"{line} --steps 128 --model.optimizer adam --resume old").err
+    assert "keeps its own settings" not in same
+    # As if the recipe had said Adam itself.
+    assert "keeps its own settings" in cli(f"{line} --steps 192 --resume old").err
+    assert summary("old")["env_steps"] == 192
+    assert "cannot change" in cli("run --config Ant-v5_ppo --resume old", status=2).err
+
+
 def test_a_lone_checkpoint_resumes_into_a_new_folder(cli):
     run = train("Pendulum-v1", 64, data=TINY, model={"epochs": 2})
     shutil.copy(run / "checkpoints" / "last.ckpt", "lone.ckpt")

@@ -52,6 +52,27 @@ def test_configs_as_people_save_them(content, resolved):
 
 
 @pytest.mark.parametrize(
+    ("flags", "first"),
+    [
+        ("--env HalfCheetah-v5", 100),
+        ("--env HalfCheetah-v5 --data.episode_steps null", None),
+        ("--config HalfCheetah-v5_ppo --config long.yaml", None),
+        ("--env Hopper-v5 --data.whole_episodes 2", None),
+        ("--env Hopper-v5 --data.episode_steps 500 --data.first_episode_steps 50", 50),
+    ],
+)
+def test_an_episode_length_of_your_own_stops_a_recipe_s_growth(flags, first, resolved):
+    Path("long.yaml").write_text("data.episode_steps: 800")
+    assert resolved(flags)["data"]["first_episode_steps"] == first
+
+
+def test_a2c_can_borrow_a_ppo_recipe(resolved, cli):
+    line = "--config Hopper-v5_ppo --model A2C"
+    assert resolved(line)["model"]["init_args"]["gamma"] == 0.996
+    assert "not a setting of A2C" in cli(f"fit {line} --model.adaptive_kl 0.1", status=2).err
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (CLEAN + "steps: 5\n", "line 12: steps is given twice"),

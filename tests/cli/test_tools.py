@@ -115,6 +115,15 @@ def test_a_sweep_from_an_earlier_release_goes_on_with_its_own_recipe(cli):
     assert "other settings" in cli(f"{line} 2 --model.lr 0.5", status=2).err
 
 
+def test_a_sweep_that_borrows_another_task_s_recipe_outlives_its_retuning(cli):
+    flags = f"{TINY_FLAGS} --steps 256 --workers 0 --out s --seeds"
+    line = f"sweep --config Walker2d-v5_ppo --env Hopper-v5 {flags}"
+    cli(f"{line} 1 --model.optimizer adam")  # as if the recipe had said so itself
+    assert "keeps the settings" in cli(f"{line} 2").err
+    assert checkpoint("s/seed_1")["hyper_parameters"]["optimizer"] == "adam"
+    assert "other settings" in cli(f"sweep --config Ant-v5_ppo {flags} 2", status=2).err
+
+
 def test_a_search_prunes_survives_a_failure_resumes_and_writes_the_best(cli):
     line = "sweep --env probe_envs:FarFromZero-v0 --data.rollout_steps 16 --steps 2560"
     line += " --workers 0 --out s --search model.lr=[0,0.01,1e30] --search model.epochs=4:5"
