@@ -150,7 +150,7 @@ def test_a_recipe_is_judged_on_a_resume_together_with_the_flags_that_follow_it(c
     # As if the recipe had said Adam itself.
     assert "keeps its own settings" in cli(f"{line} --steps 192 --resume old").err
     assert summary("old")["env_steps"] == 192
-    assert "cannot change" in cli("run --config Ant-v5_ppo --resume old", status=2).err
+    assert "cannot resume" in cli("run --config Ant-v5_ppo --resume old", status=2).err
 
 
 def test_a_lone_checkpoint_resumes_into_a_new_folder(cli):
