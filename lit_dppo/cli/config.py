@@ -17,7 +17,8 @@ _TOP_LEVEL = (*RULES[""], *_SECTIONS)
 class Config:
     """`values` has a config file's layout, with the model's `init_args` directly under `model`."""
 
-    def __init__(self) -> None:
+    def __init__(self, partial: bool = False) -> None:
+        self._partial = partial  # then `key+` may add to a list that another source holds
         self.values: dict[str, Any] = {section: {} for section in _SECTIONS}
         self.trainer_flags: list[str] = []  # left to LightningCLI, which knows `callbacks+=`
         self._files: dict[str, Path | None] = {}  # where each key was last set
@@ -68,7 +69,8 @@ class Config:
         if keys == ("model", "class_path"):
             value = _model_path(value)
         name = rest[0].removesuffix("+")
-        if section == "model" and name != rest[0] and name not in self.values[section]:
+        adds_to_nothing = name != rest[0] and name not in self.values[section]
+        if section == "model" and adds_to_nothing and not self._partial:
             raise SettingError(
                 f"model.{name}", "has no earlier value to add to. Give the whole list."
             )

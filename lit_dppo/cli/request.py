@@ -51,8 +51,9 @@ def make_request(
 
 
 def _merged(paths: Sequence[Path], overrides: Overrides) -> Config:
-    asked = Config()
-    for path in paths:
+    """A look ahead at some of the sources. Pipes are left out, as they can be read only once."""
+    asked = Config(partial=True)
+    for path in filter(Path.is_file, paths):
         asked.add_file(path)
     for override in overrides:
         asked.add(override)

@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -64,6 +65,17 @@ def test_configs_as_people_save_them(content, resolved):
 def test_an_episode_length_of_your_own_stops_a_recipe_s_growth(flags, first, resolved):
     Path("long.yaml").write_text("data.episode_steps: 800")
     assert resolved(flags)["data"]["first_episode_steps"] == first
+
+
+def test_a_recipe_can_be_added_to_by_a_flag_and_from_a_pipe(resolved):
+    reading, writing = os.pipe()
+    os.write(writing, b"steps: 77")
+    os.close(writing)
+    piped = resolved(f"--config Hopper-v5_ppo --config /dev/fd/{reading}")
+    os.close(reading)
+    assert piped["steps"] == 77
+    added = resolved("--config Humanoid-v5_ppo --model.hidden_sizes+=32")
+    assert added["model"]["init_args"]["hidden_sizes"] == [128, 128, 32]
 
 
 def test_a2c_can_borrow_a_ppo_recipe(resolved, cli):
