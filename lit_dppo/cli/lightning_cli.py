@@ -13,7 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 import lit_dppo
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.cli.config import Config
-from lit_dppo.cli.recipes import shipped
+from lit_dppo.cli.recipes import is_recipe
 from lit_dppo.data.module import RolloutData
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, suggestion
@@ -46,8 +46,7 @@ class TrainingCLI(LightningCLI):
             init_args["encoder"] = naming.remember(init_args["encoder"])
         known = _arguments_of(self.model_class)
         # A PPO recipe also serves A2C, which has no adaptive rate.
-        from_recipe = self.given.file_of("model.adaptive_kl") in shipped().values()
-        if from_recipe and "adaptive_kl" not in known:
+        if "adaptive_kl" not in known and is_recipe(self.given.file_of("model.adaptive_kl")):
             del init_args["adaptive_kl"]
         _require_known("model", init_args, known, self.model_class)
         _require_known("data", values["data"], _arguments_of(RolloutData))

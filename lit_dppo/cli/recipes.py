@@ -16,6 +16,10 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
+def is_recipe(path: Path | None) -> bool:
+    return path in shipped().values()
+
+
 def recipe_named(name: str) -> Path | None:
     return next((path for known, path in shipped().items() if known.lower() == name.lower()), None)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import lit_dppo
 from lit_dppo.cli.config import Config
-from lit_dppo.cli.recipes import find_config, recipe_named, shipped
+from lit_dppo.cli.recipes import find_config, is_recipe, recipe_named
 from lit_dppo.errors import UsageError, tell
 from lit_dppo.settings import as_list
 
@@ -43,7 +43,7 @@ def make_request(
         paths, request.recipe = [recipe], recipe.stem
     for path in paths:
         request.config.add_file(path)
-        if path in shipped().values() and _sets_episode_length(paths, overrides):
+        if is_recipe(path) and _sets_episode_length(paths, overrides):
             request.config.add({"data.first_episode_steps": None})
     for override in overrides:
         request.config.add(override)
@@ -62,7 +62,7 @@ def _merged(paths: Sequence[Path], overrides: Overrides) -> Config:
 
 def _sets_episode_length(paths: Sequence[Path], overrides: Overrides) -> bool:
     """Who asks for episodes of some length does not mean a recipe to start them shorter."""
-    own = _merged([path for path in paths if path not in shipped().values()], overrides)
+    own = _merged([path for path in paths if not is_recipe(path)], overrides)
     return "episode_steps" in own.values["data"] or bool(own.values["data"].get("whole_episodes"))
 
 
@@ -82,15 +82,14 @@ def task_recipe(config: Config) -> Path | None:
     return recipe_named(f"{config.values['data'].get('env')}_{model}")
 
 
-def recipes_of(saved: Config, paths: Sequence[Path], overrides: Overrides) -> list[Path]:
+def recipes_of(saved: Config, paths: Sequence[Path], asked: Config) -> list[Path]:
     """The recipes among the paths, unless they ask for another task or model than the saved."""
-    asked = _merged(paths, overrides)
     others = [
         asked.file_of(f"{section}.{key}")
         for section, key in (("data", "env"), ("model", "class_path"))
         if asked.values[section].get(key) != saved.values[section].get(key)
     ]
-    return [path for path in paths if path in shipped().values() and path not in others]
+    return [path for path in paths if is_recipe(path) and path not in others]
 
 
 def _retuned_recipes(saved: Config, paths: Sequence[Path], overrides: Overrides) -> list[Path]:
@@ -99,7 +98,7 @@ def _retuned_recipes(saved: Config, paths: Sequence[Path], overrides: Overrides)
     before, now = saved.values["model"], asked.values["model"]
     changed = [key for key in _FIXED_FOR_A_RUN if key in now and now[key] != before.get(key)]
     causes = [asked.file_of(f"model.{key}") for key in changed]
-    return [path for path in recipes_of(saved, paths, overrides) if path in causes]
+    return [path for path in recipes_of(saved, paths, asked) if path in causes]
 
 
 def _take_up(run: Path, request: Request) -> None:

@@ -19,7 +19,7 @@ def planned_request(folder: Path, files: Sequence[str], overrides: Overrides) ->
         return request
     saved, paths = yaml_text.read(path), [find_config(str(file)) for file in files]
     config = _config_of(saved["config"])
-    recipes = recipes_of(config, paths, overrides)
+    recipes = recipes_of(config, paths, request.config)
     if (recipe := task_recipe(config)) and request.recipe == recipe.stem:
         recipes = [recipe]
     if all(saved.get("recipe") == _digest(recipe) for recipe in recipes):
