@@ -1,3 +1,5 @@
+from statistics import geometric_mean
+
 import pytest
 import torch
 from helpers import TINY, train
@@ -39,8 +41,8 @@ def test_rotating_the_gradients_rotates_the_whole_path(seed):
 
 
 def test_correlated_inputs_are_fitted_far_better_than_by_adam():
-    def error_of(kind):
-        torch.manual_seed(0)
+    def error_of(kind, seed):
+        torch.manual_seed(seed)
         mixing = torch.logspace(0, -2, 16)[:, None] * rotation(16).float()
         truth, weight = torch.randn(16, 4), torch.zeros(16, 4, requires_grad=True)
         optimizer = kind([weight], **OPTIONS)
@@ -51,7 +53,9 @@ def test_correlated_inputs_are_fitted_far_better_than_by_adam():
             optimizer.step()
         return (weight - truth).norm().item()
 
-    assert error_of(Soap) < error_of(torch.optim.Adam) / 10
+    # One seed's factor lies anywhere from 8 to over 1,000.
+    factors = [error_of(torch.optim.Adam, seed) / error_of(Soap, seed) for seed in range(8)]
+    assert geometric_mean(factors) > 10
 
 
 def test_divergence_is_reported_as_with_adam():
