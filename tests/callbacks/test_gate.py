@@ -64,16 +64,17 @@ def test_solving_stops_the_run_and_saves_the_snapshot_that_was_tested():
 
 
 def test_a_pass_survives_a_resume_and_a_worse_one_replaces_nothing(cli, monkeypatch):
+    model = "extra_models.InterruptedPPO"  # in both runs: stock PPO's gradients round differently
     monkeypatch.setenv("STOP_AT", "9")
     monkeypatch.setenv("STOP_WITH", "2")
     with pytest.raises(KeyboardInterrupt):
-        gated(24_000, model="extra_models.InterruptedPPO", out="run")
+        gated(24_000, model=model, out="run")
     state = checkpoint("run")["callbacks"]["EvaluationGate"]
     assert state["scores"] and state["pinned"]["epoch"] < 9
     cli("run --resume run")
     monkeypatch.delenv("STOP_AT")
     best = checkpoint("run", "solved")["gate"]
-    assert best == checkpoint(gated(24_000), "solved")["gate"]
+    assert best == checkpoint(gated(24_000, model=model), "solved")["gate"]
 
     cli("run --resume run --steps 5e4 --model.lr 0 --data.filter_clip 0.7")
     assert 3 in [stage for step, stage in logged("run", "eval/gate_stage").items() if step > 25_000]
