@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lit_dppo.deploy.curves import read_scalars
+from lit_dppo.analysis.curves import read_scalars
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from harness import COMMAND, print_machine
 
-from lit_dppo.deploy.curves import read_scalars
+from lit_dppo.analysis.curves import read_scalars
 
 
 def watch(flags: str) -> None:

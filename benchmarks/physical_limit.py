@@ -19,11 +19,12 @@ from harness import print_machine
 
 import lit_dppo
 from lit_dppo.data.machine import usable_cores
-from lit_dppo.envs.backends import make_backend
-from lit_dppo.envs.mujoco_clock import unprofiled
+from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.rollout.backends import make_backend
+from lit_dppo.shortcuts.profiler_off import unprofiled
 
 
 def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarray]:
@@ -32,8 +33,8 @@ def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarra
 
     tape, collect = [], Collector.collect
 
-    def recording(collector: Collector) -> Any:
-        segment, acting_filter = collect(collector)
+    def recording(*arguments: Any) -> Any:
+        segment, acting_filter = collect(*arguments)
         tape.append((segment.actions, segment.ended))
         return segment, acting_filter
 
@@ -49,7 +50,10 @@ def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarra
 def replay(env: str, index: int, actions: np.ndarray, ended: np.ndarray, stock: bool) -> float:
     """Seconds that `mj_step` alone takes over one environment's whole trajectory."""
     spec = EnvSpec(env)
-    backend: Any = make_backend("mujoco", spec, [derive_seed(0, Stream.TRAINING, index, 0, 0)])
+    layout = Observations(spec.inspect().observation_space)
+    backend: Any = make_backend(
+        "mujoco", spec, layout, [derive_seed(0, Stream.TRAINING, index, 0, 0)]
+    )
     model, data = backend.task.model, mujoco.MjData(backend.task.model)
     controls = Actions(spec.inspect().action_space).decode(actions)
     seconds = 0.0

@@ -1,7 +1,6 @@
 """A callback that lets a benchmark time a whole command up to a score."""
 
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
+from lit_dppo import Run, RunCallback
 
 
 class StopAtScore(RunCallback):
@@ -11,5 +10,5 @@ class StopAtScore(RunCallback):
         self.score = score
 
     def on_iteration_end(self, run: Run) -> None:
-        if run.metrics.latest.get("eval/return", -float("inf")) >= self.score:
-            run.status = "finished"
+        if run.latest.get("eval/return", -float("inf")) >= self.score:
+            run.stop()

@@ -8,19 +8,21 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from lit_dppo.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from lit_dppo.algorithms.a2c import A2C
     from lit_dppo.algorithms.ddpg import DDPG, TD3
     from lit_dppo.algorithms.ppo import PPO
+    from lit_dppo.api import evaluate, train
     from lit_dppo.callbacks.evaluation import Evaluation
     from lit_dppo.callbacks.freeze import FilterFreeze
     from lit_dppo.callbacks.gate import EvaluationGate
     from lit_dppo.callbacks.histograms import WeightHistograms
-    from lit_dppo.cli.api import train
-    from lit_dppo.data.module import RolloutData
     from lit_dppo.deploy.policy import Policy, load
+    from lit_dppo.runtime.datamodule import RolloutData
+    from lit_dppo.runtime.run import Run, RunCallback
 
-__version__ = "0.1.0"
 __all__ = [
     "A2C",
     "DDPG",
@@ -31,7 +33,10 @@ __all__ = [
     "FilterFreeze",
     "Policy",
     "RolloutData",
+    "Run",
+    "RunCallback",
     "WeightHistograms",
+    "evaluate",
     "load",
     "train",
 ]
@@ -45,10 +50,13 @@ _HOMES = {
     "EvaluationGate": "callbacks.gate",
     "FilterFreeze": "callbacks.freeze",
     "Policy": "deploy.policy",
-    "RolloutData": "data.module",
+    "RolloutData": "runtime.datamodule",
+    "Run": "runtime.run",
+    "RunCallback": "runtime.run",
     "WeightHistograms": "callbacks.histograms",
+    "evaluate": "api",
     "load": "deploy.policy",
-    "train": "cli.api",
+    "train": "api",
 }
 
 

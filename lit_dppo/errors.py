@@ -34,6 +34,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
 
 
+def require_unchanged(key: str, before: object, now: object) -> None:
+    if before != now:
+        raise SettingError(key, f"cannot change on a resume: it was {before}, and is now {now}")
+
+
 def require_path(path: Path) -> None:
     if not path.exists():
         nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []

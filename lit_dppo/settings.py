@@ -1,27 +1,42 @@
-"""What each setting may be. Config files, flags and constructors are all held to these rules."""
+"""Declares a setting once, with its type, default, limits and help, on the class that uses it."""
 
+import collections
 import dataclasses
+import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from lit_dppo.errors import SettingError, suggestion
 
+T = TypeVar("T")
+REQUIRED: Any = inspect.Parameter.empty
+
 
 @dataclasses.dataclass(frozen=True)
-class Rule:
+class Rule(Generic[T]):
+    """The values that a setting takes. `convert` gives the proper type, as an int for `1e6`."""
+
+    annotation: Any
     description: str
     accepts: Callable[[Any], bool]
-    tidy: Callable[[Any], Any] = lambda value: value
-    choices: tuple[str, ...] = ()
+    convert: Callable[[Any], T] = lambda value: value
+    choices: Sequence[str] = ()
 
-    def or_null(self) -> "Rule":
+    def or_null(self) -> "Rule[T | None]":
         return Rule(
+            self.annotation | None,
             f"{self.description}, or null",
             lambda value: value is None or self.accepts(value),
-            lambda value: None if value is None else self.tidy(value),
+            lambda value: None if value is None else self.convert(value),
         )
+
+    def check(self, key: str, value: Any) -> T:
+        if not self.accepts(value):
+            problem = f"must be {self.description}; got {value!r:.80}."
+            raise SettingError(key, problem + suggestion(str(value)[:80], self.choices))
+        return self.convert(value)
 
 
 def _is_number(value: Any) -> bool:
@@ -29,162 +44,142 @@ def _is_number(value: Any) -> bool:
     return is_real and abs(value) < math.inf
 
 
-def _number(description: str, accepts: Callable[[float], bool]) -> Rule:
-    return Rule(description, lambda value: _is_number(value) and accepts(value), float)
+def number(description: str, accepts: Callable[[float], bool]) -> Rule[float]:
+    return Rule(float, description, lambda value: _is_number(value) and accepts(value), float)
 
 
-def _whole(low: int, high: int = 10**15) -> Rule:
+def whole(low: int, high: int = 10**15) -> Rule[int]:
     limits = f"of at least {low}" if high == 10**15 else f"from {low} to {high:,}"
+    rule = number(limits, lambda value: value == int(value) and low <= value <= high)
+    return Rule(int, f"a whole number {limits}", rule.accepts, int)
+
+
+def one_of(*choices: str) -> Rule[str]:
+    return Rule(str, f"one of {', '.join(choices)}", choices.__contains__, choices=choices)
+
+
+def list_of(item: Rule[T], shortest: int = 0) -> Rule[list[T]]:
     return Rule(
-        f"a whole number {limits}",
-        lambda value: _is_number(value) and value == int(value) and low <= value <= high,
-        int,
-    )
-
-
-def _one_of(*choices: str) -> Rule:
-    return Rule(f"one of {', '.join(choices)}", lambda value: value in choices, choices=choices)
-
-
-def _list_of(item: Rule, shortest: int = 0) -> Rule:
-    return Rule(
+        Sequence[item.annotation],  # type: ignore[name-defined]
         f"a list, each item {item.description}",
         lambda value: (
-            isinstance(value, list | tuple)
-            and len(value) >= shortest
-            and all(map(item.accepts, value))
+            LIST.accepts(value) and len(value) >= shortest and all(map(item.accepts, value))
         ),
-        lambda value: [item.tidy(entry) for entry in value],
+        lambda value: [item.convert(entry) for entry in value],
     )
 
 
-_NUMBER = _number("a finite number", lambda _: True)
-_POSITIVE = _number("a number above 0", lambda value: value > 0)
-_NOT_NEGATIVE = _number("a number of at least 0", lambda value: value >= 0)
-_FRACTION = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)
-_FLAG = Rule("true or false", lambda value: isinstance(value, bool))
-_TEXT = Rule("text", lambda value: isinstance(value, str) and bool(value))
-_NAME = Rule("a name", lambda value: _TEXT.accepts(value) or callable(value))
-_MAPPING = Rule("a mapping", lambda value: isinstance(value, Mapping))
-_SEED = _whole(0, 2**32 - 1)
-
-RULES: dict[str, dict[str, Rule]] = {
-    "": {"seed_everything": _SEED, "steps": _whole(1).or_null(), "eval_every": _whole(0).or_null()},
-    "model": {
-        "hidden_sizes": _list_of(_whole(1, 16_384)),
-        "activation": _one_of("tanh", "relu", "leaky_relu", "silu"),
-        "encoder": _NAME.or_null(),
-        "encoder_kwargs": _MAPPING.or_null(),
-        "actor_keys": _list_of(_TEXT, shortest=1).or_null(),
-        "critic_keys": _list_of(_TEXT, shortest=1).or_null(),
-        "gamma": _FRACTION,
-        "lr": _NOT_NEGATIVE,
-        "critic_lr": _NOT_NEGATIVE.or_null(),
-        "lr_schedule": _one_of("linear", "constant"),
-        "optimizer": _one_of("adam", "amsgrad", "rmsprop", "soap"),
-        "max_grad_norm": _POSITIVE.or_null(),
-        "compile": _FLAG,
-        "distribution": _one_of("gaussian", "bounded_gaussian", "beta"),
-        "log_std_init": _number("a number from -10 to 3", lambda value: -10 <= value <= 3),
-        "orthogonal_init": _FLAG,
-        "output_gain": _POSITIVE,
-        "recurrent": _FLAG,
-        "recurrent_size": _whole(1, 16_384),
-        "sequence_length": _whole(1),
-        "shared_trunk": _FLAG,
-        "gae_lambda": _FRACTION,
-        "value_lambda": _FRACTION.or_null(),
-        "normalize_advantages": _FLAG,
-        "normalize_values": _FLAG,
-        "value_weight": _NOT_NEGATIVE,
-        "entropy_weight": _NOT_NEGATIVE,
-        "bounds_weight": _NOT_NEGATIVE,
-        "epochs": _whole(1, 10_000),
-        "value_epochs": _whole(1, 10_000).or_null(),
-        "minibatch_size": _whole(1).or_null(),
-        "clip_range": _POSITIVE,
-        "value_clip": _POSITIVE.or_null(),
-        "target_kl": _POSITIVE.or_null(),
-        "adaptive_kl": _POSITIVE.or_null(),
-        "replay_size": _whole(1),
-        "save_replay": _FLAG,
-        "warmup_steps": _whole(0),
-        "updates_per_step": _POSITIVE,
-        "n_step": _whole(1, 1000),
-        "priority_alpha": _FRACTION,
-        "priority_beta": _FRACTION,
-        "tau": _number("a number above 0, up to 1", lambda value: 0 < value <= 1),
-        "noise_min": _POSITIVE,
-        "noise_max": _POSITIVE,
-        "twin_critics": _FLAG,
-        "actor_delay": _whole(1),
-        "target_noise": _NOT_NEGATIVE,
-        "target_noise_clip": _NOT_NEGATIVE,
-    },
-    "data": {
-        "env": _NAME,
-        "env_kwargs": _MAPPING.or_null(),
-        "wrappers": Rule("a list", lambda value: isinstance(value, list | tuple)).or_null(),
-        "backend": _one_of("auto", "gymnasium", "mujoco", "envpool"),
-        "num_envs": _whole(1).or_null(),
-        "rollout_steps": _whole(1).or_null(),
-        "whole_episodes": _whole(1).or_null(),
-        "episode_steps": _whole(1).or_null(),
-        "first_episode_steps": _whole(1).or_null(),
-        "workers": _whole(0).or_null(),
-        "ray": _TEXT.or_null(),
-        "overlap": _FLAG,
-        "step_timeout": _POSITIVE,
-        "filter_clip": _POSITIVE,
-        "filter_min_variance": _POSITIVE,
-        "reward_scale": _POSITIVE,
-        "reward_min": _NUMBER.or_null(),
-        "final_reward_min": _NUMBER.or_null(),
-        "reward_max": _NUMBER.or_null(),
-        "timeout_reward": _NUMBER.or_null(),
-        "bootstrap_finish": _FLAG,
-        "steps": _whole(1).or_null(),
-        "seed": _SEED.or_null(),
-    },
-    "Evaluation": {"every": _whole(1).or_null(), "episodes": _whole(1, 100_000), "video": _FLAG},
-    "EvaluationGate": {
-        "target": _NUMBER.or_null(),
-        "screening_bar": _NUMBER.or_null(),
-        "strict_episodes": _whole(0),
-        "screening_episodes": _whole(1, 100_000),
-        "confirmation_episodes": _whole(1, 100_000),
-        "rest_ratio": _NOT_NEGATIVE,
-        "stop_when_solved": _FLAG,
-    },
-    "FilterFreeze": {
-        "threshold": _NUMBER,
-        "episode_limit": _whole(1).or_null(),
-        "fading_limits": _POSITIVE,
-        "freezing_limits": _NOT_NEGATIVE,
-        "young_steps": _whole(0),
-        "warmup_steps": _whole(0),
-        "young_seconds": _NOT_NEGATIVE,
-        "warmup_seconds": _NOT_NEGATIVE,
-    },
-    "WeightHistograms": {"every": _whole(1)},
-}
+def name_or(annotation: Any) -> Rule[Any]:
+    """A name, or from Python the class or function itself."""
+    return Rule(str | annotation, "a name", lambda value: TEXT.accepts(value) or callable(value))
 
 
-def checked(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values in their proper types (`1e6` as an integer). Keys without a rule pass.
+NUMBER = number("a finite number", lambda _: True)
+POSITIVE = number("a number above 0", lambda value: value > 0)
+NOT_NEGATIVE = number("a number of at least 0", lambda value: value >= 0)
+FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+SEED = whole(0, 2**32 - 1)
+FLAG = Rule[bool](bool, "true or false", lambda value: isinstance(value, bool))
+TEXT = Rule[str](str, "text", lambda value: isinstance(value, str) and bool(value))
+LIST = Rule[Sequence[Any]](Sequence[Any], "a list", lambda value: isinstance(value, list | tuple))
+MAPPING = Rule[dict[str, Any]](dict[str, Any], "a mapping", lambda v: isinstance(v, Mapping))
 
-    A constructor may hand over its `locals()`.
+
+@dataclasses.dataclass(frozen=True)
+class Setting(Generic[T]):
+    rule: Rule[T]
+    default: Any
+    help: str
+    fixed: bool = False  # a resume cannot change it
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        vars(self)["name"] = name
+
+    @overload
+    def __get__(self, settings: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, settings: "BaseSettings", owner: type) -> T: ...
+    def __get__(self, settings: Any, owner: type) -> Any:
+        return self if settings is None else settings.data[vars(self)["name"]]
+
+    def __set__(self, settings: "BaseSettings", value: T) -> None:
+        settings.data[vars(self)["name"]] = value
+
+    def with_default(self, default: Any) -> Self:
+        return dataclasses.replace(self, default=default)
+
+
+class BaseSettings(collections.UserDict[str, Any]):
+    """Subclasses declare `Setting` attributes. An instance holds a checked value for each."""
+
+    section = ""  # what their keys begin with in messages
+
+    @classmethod
+    def declared(cls) -> dict[str, Setting[Any]]:
+        names = [n for base in cls.__mro__ for n, v in vars(base).items() if isinstance(v, Setting)]
+        return {name: getattr(cls, name) for name in names}
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values in their proper types. Keys that are not declared here pass unchanged."""
+        rules = {name: setting.rule for name, setting in cls.declared().items()}
+        return {
+            key: rules[key].check(f"{cls.section}.{key}".lstrip("."), value)
+            if key in rules
+            else value
+            for key, value in values.items()
+        }
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """From a constructor's keyword arguments, with defaults for the rest."""
+        defaults = {name: setting.default for name, setting in cls.declared().items()}
+        for key in given.keys() - defaults.keys():
+            raise TypeError(f"unexpected keyword argument {key!r}.{suggestion(key, defaults)}")
+        values = defaults | dict(given)
+        for key in (key for key, value in values.items() if value is REQUIRED):
+            raise TypeError(f"missing the argument {key!r}")
+        return cls(cls.check(values))
+
+    @classmethod
+    def viewing(cls, values: MutableMapping[str, Any]) -> Self:
+        """Without a copy, so that later changes to `values` show."""
+        settings: Any = cls()
+        settings.data = values
+        return settings
+
+    if not TYPE_CHECKING:  # so that mypy catches a misspelt setting
+
+        def __getattr__(self, name):
+            """The arguments that a user's subclass adds."""
+            return getattr(vars(self).get("data"), name)
+
+
+def takes_settings(positional: int = 0) -> Callable[[T], T]:
+    """Gives a class's constructor the signature and help of its `Settings`.
+
+    `help()` and LightningCLI read those. The first `positional` settings need no keyword.
     """
-    result = {key: value for key, value in values.items() if key not in ("self", "__class__")}
-    for key, rule in RULES.get(section, {}).items():
-        if key not in values:
-            continue
-        if not rule.accepts(value := values[key]):
-            problem = f"must be {rule.description}; got {value!r:.80}."
-            name = f"{section}.{key}" if section else key
-            raise SettingError(name, problem + suggestion(str(value)[:80], rule.choices))
-        result[key] = rule.tidy(value)
-    return result
+
+    def decorate(cls: Any) -> Any:
+        declared, construct, kinds = cls.Settings.declared(), cls.__init__, inspect.Parameter
+        parameters = [kinds("self", kinds.POSITIONAL_OR_KEYWORD)]
+        for index, (name, setting) in enumerate(declared.items()):
+            kind = kinds.POSITIONAL_OR_KEYWORD if index < positional else kinds.KEYWORD_ONLY
+            annotation = setting.rule.annotation
+            parameters.append(kinds(name, kind, default=setting.default, annotation=annotation))
+        signature = inspect.Signature(parameters)
+
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            by_position = signature.bind_partial(self, *args).arguments
+            construct(by_position.pop("self"), **by_position, **kwargs)
+
+        lines = "".join(f"\n    {name}: {setting.help}" for name, setting in declared.items())
+        vars(__init__)["__signature__"], __init__.__doc__ = signature, f"Settings.\n\nArgs:{lines}"
+        cls.__init__ = __init__
+        return cls
+
+    return decorate
 
 
 def as_list(value: Any) -> list[Any]:

@@ -31,30 +31,20 @@ class PulledPPO(lit_dppo.PPO):
         return super().loss(batch) + 100 * pull
 
 
-class Dumping:
+class WarmPPO(lit_dppo.PPO):
+    def __init__(self, tau: float = 2.0, **kwargs):
+        super().__init__(**kwargs)
+
+
+class Dumper(lit_dppo.RunCallback):
     """Leaves each rank's final state in the current folder."""
 
-    def dump(self):
-        run = self.run
-        state = {"weights": self.state_dict(), "filter": run.collector.filter.to_plain()}
+    def on_iteration_end(self, run):
+        state = {"weights": run.agent.state_dict(), "filter": run.filter.to_plain()}
         torch.save(state | {"updates": run.progress.updates}, f"rank{run.ranks.rank}.pt")
 
-    def adapt(self, metrics):
-        super().adapt(metrics)
-        self.dump()
 
-
-class DumpingPPO(Dumping, lit_dppo.PPO):
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-
-
-class DumpingTD3(Dumping, lit_dppo.TD3):
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-
-
-class LopsidedKL(DumpingPPO):
+class LopsidedKL(lit_dppo.PPO):
     """Only the second rank's own KL is beyond any target, from each iteration's third update."""
 
     seen = 0
@@ -70,28 +60,36 @@ class LopsidedKL(DumpingPPO):
         super().adapt(metrics)
 
 
-class Interrupting:
-    """Signals its own process in the iteration that the variable STOP_AT names."""
+class Interrupter(lit_dppo.RunCallback):
+    """Signals its own process, so that it stops after the iteration that STOP_AT names."""
 
-    def adapt(self, metrics):
-        super().adapt(metrics)
-        if self.run.progress.iteration + 2 == int(os.environ.get("STOP_AT", 0)):
+    def on_iteration_end(self, run):
+        if run.progress.iteration + 1 == int(os.environ.get("STOP_AT", 0)):
             os.kill(os.getpid(), int(os.environ["STOP_WITH"]))
 
 
-class InterruptedPPO(Interrupting, lit_dppo.PPO):
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
+class Residual(nn.Module):
+    def __init__(self, inputs, width):
+        super().__init__()
+        self.first, self.second = nn.Linear(inputs, width), nn.Linear(width, width)
+
+    def forward(self, observations):
+        features = self.first(observations)
+        return features + self.second(torch.sin(features))
 
 
-class InterruptedA2C(Interrupting, lit_dppo.A2C):
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
+class WithResidualActor:
+    def configure_model(self):
+        actor = self.network.actor
+        actor.trunk = Residual(self.architecture.observations.size, actor.feature_size)
 
 
-class InterruptedTD3(Interrupting, lit_dppo.TD3):
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
+class ResidualPPO(WithResidualActor, lit_dppo.PPO):
+    pass
+
+
+class ResidualTD3(WithResidualActor, lit_dppo.TD3):
+    pass
 
 
 class DivergingPPO(lit_dppo.PPO):
@@ -109,7 +107,7 @@ class WatchedPPO(lit_dppo.PPO):
         return super().policy_loss(log_probs, batch)
 
 
-class UnlikeRanksPPO(DumpingPPO):
+class UnlikeRanksPPO(lit_dppo.PPO):
     """Its ranks take slightly different steps, as different processors would."""
 
     def on_train_batch_end(self, *_):

@@ -13,13 +13,15 @@ import psutil
 import torch
 
 import lit_dppo
-from lit_dppo.deploy.curves import read_scalars
+from lit_dppo.analysis.curves import read_scalars
 from lit_dppo.envs.spaces import space_to_plain
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.networks.actor_critic import build_network, numpy_weights
+from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.rebuilding import rebuild_actor
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Job, Snapshot
+from lit_dppo.shortcuts import numpy_actor
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -68,9 +70,15 @@ def job_and_snapshot(env, envs=2, steps=8, kwargs=None, backend="gymnasium", **s
     spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
     shape = {"hidden_sizes": [8], "activation": "tanh", "distribution": "gaussian"} | shape
     architecture = Architecture(*spaces, **shape)
-    job = Job(spec, backend, architecture, range(envs), 0, steps, episode_limit=facts.episode_limit)
+    options = {"episode_limit": facts.episode_limit, "in_numpy": numpy_actor.can_act(architecture)}
+    job = Job(spec, backend, architecture, range(envs), 0, steps, **options)
     unseen = Filter(Moments.empty(architecture.observations.size), 1e-8, 10)
-    return job, Snapshot(0, numpy_weights(build_network(architecture).actor), unseen)
+    return job, Snapshot(0, numpy_weights(rebuild_actor(architecture)), unseen)
+
+
+def flat(records):
+    """The observations of a space with one part."""
+    return records["observation"]
 
 
 def wait_until(condition, seconds=120):

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 
 import numpy as np
-from helpers import job_and_snapshot
+from helpers import flat, job_and_snapshot
 
 from lit_dppo.rollout.worker import Worker
 
@@ -35,7 +35,7 @@ def check_contract(make_pool):
     with started(make_pool, job) as pool:
         first = rollout(pool, snapshot)
         np.testing.assert_equal(comparable(first), comparable(alone.collect(snapshot)))
-        assert first.observations.shape == (40, 3, 2) and first.episodes
+        assert flat(first.observations).shape == (40, 3, 2) and first.episodes
         saved = pool.save()
         played, expected = pool.play(snapshot, range(7), 30), alone.play(snapshot, range(7), 30)
         assert [episode.length for episode in played] == [episode.length for episode in expected]
@@ -57,5 +57,7 @@ def check_contract(make_pool):
         assert (after.version, pool.finish_rollout().version) == (0, 1)
         assert pool.restarts == 1 and set(after.continued) == {True, False}
         # Each column is whole: it goes on from step 7, or belongs to a new environment.
-        for column, continued in zip(after.observations[:, :, 0].T, after.continued, strict=True):
+        for column, continued in zip(
+            flat(after.observations)[:, :, 0].T, after.continued, strict=True
+        ):
             assert column.tolist() == (list(range(7, 15)) if continued else [0, *range(7)])

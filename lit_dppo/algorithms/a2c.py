@@ -1,27 +1,32 @@
 """The advantage actor-critic: A3C's objective (Mnih et al. 2016), made synchronous."""
 
-from typing import Any
+from collections.abc import Iterator
 
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
-from lit_dppo.data.collector import Collector
-from lit_dppo.data.on_policy import Batch, OnPolicyDataset
+from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.on_policy import Batch, shuffled
+from lit_dppo.settings import takes_settings
 
 
+@takes_settings()
 class A2C(OnPolicyAgent):
-    """One update per rollout, on all of it. It has no settings of its own, only other defaults."""
+    """The advantage actor-critic: one update per rollout, on all of it."""
+
+    class Settings(OnPolicyAgent.Settings):
+        lr = OnPolicyAgent.Settings.lr.with_default(3e-3)
+        value_lambda = OnPolicyAgent.Settings.value_lambda.with_default(1.0)
 
     default_rollout_steps = 16
 
-    def __init__(
-        self, *, lr: float = 3e-3, value_lambda: float | None = 1.0, **kwargs: Any
-    ) -> None:
-        super().__init__(lr=lr, value_lambda=value_lambda, **kwargs)
+    def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
+        samples = self.buffer.samples(rollout, self.network, self.settings.gamma)
+        return shuffled(samples, rollout, epochs=1, minibatch_size=None)
+
+    def minibatches_per_iteration(self, samples: int) -> int:
+        return 1
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         return batch.mean(losses.policy_gradient_loss(log_probs, batch.advantages))
-
-    def make_dataset(self, collector: Collector) -> OnPolicyDataset:
-        return OnPolicyDataset(collector, self.settings, self.network, 1, minibatch_size=None)

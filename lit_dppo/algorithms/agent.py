@@ -1,135 +1,204 @@
-"""The LightningModule that every algorithm extends."""
+"""The LightningModule that every algorithm extends.
+
+A run's bookkeeping is not in Lightning's hooks, so a subclass may override any of them.
+"""
 
 import collections
-from collections.abc import Sequence
-from typing import Any
+import copy
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lit_dppo.algorithms.optimizers import Adam, clip_gradients
-from lit_dppo.algorithms.run import Run
-from lit_dppo.algorithms.soap import Soap
-from lit_dppo.data.collector import Collector
-from lit_dppo.data.dataset import IterationDataset
-from lit_dppo.data.module import RolloutData
-from lit_dppo.deploy.checkpoint import Checkpoint, check_format
+from lit_dppo import settings as rules
+from lit_dppo.algorithms import construction
+from lit_dppo.algorithms.optimizers import clip_gradients, make_optimizer
+from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.envs import naming
+from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spaces import space_to_plain
 from lit_dppo.envs.spec import EnvFacts
 from lit_dppo.errors import UsageError
-from lit_dppo.networks.actor_critic import build_network, numpy_weights
+from lit_dppo.networks.actor import seeded
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.networks.layers import Dense
-from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Snapshot
-from lit_dppo.settings import checked
+from lit_dppo.networks.layers import ACTIVATIONS, Dense
+from lit_dppo.networks.rebuilding import call_network_hooks
+from lit_dppo.rollout.messages import Job
+from lit_dppo.settings import FLAG, NOT_NEGATIVE, BaseSettings, Setting, list_of, one_of
+from lit_dppo.shortcuts import amd_kernels
 
-_SHARED_SHAPE = (
-    "hidden_sizes",
-    "activation",
-    "encoder",
-    "encoder_kwargs",
-    "actor_keys",
-    "critic_keys",
-)
+_KEYS = list_of(rules.TEXT, shortest=1).or_null()
+# LightningCLI makes its optimiser before the networks exist. A run swaps this for their parameters.
+UNBUILT = nn.Parameter(torch.empty(0))
 
 
 class Agent(LightningModule):
-    """Settings that all algorithms have.
+    """What all algorithms have in common.
 
-    Args:
-        hidden_sizes: Widths of the dense layers, in the actor and in the critic.
-        activation: `tanh`, `relu`, `leaky_relu` or `silu`.
-        encoder: What comes before the dense layers: `conv1d`, or an `nn.Module` class (or
-            `module.Class`). It is given the flat observation's size, if it takes an argument.
-        encoder_kwargs: Further arguments of that class.
-        actor_keys: The keys of a Dict observation that the actor reads. The default is all.
-        critic_keys: The same for the critic.
-        gamma: The discount.
-        lr: The learning rate.
-        critic_lr: The critic's learning rate, if it differs.
-        lr_schedule: `linear` falls to zero over the run; `constant` does not.
-        optimizer: `adam`, `amsgrad`, `rmsprop` or `soap`, which learns more from each sample and
-            takes longer per update.
-        max_grad_norm: The actor's and the critic's gradients are each clipped to this norm.
-        compile: Pass the dense layers through `torch.compile`. It needs a C++ compiler, and
-            replaces PPO's own quick route for small networks.
+    Attributes:
+        settings: The constructor's arguments, a subclass's too. It is a view of `hparams`.
+        network: The actor and the critics. It exists from `setup` on, when the spaces are known.
+        run: The `Run` that is training it, from `setup` on.
     """
 
-    default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000
-    network: Any
+    class Settings(BaseSettings):
+        section = "model"
 
-    def __init__(
-        self,
-        *,
-        hidden_sizes: Sequence[int] = (64, 64),
-        activation: str = "tanh",
-        encoder: str | type | None = None,
-        encoder_kwargs: dict[str, Any] | None = None,
-        actor_keys: list[str] | None = None,
-        critic_keys: list[str] | None = None,
-        gamma: float = 0.99,
-        lr: float = 1e-3,
-        critic_lr: float | None = None,
-        lr_schedule: str = "linear",
-        optimizer: str = "adam",
-        max_grad_norm: float | None = 1.0,
-        compile: bool = False,
-    ) -> None:
+        hidden_sizes = Setting(
+            list_of(rules.whole(1, 16_384)),
+            (64, 64),
+            "Widths of the dense layers, in the actor and in the critic.",
+            fixed=True,
+        )
+        activation = Setting(one_of(*ACTIVATIONS), "tanh", "Follows each dense layer.", fixed=True)
+        layer_norm = Setting(
+            FLAG, False, "Normalise each dense layer's outputs before the activation.", fixed=True
+        )
+        encoder = Setting(
+            rules.name_or(type).or_null(),
+            None,
+            "What comes before the dense layers: `conv1d`, or an `nn.Module` class (or "
+            "`module.Class`). It is given the flat observation's size, if it takes an argument.",
+            fixed=True,
+        )
+        encoder_kwargs = Setting(
+            rules.MAPPING.or_null(), None, "Further arguments of that class.", fixed=True
+        )
+        actor_keys = Setting(
+            _KEYS, None, "The keys of a Dict observation that the actor reads; null is all.", True
+        )
+        critic_keys = Setting(_KEYS, None, "The same for the critic.", fixed=True)
+        gamma = Setting(rules.FRACTION, 0.99, "The discount.")
+        lr = Setting(NOT_NEGATIVE, 1e-3, "The learning rate.")
+        critic_lr = Setting(NOT_NEGATIVE.or_null(), None, "The critic's rate, if it differs.")
+        lr_schedule = Setting(
+            one_of("linear", "constant"), "linear", "`linear` falls to zero over the run."
+        )
+        optimizer = Setting(
+            one_of("adam", "amsgrad", "rmsprop", "soap"),
+            "adam",
+            "`soap` learns more from each sample, and takes longer per update.",
+            fixed=True,
+        )
+        max_grad_norm = Setting(
+            rules.POSITIVE.or_null(),
+            1.0,
+            "The actor's and the critic's gradients are each clipped to this norm.",
+        )
+        compile = Setting(
+            FLAG,
+            False,
+            "Pass the dense layers through `torch.compile`. It needs a C++ compiler, and replaces "
+            "PPO's direct gradients.",
+        )
+
+    default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000
+    settings: Settings
+    network: Any
+    buffer: Buffer
+    groups: dict[str, list[Tensor]]  # `parameter_groups`, as they were when the run started
+
+    def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self.save_hyperparameters(logger=False)  # the subclasses' arguments too
-        self.settings: Any = self.hparams
-        self.settings.update(checked("model", self.settings))
-        if isinstance(encoder, type):
-            self.settings["encoder"] = naming.remember(encoder)
+        calls = construction.constructor_calls(self)
+        values = dict(self.Settings.of(settings))
+        for arguments in calls:
+            values |= self.Settings.check(arguments)
+        if isinstance(values["encoder"], type):
+            values["encoder"] = naming.remember(values["encoder"])
+        self.hparams.update(values)
+        self._hparams_initial = copy.copy(self.hparams)
+        self.settings = self.Settings.viewing(self.hparams)
+        self.constructor_arguments = {name: values[name] for name in calls[-1]}
         self.lr_factor = 1.0
-        self.run: Run | None = None
+        self.run: Any = None
+        self.loaded_checkpoint: Checkpoint | None = None  # a later fit takes its filter
+        self.default_optimizer: Optimizer | None = None
         self._recorded: dict[str, list[Tensor]] = collections.defaultdict(list)
-        self._loaded: Checkpoint | None = None
 
     # What an algorithm defines
 
-    def network_shape(self, facts: EnvFacts) -> dict[str, Any]:
-        """The fields of `Architecture` that are the algorithm's own."""
+    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+        """The fields of `Architecture` that are no setting of the same name."""
         raise NotImplementedError
 
-    def make_dataset(self, collector: Collector) -> IterationDataset:
+    def make_network(self, architecture: Architecture) -> nn.Module:
+        """A module with an `actor`, and a `value(observations, state)` in reward units."""
         raise NotImplementedError
+
+    def finish_network(self) -> None:
+        """Called once a subclass has made its changes, for what must follow them: targets."""
+
+    def make_buffer(self, job: Job) -> Buffer:
+        raise NotImplementedError
+
+    def minibatches(self, rollout: Rollout) -> Iterator[Any]:
+        """One iteration's. Each is learnt from before the next is asked for."""
+        raise NotImplementedError
+
+    def minibatches_per_iteration(self, samples: int) -> int | None:
+        """The most that a rollout of so many samples gives, where that is known."""
+        return None
 
     def loss(self, batch: Any) -> Tensor:
         """The one summed loss of a minibatch. Override it to change what is learnt."""
         raise NotImplementedError
 
+    def parameter_groups(self) -> dict[str, list[Tensor]]:
+        """Each has its own rate and is clipped apart. A subclass's own join the critic's."""
+        actor = list(self.network.actor.parameters())
+        taken = set(actor)
+        others = [p for p in self.parameters() if p.requires_grad and p not in taken]
+        return {"actor": actor, "critic": others}
+
+    def learning_rates(self) -> dict[str, float]:
+        """Each group's, before any schedule."""
+        lr, critic_lr = self.settings.lr, self.settings.critic_lr
+        return {"actor": lr, "critic": lr if critic_lr is None else critic_lr}
+
     def resting_groups(self) -> Sequence[str]:
-        """Which of `actor` and `critic` sit out the update that is under way."""
+        """The groups that sit out the update that is under way."""
         return ()
 
-    def take_snapshot(self, version: int, filter: Filter) -> Snapshot:
-        return Snapshot(version, numpy_weights(self.network.actor), filter)
+    def after_update(self) -> None:
+        """Called after each step of the optimiser."""
 
     def adapt(self, metrics: dict[str, float]) -> None:
         """Called after each iteration, with the same recorded means on every rank."""
 
+    def exploration(self, env_steps: int) -> dict[str, Any]:
+        """The fields of `Snapshot` that add to the actor's own randomness."""
+        return {}
+
+    def choose_shortcuts(self, network_is_stock: bool) -> None:
+        """Called before each iteration."""
+
     def record(self, **values: Tensor) -> None:
-        """Log each scalar's mean over the iteration as `train/<name>`, under either driver."""
+        """Log each scalar's mean over the iteration and the ranks as `train/<name>`."""
         for name, value in values.items():
             self._recorded[name].append(value.detach())
 
-    # What a Run asks of it
+    # What a run asks of it
 
     def describe(self, facts: EnvFacts) -> Architecture:
-        shape = {name: self.settings[name] for name in _SHARED_SHAPE} | self.network_shape(facts)
-        spaces = (space_to_plain(facts.observation_space), space_to_plain(facts.action_space))
-        architecture = Architecture(*spaces, **shape)
+        pictures = [group.name for group in Observations(facts.observation_space).pictures]
+        spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
+        names = {field.name for field in dataclasses.fields(Architecture)}
+        shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
+        architecture = Architecture(*spaces, pictures=pictures, **shape | self.actor_shape(facts))
         architecture.check()
         return architecture
 
     def build(self, architecture: Architecture, seed: int = 0) -> None:
         self.architecture = architecture
-        self.network = build_network(architecture, seed)
+        with seeded(seed):
+            self.network = self.make_network(architecture)
+        amd_kernels.install(self.network)
         if self.settings.compile:
             for module in self.network.modules():
                 if isinstance(module, Dense):
@@ -142,78 +211,81 @@ class Agent(LightningModule):
         self._recorded.clear()
         return means
 
-    # Lightning's hooks. The Fabric loop calls the same ones.
+    def prepare_gradients(self) -> None:
+        """The last thing before each step of the optimiser."""
+        resting, limit = self.resting_groups(), self.settings.max_grad_norm
+        for name, parameters in self.groups.items():
+            if name in resting:
+                for parameter in parameters:
+                    parameter.grad = None  # with zeros, Adam's momentum would still move it
+            elif limit is not None:
+                clip_gradients(parameters, limit)
 
-    def setup(self, stage: str) -> None:
-        if self.run is None or self.run.closed:  # a user's own Trainer
-            trainer: Any = self.trainer
-            if not isinstance(trainer.datamodule, RolloutData):
-                raise UsageError("pass a lit_dppo.RolloutData as the datamodule of Trainer.fit")
-            self.run = Run.in_trainer(self, trainer)
-
-    def configure_optimizers(self) -> Optimizer:
-        actor = list(self.network.actor.parameters())
-        taken = set(actor)  # a subclass's own parameters learn with the critic
-        others = [p for p in self.parameters() if p.requires_grad and p not in taken]
-        groups = [{"name": "actor", "params": actor}, {"name": "critic", "params": others}]
-        if self.settings.optimizer == "rmsprop":
-            return torch.optim.RMSprop(groups, eps=1e-5, foreach=True)
-        if self.settings.optimizer == "soap":
-            return Soap(groups, betas=(0.9, 0.99), eps=1e-5, fused=True)
-        amsgrad = self.settings.optimizer == "amsgrad"
-        return Adam(groups, eps=1e-5, amsgrad=amsgrad, fused=True)
-
-    def on_train_start(self) -> None:
-        assert self.run is not None
-        self.run.start(self.trainer.optimizers[0], self.trainer.loggers)
-        self.trainer.should_stop |= self.run.over
-
-    def on_train_epoch_start(self) -> None:
-        assert self.run is not None
-        self.run.begin_iteration()
+    # Lightning's interface
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         return self.loss(batch)
 
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        assert self.run is not None
-        self.run.progress.updates += 1
-        resting = self.resting_groups()
-        for group in optimizer.param_groups:
-            if group["name"] in resting:
-                for parameter in group["params"]:
-                    parameter.grad = None  # with zeros, Adam's momentum would still move it
-            elif self.settings.max_grad_norm is not None:
-                clip_gradients(group["params"], self.settings.max_grad_norm)
+    def configure_optimizers(self) -> Any:
+        """The optimiser that `optimizer` names, with a group for the actor and one for the critic.
 
-    def on_train_epoch_end(self) -> None:
-        assert self.run is not None
-        self.run.end_iteration()
-        # For stock callbacks that monitor a metric. The loggers have theirs already.
-        latest = {name: torch.tensor(value) for name, value in self.run.metrics.latest.items()}
-        self.trainer.callback_metrics.update(latest)
-        self.trainer.should_stop |= self.run.over
+        Return another optimiser, or any scheduler, and the rate is yours: `lr_schedule` and
+        `adaptive_kl` stand aside. An epoch is an iteration.
+        """
+        if not hasattr(self, "network"):
+            raise UsageError("pass a lit_dppo.RolloutData as the datamodule of Trainer.fit")
+        rates, groups = self.learning_rates(), self.parameter_groups()
+        options = [{"name": name, "params": groups[name], "lr": rates[name]} for name in groups]
+        self.default_optimizer = make_optimizer(self.settings.optimizer, options)
+        return self.default_optimizer
 
-    def on_train_end(self) -> None:
-        assert self.run is not None
-        self.run.finish()
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        yield from super().parameters(recurse)
+        if "network" not in self._modules:
+            yield UNBUILT
 
-    def teardown(self, stage: str) -> None:
-        if self.run is not None:
-            self.run.close()
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle takes no part in the run."""
+        state = super().__getstate__() | {"run": None, "default_optimizer": None, "_fabric": None}
+        return {key: value for key, value in state.items() if key != "buffer"}
 
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        checkpoint.update(self.run.describe() if self.run else {})
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch  # each rollout was moved as a whole
 
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        check_format(checkpoint, "the checkpoint")
-        if self.run is None or self.run.closed:
-            self.build(Architecture(**checkpoint["architecture"]))
-            self._loaded = checkpoint  # a later fit needs the filter that goes with the weights
-        else:
-            self.run.restore(checkpoint)
+    # Under Fabric, Lightning's own counters would stay at zero.
+
+    @property
+    def current_epoch(self) -> int:
+        return self.run.progress.iteration if self._fabric else super().current_epoch
+
+    @property
+    def global_step(self) -> int:
+        return self.run.progress.updates if self._fabric else super().global_step
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
-        kwargs.setdefault("weights_only", True)
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+    def load_from_checkpoint(
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = None,
+        hparams_file: Any = None,
+        strict: bool | None = None,
+        weights_only: bool | None = True,
+        **kwargs: Any,
+    ) -> Self:
+        """The model in a checkpoint, as in Lightning. Keyword arguments replace its settings.
+
+        A `fit` of it goes on from its weights and its filter, with new counters.
+        """
+        saved = construction.read_for_loading(checkpoint_path, map_location, weights_only)
+        if hparams_file is not None:
+            saved["hyper_parameters"] = construction.read_hparams(hparams_file)
+        model = cls(**construction.accepted_by(cls, saved["hyper_parameters"] | kwargs))
+        architecture = Architecture(**saved["architecture"])
+        model.build(architecture)
+        call_network_hooks(model, [*architecture.builder["hooks"], "configure_model"])
+        model.on_load_checkpoint(saved)
+        model.load_state_dict(
+            saved["state_dict"], model.strict_loading if strict is None else strict
+        )
+        model.loaded_checkpoint = saved
+        return model.to(next(iter(saved["state_dict"].values())).device)

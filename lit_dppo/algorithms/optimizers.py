@@ -1,68 +1,26 @@
-"""Adam and gradient clipping, without the checks that take most of their time in small networks."""
+"""The optimisers that `model.optimizer` names, and gradient clipping."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
-State = dict[str, Tensor]
-
-_OPTIONS = ("lr", "weight_decay", "eps", "amsgrad", "maximize")
-_ONE = torch.ones(())  # on a CPU, a plain 1 would be wrapped in a tensor for each parameter
-
-
-class Adam(torch.optim.Adam):
-    """The same steps and state as torch's fused Adam, whose kernel it calls directly."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._step_supports_amp_scaling = False  # so a GradScaler unscales and skips steps itself
-
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
-        with torch.no_grad():
-            for group in self.param_groups:
-                if parameters := [p for p in group["params"] if p.grad is not None]:
-                    self._step_group(group, parameters)
-        return loss
-
-    def _step_group(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
-        gradients = [parameter.grad for parameter in parameters]
-        move_by_adam(parameters, gradients, self._states(group, parameters), group)
-
-    def _states(self, group: dict[str, Any], parameters: list[Tensor]) -> list[State]:
-        averages = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * group["amsgrad"]
-        states = [self.state[parameter] for parameter in parameters]
-        for parameter, state in zip(parameters, states, strict=True):
-            if not state:
-                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                state.update({name: torch.zeros_like(parameter) for name in averages})
-        return states
+from lit_dppo.algorithms.soap import Soap
+from lit_dppo.shortcuts import lean_adam
 
 
-def move_by_adam(
-    tensors: list[Tensor], gradients: list[Any], states: list[State], group: dict[str, Any]
-) -> None:
-    steps, means, squares, largest = (
-        [state[name] for state in states if name in state]
-        for name in ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-    )
-    options = {name: group[name] for name in _OPTIONS}
-    options["beta1"], options["beta2"] = group["betas"]
-    torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
-    kernel = torch._fused_adamw_ if group.get("decoupled_weight_decay") else torch._fused_adam_
-    kernel(tensors, gradients, means, squares, largest, steps, **options)
+def make_optimizer(name: str, groups: list[dict[str, Any]]) -> Optimizer:
+    if name == "rmsprop":
+        return torch.optim.RMSprop(groups, eps=1e-5, foreach=True)
+    if name == "soap":
+        return Soap(groups, betas=(0.9, 0.99), eps=1e-5, fused=True)
+    adam = lean_adam.Adam if lean_adam.is_available() else torch.optim.Adam
+    return adam(groups, eps=1e-5, amsgrad=name == "amsgrad", fused=True)
 
 
 def clip_gradients(parameters: list[Tensor], max_norm: float) -> None:
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    if gradients:
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        if not norm.is_cpu:  # reading the norm would wait for the device
-            torch._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp_(max=1.0))
-        elif (factor := max_norm / (norm.item() + 1e-6)) < 1:
-            torch._foreach_mul_(gradients, torch.scalar_tensor(factor))
+    if lean_adam.is_available():
+        lean_adam.clip_gradients(parameters, max_norm)
+    else:
+        torch.nn.utils.clip_grad_norm_(parameters, max_norm)

@@ -1,54 +1,61 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lit_dppo.algorithms import direct, losses
+from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
-from lit_dppo.data.collector import Collector
-from lit_dppo.data.on_policy import Batch, OnPolicyDataset
+from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
+from lit_dppo.settings import POSITIVE, Setting, takes_settings, whole
+from lit_dppo.shortcuts import direct_gradients
+
+_LOSS_METHODS = ("training_step", "loss", "policy_loss", "backward")
 
 
+@takes_settings()
 class PPO(OnPolicyAgent):
-    """PPO with a clipped objective.
+    """Proximal policy optimisation, with a clipped objective."""
 
-    Args:
-        epochs: Passes over each rollout.
-        value_epochs: The critic's passes, if they differ.
-        minibatch_size: The most samples in one update, over all ranks. Null means the rollout.
-        clip_range: How far a ratio may move before it stops counting.
-        target_kl: The actor's updates in an iteration end once its KL exceeds this.
-        adaptive_kl: Steer the learning rates toward this mean KL per iteration.
-    """
+    class Settings(OnPolicyAgent.Settings):
+        epochs = Setting(whole(1, 10_000), 5, "Passes over each rollout.")
+        value_epochs = Setting(
+            whole(1, 10_000).or_null(), None, "The critic's passes, if they differ."
+        )
+        minibatch_size = Setting(
+            whole(1).or_null(),
+            512,
+            "The most samples in one update, over all ranks. Null is the whole rollout.",
+        )
+        clip_range = Setting(POSITIVE, 0.2, "How far a ratio may move before it stops counting.")
+        target_kl = Setting(
+            POSITIVE.or_null(), None, "The actor's updates in an iteration end above this KL."
+        )
+        adaptive_kl = Setting(
+            POSITIVE.or_null(), None, "Steer the learning rates toward this mean KL per iteration."
+        )
 
-    def __init__(
-        self,
-        *,
-        epochs: int = 5,
-        value_epochs: int | None = None,
-        minibatch_size: int | None = 512,
-        clip_range: float = 0.2,
-        target_kl: float | None = None,
-        adaptive_kl: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self._epoch = 0
+    settings: Settings
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._epoch, self._past_target_kl = 0, False
+        self._has_direct_gradients = False
+
+    def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
+        settings = self.settings
         self._past_target_kl = False
-
-    def loss(self, batch: Batch) -> Tensor:
-        # A subclass may change any part of the loss, so it always gets autograd.
-        is_stock = type(self) is PPO and "policy_loss" not in vars(self)
-        if not (is_stock and direct.covers(self.network, self.settings, batch)):
-            return super().loss(batch)
-        loss, figures = direct.loss(self.network, self.architecture, self.settings, batch)
-        self.record(**figures)
-        self._epoch = batch.epoch
-        self._watch_kl(figures["kl"])
-        return loss
+        samples = self.buffer.samples(rollout, self.network, settings.gamma)
+        for batch in shuffled(samples, rollout, self._passes, settings.minibatch_size):
+            self._epoch = batch.epoch
+            yield batch
+            # A critic with its own count of epochs carries on alone.
+            if self._past_target_kl and settings.value_epochs is None:
+                return
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         clip_range = self.settings.clip_range
@@ -58,17 +65,8 @@ class PPO(OnPolicyAgent):
             moved = ratios if batch.start_ratios is None else ratios / centres
             kl = batch.mean(losses.approximate_kl(moved))
             self.record(kl=kl, clip_fraction=batch.mean((moved - 1).abs() > clip_range))
-        self._epoch = batch.epoch
         self._watch_kl(kl)
         return batch.mean(losses.clipped_policy_loss(ratios, batch.advantages, clip_range, centres))
-
-    def make_dataset(self, collector: Collector) -> OnPolicyDataset:
-        settings = self.settings
-        epochs = max(settings.epochs, settings.value_epochs or 0)
-        self._dataset = OnPolicyDataset(
-            collector, settings, self.network, epochs, settings.minibatch_size
-        )
-        return self._dataset
 
     def resting_groups(self) -> Sequence[str]:
         actor_done = self._past_target_kl or self._epoch >= self.settings.epochs
@@ -76,17 +74,46 @@ class PPO(OnPolicyAgent):
         return ["actor"] * actor_done + ["critic"] * critic_done
 
     def adapt(self, metrics: dict[str, float]) -> None:
-        self._past_target_kl = False
         if self.settings.adaptive_kl is None:
             self.lr_factor = 1.0
         elif "kl" in metrics:
             change = 1.2 if metrics["kl"] < self.settings.adaptive_kl else 1 / 1.2
             self.lr_factor = min(5.0, max(0.05, self.lr_factor * change))
 
+    def minibatches_per_iteration(self, samples: int) -> int:
+        return self._passes * minibatch_count(samples, self.settings.minibatch_size)
+
+    @property
+    def _passes(self) -> int:
+        return max(self.settings.epochs, self.settings.value_epochs or 0)
+
     def _watch_kl(self, kl: Tensor) -> None:
         """The mean over ranks decides, so all of them stop at the same update."""
         target = self.settings.target_kl
-        if target is not None and self._dataset.collector.ranks.mean(kl) > target:
+        if target is not None and self.run and self.run.ranks.mean(kl) > target:
             self._past_target_kl = True
-            # A critic with its own count of epochs carries on alone.
-            self._dataset.stopped = self.settings.value_epochs is None
+
+    # The shortcut past autograd. The loss is `OnPolicyAgent.loss`, with `policy_loss` above.
+
+    def loss(self, batch: Batch) -> Tensor:
+        if not (self._has_direct_gradients and direct_gradients.takes(self.settings, batch)):
+            return super().loss(batch)
+        loss, figures = direct_gradients.loss(self.network, self.architecture, self.settings, batch)
+        self.record(**figures)
+        self._watch_kl(figures["kl"])
+        return loss
+
+    def choose_shortcuts(self, network_is_stock: bool) -> None:
+        methods = {name: getattr(getattr(self, name), "__func__", None) for name in _LOSS_METHODS}
+        loss_is_stock = all(method is getattr(PPO, name) for name, method in methods.items())
+        self._has_direct_gradients = network_is_stock and loss_is_stock and self._direct_agrees
+
+    @functools.cached_property
+    def _direct_agrees(self) -> bool:
+        """Tried on a new model, so that a resumed run decides as the first one did."""
+        if not direct_gradients.covers(self.architecture, self.settings):
+            return False
+        settings = {name: self.settings[name] for name in PPO.Settings.declared()}
+        twin = PPO(**settings | {"value_clip": None})
+        twin.build(self.architecture)
+        return direct_gradients.agrees_with_autograd(twin, Batch)

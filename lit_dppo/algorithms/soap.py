@@ -3,13 +3,17 @@
 Adam scales each weight on its own, so it crawls where inputs or outputs are correlated.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
-from lit_dppo.algorithms.optimizers import Adam, State, move_by_adam
-from lit_dppo.networks.kernels import times_transpose
+from lit_dppo.shortcuts import lean_adam
+from lit_dppo.shortcuts.amd_kernels import times_transpose
+
+State = dict[str, Tensor]
 
 _LONGEST_SIDE = 1024  # finding the axes is cubic in it; larger matrices get plain Adam
 _STEPS_PER_COVARIANCE = 4
@@ -18,11 +22,28 @@ _STEPS_PER_AXES = 40
 _EARLY_AXES_STEPS = (4, 12, 24)
 
 
-class Soap(Adam):
+class Soap(torch.optim.Adam):
     """A matrix's moments are kept in its axes' coordinates. It has no weight decay."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._step_supports_amp_scaling = False  # so a GradScaler unscales and skips steps itself
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                if parameters := [p for p in group["params"] if p.grad is not None]:
+                    self._step_group(group, parameters)
+        return loss
+
     def _step_group(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
-        states = self._states(group, parameters)
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state.update({n: torch.zeros_like(parameter) for n in ("exp_avg", "exp_avg_sq")})
         moved: list[Tensor] = list(parameters)
         gradients: list[Any] = [parameter.grad for parameter in parameters]
         matrices = [i for i, p in enumerate(moved) if p.ndim == 2 and max(p.shape) <= _LONGEST_SIDE]
@@ -30,9 +51,19 @@ class Soap(Adam):
             _track_axes(gradients[index], states[index])
             gradients[index] = _onto_axes(gradients[index], states[index])
             moved[index] = torch.zeros_like(gradients[index])
-        move_by_adam(moved, gradients, states, group | {"weight_decay": 0})
+        move = lean_adam.move_by_adam if lean_adam.is_available() else _move_by_adam
+        move(moved, gradients, states, group | {"weight_decay": 0})
         for index in matrices:
             parameters[index].add_(_off_axes(moved[index], states[index]))
+
+
+def _move_by_adam(
+    tensors: list[Tensor], gradients: list[Any], states: list[State], group: dict[str, Any]
+) -> None:
+    means, squares, steps = ([s[n] for s in states] for n in ("exp_avg", "exp_avg_sq", "step"))
+    options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+    options["beta1"], options["beta2"] = group["betas"]
+    adam(tensors, gradients, means, squares, [], steps, fused=True, **options)
 
 
 def _track_axes(gradient: Tensor, state: State) -> None:

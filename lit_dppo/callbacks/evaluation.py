@@ -6,33 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
 from lit_dppo.callbacks.clips import log_clip, require_clips
-from lit_dppo.deploy.checkpoint import read_checkpoint, write_checkpoint
+from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import UsageError
-from lit_dppo.settings import checked
+from lit_dppo.rollout.messages import success_rate
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.settings import FLAG, BaseSettings, Setting, takes_settings, whole
 
 _TRAINING_PER_EVALUATION = 20  # in time, when no interval is given
 
 
+@takes_settings(positional=3)
 class Evaluation(RunCallback):
-    """Plays deterministic episodes, always on the same seeds, and keeps the best policy.
+    """Plays deterministic episodes, always on the same seeds, and keeps the best policy."""
 
-    Args:
-        every: Environment steps between evaluations. By default they are spaced to take a
-            twentieth of the time. There is always one at the end.
-        episodes: Episodes in each.
-        video: Also log a clip to TensorBoard, at the end and whenever the best has improved
-            and a minute has passed.
-    """
+    class Settings(BaseSettings):
+        section = "Evaluation"
+
+        every = Setting(
+            whole(1).or_null(),
+            None,
+            "Environment steps between evaluations. Null spaces them to take a twentieth of the "
+            "time. There is always one at the end.",
+        )
+        episodes = Setting(whole(1, 100_000), 10, "Episodes in each.")
+        video = Setting(
+            FLAG,
+            False,
+            "Also log a clip to TensorBoard, at the end and whenever the best has improved and a "
+            "minute has passed.",
+        )
 
     order = 2
 
-    def __init__(self, every: int | None = None, episodes: int = 10, video: bool = False) -> None:
-        settings = checked("Evaluation", {"every": every, "episodes": episodes, "video": video})
-        self.every, self.episodes, self.video = settings.values()
+    def __init__(self, **settings: Any) -> None:
+        self._settings = own = self.Settings.of(settings)
+        self.every, self.episodes, self.video = own.every, own.episodes, own.video
         self._best, self._last_steps = -math.inf, 0
         self._due_seconds: float | None = None
         self._clip_seconds = -math.inf
@@ -64,7 +74,7 @@ class Evaluation(RunCallback):
                 log_clip(run)
 
     def _saved_best(self, run: Run) -> float:
-        if not (run.restored and self._path.exists()):
+        if not (run.resumed and self._path.exists()):
             return -math.inf
         try:
             return read_checkpoint(self._path)["callbacks"][self.state_key]["best"]
@@ -78,14 +88,13 @@ class Evaluation(RunCallback):
         if self._due_seconds is not None:
             return progress.seconds >= self._due_seconds
         # Before the first one, its cost can only be guessed from training's episodes.
-        guess = np.mean(progress.recent_lengths or [run.collector.facts.episode_limit or 1000])
+        guess = np.mean(progress.recent_lengths or [run.env.episode_limit or 1000])
         return progress.env_steps >= _TRAINING_PER_EVALUATION * self.episodes * guess
 
     def _evaluate(self, run: Run) -> None:
-        collector, started = run.collector, time.perf_counter()
-        seed = collector.settings.seed
+        seed, started = run.data["seed"], time.perf_counter()
         seeds = [derive_seed(seed, Stream.EVALUATION, index) for index in range(self.episodes)]
-        episodes = collector.play(collector.snapshot(), seeds)
+        episodes = run.play(seeds)
         self._last_steps = run.progress.env_steps
         seconds = run.ranks.first(time.perf_counter() - started)
         self._due_seconds = run.progress.seconds + (1 + _TRAINING_PER_EVALUATION) * seconds
@@ -96,14 +105,14 @@ class Evaluation(RunCallback):
         mean = float(np.mean(scores))
         length = float(np.mean([episode.length for episode in episodes]))
         figures = {"eval/return": mean, "eval/return_std": float(np.std(scores))}
-        run.metrics.log(figures | {"eval/length": length, "time/evaluate": seconds})
+        if (rate := success_rate(episodes)) is not None:
+            figures["eval/success_rate"] = rate
+        run.log(figures | {"eval/length": length, "time/evaluate": seconds})
         run.stages["eval"] = f"{mean:,.1f}"
-        if collector.store and run.is_first_rank:
-            collector.store.report_evaluation.remote(scores)
+        run.last_evaluation = episodes
         if mean >= self._best:  # of equals, the one that has learnt for longer
             self._best = mean
-            if run.is_first_rank:
-                write_checkpoint(run.checkpoint(), self._path)
+            run.save("best")
             if self.video and run.progress.seconds >= self._clip_seconds + 60:
                 self._clip_seconds = run.progress.seconds
                 log_clip(run)

@@ -1,79 +1,98 @@
 """The filter freeze: forget the fumbling start, then hold the filter still for good."""
 
 import dataclasses
+import os
+from typing import Any
 
-from lightning.pytorch.utilities.parsing import AttributeDict
-
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
-from lit_dppo.deploy.checkpoint import find_checkpoint, read_checkpoint
+from lit_dppo.checkpoint.format import find_checkpoint, read_checkpoint
 from lit_dppo.errors import SettingError
 from lit_dppo.rollout.filter import Moments
-from lit_dppo.settings import checked
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.settings import (
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    BaseSettings,
+    Rule,
+    Setting,
+    takes_settings,
+    whole,
+)
+
+_PATH = Rule[Any](str, "a path", lambda value: isinstance(value, str | os.PathLike), os.fspath)
 
 
+@takes_settings(positional=9)
 class FilterFreeze(RunCallback):
-    """Lets early observations fade from the filter, and freezes it once the policy is decent.
+    """Lets early observations fade from the filter, and freezes it once the policy is decent."""
 
-    Args:
-        threshold: The mean of the last 100 training returns that counts as decent.
-        episode_limit: The unit of the next two. The default is the environment's time limit.
-        fading_limits: While the run is young or not decent, the filter's count is capped here.
-        freezing_limits: The count that the filter must exceed to freeze.
-        young_steps: The run is young for this many environment steps.
-        warmup_steps: No freeze comes before this many.
-        young_seconds: It is young for this long too. Times make a run unrepeatable.
-        warmup_seconds: No freeze comes before this time.
-        load_from: A run or a checkpoint whose filter to use, frozen, from the first step.
-    """
+    class Settings(BaseSettings):
+        section = "FilterFreeze"
 
-    def __init__(
-        self,
-        threshold: float = 0.0,
-        episode_limit: int | None = None,
-        fading_limits: float = 5.0,
-        freezing_limits: float = 25.0,
-        young_steps: int = 100_000,
-        warmup_steps: int = 200_000,
-        young_seconds: float = 0.0,
-        warmup_seconds: float = 0.0,
-        load_from: str | None = None,
-    ) -> None:
-        self._settings = AttributeDict(checked("FilterFreeze", locals()))
+        threshold = Setting(
+            NUMBER, 0.0, "The mean of the last 100 training returns that counts as decent."
+        )
+        episode_limit = Setting(
+            whole(1).or_null(), None, "The unit of the next two. Null is the time limit."
+        )
+        fading_limits = Setting(
+            POSITIVE,
+            5.0,
+            "While the run is young or not decent, the filter's count is capped here.",
+        )
+        freezing_limits = Setting(
+            NOT_NEGATIVE, 25.0, "The count that the filter must exceed to freeze."
+        )
+        young_steps = Setting(
+            whole(0), 100_000, "The run is young for this many environment steps."
+        )
+        warmup_steps = Setting(whole(0), 200_000, "No freeze comes before this many.")
+        young_seconds = Setting(
+            NOT_NEGATIVE, 0.0, "It is young for this long too. Times make a run unrepeatable."
+        )
+        warmup_seconds = Setting(NOT_NEGATIVE, 0.0, "No freeze comes before this time.")
+        load_from = Setting(
+            _PATH.or_null(),
+            None,
+            "A run or a checkpoint whose filter to use, frozen, from the first step.",
+        )
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = self.Settings.of(settings)
 
     def on_run_built(self, run: Run) -> None:
-        collector, source = run.collector, self._settings.load_from
-        self._limit = self._settings.episode_limit or collector.facts.episode_limit
-        if source is None and self._limit is None:
-            problem = f"must be set, because {collector.settings.env} has no time limit"
+        source = self._settings.load_from
+        self._episode_steps = self._settings.episode_limit or run.env.episode_limit or 0
+        if source is None and not self._episode_steps:
+            problem = f"must be set, because {run.data.env} has no time limit"
             raise SettingError("FilterFreeze.episode_limit", problem)
-        if source is not None and not run.restored:
+        if source is not None and not run.resumed:
             moments = Moments.from_plain(read_checkpoint(find_checkpoint(source))["filter"])
-            if (theirs := len(moments.mean)) != (ours := len(collector.filter.moments.mean)):
+            if (theirs := len(moments.mean)) != (ours := len(run.filter.moments.mean)):
                 problem = f"has a filter for {theirs} observations, and this run has {ours}"
                 raise SettingError("FilterFreeze.load_from", problem)
-            collector.filter = dataclasses.replace(collector.filter, moments=moments, frozen=True)
+            run.filter = dataclasses.replace(run.filter, moments=moments, frozen=True)
 
     def on_iteration_end(self, run: Run) -> None:
-        stage = "frozen" if run.collector.filter.frozen else self._advance(run)
+        stage = "frozen" if run.filter.frozen else self._advance(run)
         run.stages["filter"] = stage
         run.metrics.add({"rollout/filter_stage": ("fading", "settling", "frozen").index(stage)})
 
     def _advance(self, run: Run) -> str:
-        settings, progress, current = self._settings, run.progress, run.collector.filter
+        settings, progress, current = self._settings, run.progress, run.filter
         young = (
             progress.env_steps < settings.young_steps or progress.seconds < settings.young_seconds
         )
         decent = progress.return_mean is not None and progress.return_mean > settings.threshold
         if young or not decent:
-            capped = current.moments.capped(settings.fading_limits * self._limit)
-            run.collector.filter = dataclasses.replace(current, moments=capped)
+            capped = current.moments.capped(settings.fading_limits * self._episode_steps)
+            run.filter = dataclasses.replace(current, moments=capped)
             return "fading"
         warm = (
             progress.env_steps >= settings.warmup_steps
             and progress.seconds >= settings.warmup_seconds
         )
-        if warm and current.moments.count > settings.freezing_limits * self._limit:
-            run.collector.filter = dataclasses.replace(current, frozen=True)
+        if warm and current.moments.count > settings.freezing_limits * self._episode_steps:
+            run.filter = dataclasses.replace(current, frozen=True)
             return "frozen"
         return "settling"

@@ -5,46 +5,59 @@ from typing import Any
 
 from lightning.pytorch.utilities.parsing import AttributeDict
 
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
 from lit_dppo.callbacks.freeze import FilterFreeze
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
-from lit_dppo.deploy.checkpoint import read_checkpoint, write_checkpoint
-from lit_dppo.deploy.policy import snapshot_of
+from lit_dppo.checkpoint.format import read_checkpoint, write_checkpoint
+from lit_dppo.deploy.model import snapshot_of
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import SettingError
 from lit_dppo.rollout.messages import Snapshot
-from lit_dppo.settings import checked
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.settings import (
+    FLAG,
+    NOT_NEGATIVE,
+    NUMBER,
+    BaseSettings,
+    Setting,
+    takes_settings,
+    whole,
+)
 
 
+@takes_settings(positional=7)
 class EvaluationGate(RunCallback):
     """Pins one snapshot, screens it cheaply, then confirms it on new episodes.
 
     Training goes on meanwhile: one wave of episodes is played after each iteration.
-
-    Args:
-        target: The mean to beat. The default is the environment's `reward_threshold`.
-        screening_bar: The mean that screening must beat. The default is a thirtieth higher.
-        strict_episodes: In this many first episodes, one score below the target rejects.
-        screening_episodes: Episodes of screening.
-        confirmation_episodes: Episodes of confirmation.
-        rest_ratio: Training steps to wait after a verdict, per step that it took to reach.
-        stop_when_solved: End the run at the first success.
     """
+
+    class Settings(BaseSettings):
+        section = "EvaluationGate"
+
+        target = Setting(
+            NUMBER.or_null(),
+            None,
+            "The mean to beat. Null is the environment's `reward_threshold`.",
+        )
+        screening_bar = Setting(
+            NUMBER.or_null(), None, "The mean that screening must beat. Null is a thirtieth higher."
+        )
+        strict_episodes = Setting(
+            whole(0), 10, "In this many first episodes, one score below the target rejects."
+        )
+        screening_episodes = Setting(whole(1, 100_000), 20, "Episodes of screening.")
+        confirmation_episodes = Setting(whole(1, 100_000), 100, "Episodes of confirmation.")
+        rest_ratio = Setting(
+            NOT_NEGATIVE,
+            20.0,
+            "Training steps to wait after a verdict, per step that it took to reach.",
+        )
+        stop_when_solved = Setting(FLAG, False, "End the run at the first success.")
 
     order = 1
 
-    def __init__(
-        self,
-        target: float | None = None,
-        screening_bar: float | None = None,
-        strict_episodes: int = 10,
-        screening_episodes: int = 20,
-        confirmation_episodes: int = 100,
-        rest_ratio: float = 20.0,
-        stop_when_solved: bool = False,
-    ) -> None:
-        self._settings = AttributeDict(checked("EvaluationGate", locals()))
+    def __init__(self, **settings: Any) -> None:
+        self._settings = self.Settings.of(settings)
         self._state = AttributeDict(
             pinned=None,  # a whole checkpoint
             scores=[],
@@ -65,11 +78,9 @@ class EvaluationGate(RunCallback):
 
     def on_run_built(self, run: Run) -> None:
         settings = self._settings
-        target = (
-            run.collector.facts.reward_threshold if settings.target is None else settings.target
-        )
+        target = run.env.reward_threshold if settings.target is None else settings.target
         if target is None:
-            problem = f"must be set, because {run.collector.settings.env} has no reward_threshold"
+            problem = f"must be set, because {run.data.env} has no reward_threshold"
             raise SettingError("EvaluationGate.target", problem)
         bar = (
             target + abs(target) / 30 if settings.screening_bar is None else settings.screening_bar
@@ -85,7 +96,7 @@ class EvaluationGate(RunCallback):
     def on_run_start(self, run: Run) -> None:
         self._path = run.folder / "checkpoints" / "solved.ckpt"
         # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
-        on_file = run.is_first_rank and run.restored and self._path.exists()
+        on_file = run.is_first_rank and run.resumed and self._path.exists()
         mean = read_checkpoint(self._path)["gate"]["mean"] if on_file else None
         self._state.solved_mean = run.ranks.first(mean)
         if self._is_solved() and self._settings.stop_when_solved:
@@ -110,7 +121,7 @@ class EvaluationGate(RunCallback):
                     break
                 self._pin(run)
             self._play_wave(run)
-            run.heed(run.ranks.gather(run.heard_signal))
+            run.handle_signals(run.ranks.gather(run.heard_signal))
         if run.status == "running" and self._is_solved():
             run.status = "solved"
 
@@ -118,7 +129,7 @@ class EvaluationGate(RunCallback):
         return self._state.solved_mean is not None and self._state.solved_mean > self._rules.target
 
     def _is_open(self, run: Run) -> bool:
-        is_open = run.collector.filter.frozen or not self._awaits_freeze
+        is_open = run.filter.frozen or not self._awaits_freeze
         if not is_open:
             run.stages["gate"] = "closed"
         return is_open
@@ -127,15 +138,15 @@ class EvaluationGate(RunCallback):
         pinned, attempts = run.checkpoint(with_callbacks=False), self._state.attempts + 1
         self._state.update(pinned=pinned, scores=[], steps_played=0, attempts=attempts)
         self._state.last_tested = run.progress.env_steps
-        self._snapshot = run.collector.snapshot()
+        self._snapshot = run.snapshot()
 
     def _play_wave(self, run: Run) -> None:
-        state, seed = self._state, run.collector.settings.seed
+        state, seed = self._state, run.data["seed"]
         self._snapshot = self._snapshot or snapshot_of(state.pinned)
         played = len(state.scores)
         wave = range(played, played + self._rules.next_wave(played))
         seeds = [derive_seed(seed, Stream.GATE, state.attempts, index) for index in wave]
-        episodes = run.collector.play(self._snapshot, seeds)
+        episodes = run.play(seeds, self._snapshot)
         state.scores = state.scores + [episode.score for episode in episodes]
         state.steps_played += sum(episode.length for episode in episodes)
 
@@ -145,9 +156,9 @@ class EvaluationGate(RunCallback):
         else:
             stage, mean = self._rules.stage(state.scores), fmean(state.scores)
             evidence = f"{mean:,.1f} over {len(state.scores)}"
-            run.metrics.log({"eval/gate_return": mean, "eval/gate_episodes": len(state.scores)})
+            run.log({"eval/gate_return": mean, "eval/gate_episodes": len(state.scores)})
         run.stages["gate"] = f"{stage.name.lower()} ({evidence})"
-        run.metrics.log({"eval/gate_stage": int(stage)})
+        run.log({"eval/gate_stage": int(stage)})
         if stage is Stage.SOLVED:
             self._keep_if_better(run)
         if stage in (Stage.SOLVED, Stage.REJECTED):

@@ -1,20 +1,24 @@
 """Weight histograms in TensorBoard."""
 
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
-from lit_dppo.callbacks.tensorboard import boards
-from lit_dppo.settings import checked
+from typing import Any
+
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.runtime.tensorboard import boards
+from lit_dppo.settings import BaseSettings, Setting, takes_settings, whole
 
 
+@takes_settings(positional=1)
 class WeightHistograms(RunCallback):
-    """Logs a histogram of each parameter under `weights/`.
+    """Logs a histogram of each parameter under `weights/`."""
 
-    Args:
-        every: Environment steps between them.
-    """
+    class Settings(BaseSettings):
+        section = "WeightHistograms"
 
-    def __init__(self, every: int = 50_000) -> None:
-        self.every = checked("WeightHistograms", {"every": every})["every"]
+        every = Setting(whole(1), 50_000, "Environment steps between them.")
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = self.Settings.of(settings)
+        self.every = self._settings.every
         self._due = 0
 
     def on_iteration_end(self, run: Run) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
+from lit_dppo.runtime.run import Run, RunCallback
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_FRAMES = 0.2
@@ -51,7 +50,7 @@ class ProgressDisplay(RunCallback):
 def _figures(run: Run) -> str:
     progress = run.progress
     speed = progress.env_steps / (progress.seconds or math.inf)
-    steps_left = 0 if run.over else run.collector.settings.steps - progress.env_steps
+    steps_left = 0 if run.over else run.data["steps"] - progress.env_steps
     mean = progress.return_mean
     parts = [
         f"{progress.env_steps:,} steps",

@@ -3,10 +3,8 @@
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ProgressBar
 
-from lit_dppo.callbacks.checkpoint import LastCheckpoint
 from lit_dppo.callbacks.evaluation import Evaluation
 from lit_dppo.callbacks.progress import ProgressDisplay
-from lit_dppo.callbacks.store import StoreLink
 from lit_dppo.callbacks.summary import Summary
 
 
@@ -22,4 +20,4 @@ def with_standard(
             callbacks.append(evaluation)
     if show_progress and not any(isinstance(callback, ProgressBar) for callback in given):
         callbacks.append(ProgressDisplay())
-    return [LastCheckpoint(), Summary(), StoreLink(), *callbacks]
+    return [Summary(), *callbacks]

@@ -5,16 +5,14 @@ import importlib.metadata
 import json
 import math
 import platform
-from typing import Any
 
 import yaml
 
-from lit_dppo import __version__
-from lit_dppo.algorithms.hooks import RunCallback
-from lit_dppo.algorithms.run import Run
-from lit_dppo.callbacks.tensorboard import boards
-from lit_dppo.deploy.files import write_whole
+from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.errors import RunError
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.runtime.tensorboard import boards, hyperparameters
+from lit_dppo.version import __version__
 
 _LIBRARIES = ("torch", "lightning", "gymnasium", "mujoco", "numpy")
 _INTERVAL_SECONDS = 5
@@ -44,13 +42,11 @@ class Summary(RunCallback):
                 board.experiment.flush()
 
     def on_run_end(self, run: Run) -> None:
-        score = run.metrics.latest.get("eval/return", run.progress.return_mean)
+        score = run.latest.get("eval/return", run.progress.return_mean)
         if run.status != "interrupted" and score is not None:
-            settings = {"algorithm": type(run.agent).__name__, **run.agent.settings}
-            settings |= run.collector.settings
-            plain = {name: _scalar(value) for name, value in settings.items() if value is not None}
+            figures = {"eval/final_return": score}
             for board in boards(run):
-                board.log_hyperparams(plain, {"eval/final_return": score}, run.progress.env_steps)
+                board.log_hyperparams(hyperparameters(run), figures, run.progress.env_steps)
 
     def on_run_closed(self, run: Run) -> None:
         # A full disk may be why the run failed, and that error is the one to show.
@@ -60,7 +56,7 @@ class Summary(RunCallback):
     def write(self, run: Run) -> None:
         if not run.is_first_rank:
             return
-        progress, settings = run.progress, run.collector.settings
+        progress, settings = run.progress, run.data
         summary = {
             "status": run.status,
             "env": settings.env,
@@ -71,11 +67,7 @@ class Summary(RunCallback):
             "return_mean": progress.return_mean,
             "world_size": run.ranks.size,
             "worker_restarts": progress.worker_restarts,
-            "backend": run.collector.job.backend,
+            "backend": run.backend,
             "versions": self._versions,
         }
         write_whole(run.folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
-
-
-def _scalar(value: Any) -> Any:
-    return value if isinstance(value, bool | int | float | str) else str(value)

@@ -1,1 +1,1 @@
-"""The command line, and `lit_dppo.train`, which shares its configuration."""
+"""The command line: argument parsing, and one file per command."""

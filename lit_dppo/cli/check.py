@@ -11,7 +11,7 @@ def main(arguments: list[str]) -> int:
     )
     options = parser.parse_args(arguments)
 
-    from lit_dppo.envs.diagnosis import diagnose
+    from lit_dppo.analysis.diagnosis import diagnose
     from lit_dppo.envs.spec import EnvSpec
 
     levels = []

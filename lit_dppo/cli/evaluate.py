@@ -7,14 +7,12 @@ import sys
 from typing import TYPE_CHECKING
 
 from lit_dppo.cli.flags import RUN_HELP, Parser, add_env_flags, whole_number
-from lit_dppo.errors import RunError, UsageError, tell
 
 if TYPE_CHECKING:
-    from lit_dppo.deploy.policy import Parts
+    from lit_dppo.analysis.scoring import Score, Trial
 
 
 def add_episode_flags(parser: Parser, episodes: int) -> None:
-    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     parser.add_argument(
         "--episodes", type=whole_number(1), default=episodes, metavar="N", help=f"({episodes})"
     )
@@ -30,63 +28,37 @@ def add_episode_flags(parser: Parser, episodes: int) -> None:
     add_env_flags(parser, "another environment with the same spaces")
 
 
-def prepare(options: argparse.Namespace) -> tuple["Parts", list[int], int]:
-    """The policy with its environment, one seed per episode, and the longest episode."""
-    from lit_dppo.deploy.policy import Parts
-    from lit_dppo.envs.seeds import Stream, derive_seed
-    from lit_dppo.envs.spaces import Observations
-    from lit_dppo.envs.spec import EnvSpec
-    from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS
+def trial_of(options: argparse.Namespace) -> "Trial":
+    from lit_dppo.analysis.scoring import Trial
 
-    parts = Parts.read(options.run)
-    kwargs = ({} if options.env else parts.env.kwargs) | (options.env_kwargs or {})
-    wrappers = parts.env.wrappers if options.wrappers is None else options.wrappers
-    parts.env = EnvSpec.of(options.env or parts.env.name, kwargs, wrappers)
-    facts, trained = parts.env.inspect(), parts.architecture
-    same_size = Observations(facts.observation_space).size == trained.observations.size
-    if not same_size or facts.action_space != trained.actions.space:
-        raise UsageError(
-            f"the policy maps {trained.observations.space} to {trained.actions.space}, but "
-            f"{parts.env.name} has {facts.observation_space} and {facts.action_space}"
-        )
-    seeds = [derive_seed(options.seed, Stream.SCORING, index) for index in range(options.episodes)]
-    return parts, seeds, options.max_steps or facts.episode_limit or ENDLESS_EPISODE_STEPS
+    env = options.env, options.env_kwargs, options.wrappers
+    return Trial(options.episodes, options.seed, options.max_steps, *env)
 
 
 def main(arguments: list[str]) -> None:
     parser = Parser("evaluate", __doc__)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=RUN_HELP)
     add_episode_flags(parser, episodes=10)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    options = parser.parse_args(arguments)
-
-    from lit_dppo.deploy.statistics import mean_interval
-    from lit_dppo.rollout.evaluation import Evaluator
-    from lit_dppo.rollout.pool import WorkerFault
-
+    parser.add_argument(
+        "--json", action="store_true", help="print a JSON object, or for several runs, a list"
+    )
+    options = parser.parse_intermixed_args(arguments)
+    trial, several = trial_of(options), len(options.runs) > 1
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints are not results
-        parts, seeds, max_steps = prepare(options)
-        try:
-            evaluator = Evaluator(parts.env, parts.architecture, min(len(seeds), 8))
-            with contextlib.closing(evaluator):
-                episodes = evaluator.play(parts.snapshot, seeds, max_steps)
-        except Exception as error:
-            raise RunError(f"the evaluation {WorkerFault.of(error)}") from error
-    if cut_off := sum(episode.cut_off for episode in episodes):
-        tell(f"{cut_off} of the episodes were cut off at {max_steps:,} steps (see --max-steps).")
-    returns = [episode.score for episode in episodes]
-    mean, std, (low, high) = mean_interval(returns)
+        opened = [trial.open(run) for run in options.runs]
+        scores = [trial.score(*each) for each in opened]
     if options.json:
-        lengths = [episode.length for episode in episodes]
-        result = {
-            "mean": mean,
-            "std": std,
-            "ci95": [low, high],
-            "returns": returns,
-            "lengths": lengths,
-        }
-        print(json.dumps(result))
-    else:
-        interval = f"95% interval of the mean: {low:,.2f} to {high:,.2f}"
-        print(
-            f"{parts.env.name}: {mean:,.2f} +- {std:,.2f} over {len(returns)} episodes ({interval})"
-        )
+        named = [{"run": run, **score} for run, score in zip(options.runs, scores, strict=True)]
+        print(json.dumps(named if several else scores[0]))
+        return
+    for run, (model, _), score in zip(options.runs, opened, scores, strict=True):
+        print(f"{run} on " * several + f"{model.env.name}: {_describe(score)}")
+
+
+def _describe(score: "Score") -> str:
+    low, high = score["ci95"]
+    success = "" if score.success_rate is None else f", success rate {score.success_rate:.0%}"
+    return (
+        f"{score['mean']:,.2f} +- {score['std']:,.2f} over {len(score['returns'])} episodes "
+        f"(95% interval of the mean: {low:,.2f} to {high:,.2f}){success}"
+    )

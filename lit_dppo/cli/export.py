@@ -14,15 +14,15 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     from lit_dppo.deploy.export import export
-    from lit_dppo.deploy.policy import Parts
+    from lit_dppo.deploy.model import LoadedModel
     from lit_dppo.deploy.raw_inputs import RawInputs
 
-    parts = Parts.read(options.run)
-    difference = export(parts, options.to)
-    architecture, inputs = parts.architecture, RawInputs(parts.architecture)
+    model = LoadedModel.read(options.run)
+    difference = export(model, options.to)
+    architecture, inputs = model.architecture, RawInputs(model.architecture)
     print(f"Wrote {options.to}. It matches policy.act within {difference:.0e} of the action range.")
     print(f"  observation  float32 {_shape(inputs.shape)}")
-    if inputs.leaves[0][0]:
+    if inputs.groups[0].path:
         print("\n".join(f"    columns {name}" for name in inputs.names))
     print(f"  action       float32 {_shape(architecture.actions.shape)}")
     if architecture.recurrent:

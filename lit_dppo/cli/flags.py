@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from lit_dppo.cli import yaml_text
+from lit_dppo.config import yaml_text
+from lit_dppo.config.merging import SECTIONS
 from lit_dppo.errors import UsageError, suggestion
-from lit_dppo.settings import checked
+from lit_dppo.settings import LIST
 
 RUN_HELP = "a checkpoint, or a run folder (which means solved, else best, else last)"
 
@@ -88,8 +89,8 @@ def add_env_flags(parser: Parser, env_help: str, required: bool = False) -> None
     )
 
 
-def _wrappers(text: str) -> list[Any] | None:
-    return checked("data", {"wrappers": yaml_text.parse(text, "--data.wrappers")})["wrappers"]
+def _wrappers(text: str) -> Any:
+    return LIST.or_null().check("data.wrappers", yaml_text.parse(text, "--data.wrappers"))
 
 
 def add_training_flags(parser: Parser) -> None:
@@ -116,7 +117,7 @@ def parse_training_flags(
         flag, equals, text = argument.removeprefix("--").partition("=")
         short = _SHORT.get(flag.replace("_", "-"))
         key = short[0] if short else flag
-        is_setting = short or "." in key or key in ("seed_everything", "data", "trainer")
+        is_setting = short or "." in key or key in ("seed_everything", *SECTIONS)
         if not (argument.startswith("--") and is_setting):
             own.append(argument)
             continue

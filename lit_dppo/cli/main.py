@@ -6,8 +6,8 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from lit_dppo import __version__
 from lit_dppo.errors import RunError, UsageError, suggestion
+from lit_dppo.version import __version__
 
 _COMMANDS = {
     "run": "train under Fabric, the faster driver",

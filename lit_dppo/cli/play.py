@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from lit_dppo.cli.evaluate import add_episode_flags, prepare
-from lit_dppo.cli.flags import Parser
+from lit_dppo.cli.evaluate import add_episode_flags, trial_of
+from lit_dppo.cli.flags import RUN_HELP, Parser
 from lit_dppo.errors import UsageError
 
 _FRAMES_PER_SECOND = {".mp4": 30, ".gif": 15}
@@ -11,6 +11,7 @@ _FRAMES_PER_SECOND = {".mp4": 30, ".gif": 15}
 
 def main(arguments: list[str]) -> None:
     parser = Parser("play", __doc__)
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     add_episode_flags(parser, episodes=1)
     parser.add_argument("--video", type=Path, metavar="FILE", help="write an .mp4 or a .gif")
     options = parser.parse_args(arguments)
@@ -20,16 +21,17 @@ def main(arguments: list[str]) -> None:
     from lit_dppo.deploy import video
     from lit_dppo.deploy.policy import Policy
 
-    parts, seeds, max_steps = prepare(options)
+    trial = trial_of(options)
+    (model, max_steps), seeds = trial.open(options.run), trial.seeds
     if options.video:
         fps = _FRAMES_PER_SECOND[options.video.suffix.lower()]
-        with video.open_for_filming(parts.env) as env:
-            film = video.film(env, Policy(parts), seeds, max_steps, fps, report=True)
+        with video.open_for_filming(model.env) as env:
+            film = video.film(env, Policy(model), seeds, max_steps, fps, report=True)
             video.write_video(film, options.video)
         print(f"Wrote {options.video}")
         return
     if not video.has_display():
         raise UsageError("there is no display to open a window on. Record with --video FILE.mp4")
-    with video.open_for_watching(parts.env, "human") as env:
-        for _ in video.perform(env, Policy(parts), seeds, max_steps, report=True):
+    with video.open_for_watching(model.env, "human") as env:
+        for _ in video.perform(env, Policy(model), seeds, max_steps, report=True):
             pass

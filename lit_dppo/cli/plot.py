@@ -1,20 +1,11 @@
 """Draw learning curves, with runs that differ only in their seed as one band, and list scores."""
 
-import collections
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from lit_dppo.cli.config import Config
 from lit_dppo.cli.flags import Parser
 from lit_dppo.errors import UsageError, tell
 
-if TYPE_CHECKING:
-    from lit_dppo.deploy.chart import Groups
-
 _FORMATS = (".png", ".svg", ".pdf", ".jpg")
-_NO_EFFECT_ON_LEARNING = ("seed_everything", "eval_every", "data.step_timeout", "trainer.logger")
-_MOST_DIFFERENCES = 3
 
 
 def main(arguments: list[str]) -> None:
@@ -30,84 +21,10 @@ def main(arguments: list[str]) -> None:
     if options.to.suffix.lower() not in _FORMATS:
         raise UsageError(f"cannot tell the format of {options.to}: end it in {', '.join(_FORMATS)}")
 
-    from lit_dppo.deploy.chart import draw
+    from lit_dppo.analysis.chart import draw
+    from lit_dppo.analysis.groups import group_runs, score_table
 
     panels = group_runs(options.runs)
     draw(panels, options.x, options.to)
     print(score_table(panels))
     tell(f"Wrote {options.to}")
-
-
-def group_runs(paths: list[Path]) -> dict[str, "Groups"]:
-    """Environment -> a label that says what sets a config apart -> the curves of its seeds."""
-    from lit_dppo.deploy.curves import find_runs, read_curve
-
-    found: dict[str, dict[str, list[Any]]] = collections.defaultdict(
-        lambda: collections.defaultdict(list)
-    )
-    for run in {run.resolve(): run for path in paths for run in find_runs(path)}.values():
-        if curve := read_curve(run):
-            settings = _settings(run)
-            found[settings["data.env"]][json.dumps(settings, sort_keys=True)].append(curve)
-        else:
-            tell(f"{run} has logged no episode yet, so it is left out.")
-    if not found:
-        raise UsageError("none of these runs has logged an episode yet")
-    return {
-        env: dict(zip(_labels([json.loads(key) for key in groups]), groups.values(), strict=True))
-        for env, groups in found.items()
-    }
-
-
-def score_table(panels: dict[str, "Groups"]) -> str:
-    import numpy as np
-
-    from lit_dppo.deploy.statistics import bootstrap, interquartile_mean
-
-    rows = [["environment", "config", "runs", "final score (IQM)", "95% interval", "each run"]]
-    for env, groups in panels.items():
-        for label, curves in groups.items():
-            scores = np.array([curve.final_score for curve in curves])
-            low, high = bootstrap(scores, interquartile_mean)
-            interval = f"{_number(low)} to {_number(high)}" if len(scores) > 1 else "-"
-            middle, each = _number(interquartile_mean(scores)), " ".join(map(_number, scores))
-            rows.append([env, label, str(len(scores)), middle, interval, each])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _number(value: Any) -> str:
-    return f"{value:.1f}" if abs(value) >= 100 else f"{value:.4g}"
-
-
-def _settings(run: Path) -> dict[str, Any]:
-    config = Config()
-    config.add_file(run / "config.yaml")
-    flat = {"model.class_path": config.model_path}
-    for section, value in config.values.items():
-        is_section = isinstance(value, dict)
-        flat |= {f"{section}.{k}": v for k, v in value.items()} if is_section else {section: value}
-    # An unset key must compare equal to one that an earlier release did not have.
-    return {k: v for k, v in flat.items() if v is not None and k not in _NO_EFFECT_ON_LEARNING}
-
-
-def _labels(configs: list[dict[str, Any]]) -> list[str]:
-    labels: list[str] = []
-    for config in configs:
-        alike = [
-            other for other in configs if other["model.class_path"] == config["model.class_path"]
-        ]
-        keys = sorted({key for other in alike for key in other})
-        differing = [
-            key for key in keys if any(other.get(key) != config.get(key) for other in alike)
-        ]
-        shown = [f"{key.rpartition('.')[2]}={_short(config.get(key))}" for key in differing]
-        more = ["..."] * (len(shown) > _MOST_DIFFERENCES)
-        model = config["model.class_path"].removeprefix("lit_dppo.")
-        label = " ".join([model, *shown[:_MOST_DIFFERENCES], *more])
-        labels.append(f"{label} #{len(labels) + 1}" if label in labels else label)
-    return labels
-
-
-def _short(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else f"{value!s:.30}"

@@ -1,5 +1,6 @@
 """The program that a further rank on this host runs."""
 
+import pickle
 import sys
 from multiprocessing.connection import Connection
 
@@ -9,10 +10,11 @@ from lit_dppo.rollout.children import ignore_stop_signals
 
 
 def _train(first_rank: Connection) -> int:
-    from lit_dppo.cli.session import execute
+    from lit_dppo.session import execute
 
-    (request, packed), world = first_rank.recv()
+    (request, packed, instances), world = first_rank.recv()
     naming.unpack(packed)
+    request.instances = pickle.loads(instances)
     run = execute(request, world, on_ready=lambda: first_rank.send("ready"))
     return 128 + run.signal if run.signal else 0
 

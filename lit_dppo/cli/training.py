@@ -3,13 +3,14 @@
 import contextlib
 import gc
 import inspect
+import json
 import sys
+import textwrap
 from collections.abc import Iterator
 
-import lit_dppo
-from lit_dppo.cli import yaml_text
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags
-from lit_dppo.cli.request import Request, make_request
+from lit_dppo.config import yaml_text
+from lit_dppo.config.request import Request, make_request
 
 _DOTTED = (
     "Any key of a config can be set as a flag too: --model.lr 3e-4, --data.num_envs 32, "
@@ -21,19 +22,27 @@ def main(driver: str, arguments: list[str]) -> int:
     parser = Parser(driver, __doc__, epilog=_DOTTED)
     add_training_flags(parser)
     parser.add_argument("--out", metavar="DIR", help="the run folder (lightning_logs/version_N)")
-    parser.add_argument("--resume", metavar="RUN", help="go on from a run's last checkpoint")
+    parser.add_argument(
+        "--resume",
+        "--ckpt_path",
+        metavar="RUN",
+        help="go on from a run's last checkpoint, or a file",
+    )
     parser.add_argument("--print_config", "--print-config", action="store_true", help="and exit")
     topics = [argument for argument in arguments if argument in ("--model.help", "--data.help")]
     rest = [argument for argument in arguments if argument not in topics]
     options, settings, trainer_flags = parse_training_flags(parser, rest)
-    request = make_request(driver, options.config, settings, options.out, options.resume)
-    request.config.trainer_flags = trainer_flags
+    asked = driver, options.config, settings, options.out
+    request = make_request(*asked) if options.resume is None else None  # quick to refuse a typo
+
+    with _garbage_collection_paused():
+        from lit_dppo.resuming import resume_request
+        from lit_dppo.session import execute, resolve
+
+    request = request or resume_request(*asked, options.resume)
+    request.config.add_trainer_flags(trainer_flags)
     if topics:
         return _explain(topics[0], request)
-
-    with _sparing_the_collector():
-        from lit_dppo.cli.session import execute, resolve
-
     if options.print_config:
         sys.stdout.write(yaml_text.dump(resolve(request.config)))
         return 0
@@ -42,9 +51,9 @@ def main(driver: str, arguments: list[str]) -> int:
 
 
 @contextlib.contextmanager
-def _sparing_the_collector() -> Iterator[None]:
+def _garbage_collection_paused() -> Iterator[None]:
     """torch and Lightning load a million lasting objects. Scanning them slows start and exit."""
-    if "lit_dppo.cli.session" in sys.modules:
+    if "lit_dppo.session" in sys.modules:
         yield
         return
     gc.disable()
@@ -57,11 +66,19 @@ def _sparing_the_collector() -> Iterator[None]:
 
 def _explain(topic: str, request: Request) -> int:
     from lit_dppo.algorithms.agent import Agent
+    from lit_dppo.data.settings import DataSettings
     from lit_dppo.envs.naming import import_class
+    from lit_dppo.settings import REQUIRED
 
-    classes: list[type] = [lit_dppo.RolloutData]
+    declared = DataSettings.declared()
     if topic == "--model.help":
-        bases = import_class(request.config.model_path, Agent).__mro__
-        classes = [base for base in bases if issubclass(base, Agent)]
-    print("\n\n".join(inspect.cleandoc(cls.__doc__) for cls in classes if cls.__doc__))
+        model = import_class(request.config.model_path, Agent)
+        print(inspect.getdoc(model), end="\n\n")
+        declared = model.Settings.declared()
+    for name, setting in declared.items():
+        default = (
+            "" if setting.default is REQUIRED else f" (default: {json.dumps(setting.default)})"
+        )
+        print(f"{topic.removesuffix('help')}{name}: {setting.rule.description}{default}")
+        print(textwrap.indent(textwrap.fill(setting.help, 92), "    "))
     return 0

@@ -1,4 +1,4 @@
-"""Turns replay into minibatches for DDPG and TD3."""
+"""Turns replay into minibatches for off-policy algorithms."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_dppo.data.collector import Collector
-from lit_dppo.data.dataset import IterationDataset
+from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.replay import Replay
-from lit_dppo.errors import SettingError, tell
-from lit_dppo.rollout.messages import Segment, share
+from lit_dppo.errors import SettingError, require_unchanged
+from lit_dppo.rollout.messages import Job, Segment, share
+from lit_dppo.settings import FLAG, FRACTION, POSITIVE, BaseSettings, Setting, whole
 
 _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their update
 
@@ -33,65 +33,82 @@ class ReplayBatch:
         return per_sample.sum() * self.weight
 
 
-class ReplayDataset(IterationDataset):
+class ReplaySettings(BaseSettings):
+    """An off-policy algorithm's settings inherit these."""
+
+    minibatch_size = Setting(whole(1), 256, "Transitions in one update, over all ranks.")
+    replay_size = Setting(whole(1), 1_000_000, "Transitions kept.")
+    save_replay = Setting(FLAG, True, "Save them with each checkpoint, so that a resume is exact.")
+    warmup_steps = Setting(whole(0), 1000, "Steps of random actions before learning starts.")
+    updates_per_step = Setting(POSITIVE, 1.0, "Updates per environment step.")
+    n_step = Setting(whole(1, 1000), 1, "Rewards summed before bootstrapping.")
+    priority_alpha = Setting(
+        FRACTION, 0.0, "How strongly TD errors steer sampling. With 0 it is uniform."
+    )
+    priority_beta = Setting(
+        FRACTION, 0.4, "The first exponent of the importance weights. It rises to 1."
+    )
+
+
+class ReplayBuffer(Buffer):
     """Each rank keeps the whole replay, so that all can draw the same minibatches."""
 
-    def __init__(self, collector: Collector, settings: Any) -> None:
-        super().__init__(collector, settings)
-        job = collector.job
+    def __init__(self, job: Job, settings: ReplaySettings) -> None:
+        super().__init__()
         if job.whole_episodes:
             raise SettingError("data.whole_episodes", "is for PPO and A2C only")
+        self.architecture, self.settings = job.architecture, settings
         self.replay = Replay(
             settings.replay_size, len(job.envs), job.architecture, settings.priority_alpha
         )
         self.updates_owed = 0.0
-        self.errors: list[Tensor] = []  # the model appends each batch's TD errors
 
     def check_world(self, size: int, on_this_host: int) -> None:
-        super().check_world(size, on_this_host)
         self.replay.require_room(copies=on_this_host)
         if self.settings.minibatch_size < size:
             raise SettingError("model.minibatch_size", f"is a total, and there are {size} ranks")
 
-    def __iter__(self) -> Iterator[ReplayBatch]:
-        own, _ = self.collector.collect()
-        segment = Segment.join(self.collector.ranks.gather(own))
+    def check_resume(self, saved_data: dict[str, Any]) -> None:
+        require_unchanged("data.num_envs", saved_data["num_envs"], self.replay.width)
+
+    def add(self, rollout: Rollout) -> None:
+        segment = Segment.join(rollout.ranks.gather(rollout.segment))
         self.replay.add(segment)
         # Tying updates to transitions makes learning independent of how fast either side runs.
         warm_at = min(self.settings.warmup_steps, self.replay.capacity - 1)
         past_warmup = min(segment.valid.size, max(0, self.replay.added - warm_at))
         self.updates_owed += past_warmup * self.settings.updates_per_step
         self.metrics["replay_size"] = len(self.replay)
-        random = self._random()
+
+    def blocks(
+        self, rollout: Rollout, gamma: float
+    ) -> Iterator[tuple[np.ndarray, list[ReplayBatch]]]:
+        """The minibatches that are owed, a few at a time, with their indices in the replay."""
+        settings, ranks, size = self.settings, rollout.ranks, self.settings.minibatch_size
+        beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
+        own, layout = share(size, ranks.size, ranks.rank), self.architecture.observations
         while count := min(_BLOCK, int(self.updates_owed)):
             self.updates_owed -= count
-            yield from self._block(count, random)
+            indices, importance = self.replay.sample(rollout.random, (count, size), beta)
+            shape = (count, size, self.architecture.actions.size)
+            noise = rollout.random.standard_normal(shape, "f")
+            drawn = self.replay.transitions(
+                indices[:, own], settings.n_step, gamma, rollout.shaping
+            )
+            drawn = drawn._replace(
+                observations=layout.inputs(drawn.observations, rollout.filter),
+                next_observations=layout.inputs(drawn.next_observations, rollout.filter),
+            )
+            fields = map(rollout.tensor, (*drawn, importance[:, own], noise[:, own]))
+            rows: Iterator[Any] = zip(*fields, [ranks.size / size] * count, strict=True)
+            yield indices, [ReplayBatch(*row) for row in rows]
 
-    def _block(self, count: int, random: np.random.Generator) -> Iterator[ReplayBatch]:
-        settings, collector, ranks = self.settings, self.collector, self.collector.ranks
-        size = settings.minibatch_size
-        beta = settings.priority_beta + (1 - settings.priority_beta) * collector.fraction_done
-        indices, importance = self.replay.sample(random, (count, size), beta)
-        noise = random.standard_normal((count, size, collector.job.architecture.actions.size), "f")
-        own = share(size, ranks.size, ranks.rank)
-        drawn = self.replay.transitions(
-            indices[:, own],
-            settings.n_step,
-            settings.gamma,
-            collector.shaping.at(collector.fraction_done),
-        )
-        filtered = drawn._replace(
-            observations=collector.filter(drawn.observations),
-            next_observations=collector.filter(drawn.next_observations),
-        )
-        fields = [self._tensor(array) for array in (*filtered, importance[:, own], noise[:, own])]
-        self.errors.clear()
-        for tensors in zip(*fields, strict=True):
-            yield ReplayBatch(*tensors, ranks.size / size)  # type: ignore[call-arg]
-        if self.replay.priorities and len(self.errors) == count:
-            errors = np.hstack(ranks.gather(torch.stack(self.errors).float().cpu().numpy()))
-            if np.isfinite(errors).all():  # otherwise the run is about to stop
-                self.replay.priorities.update(indices.ravel(), errors.ravel())
+    def prioritise(self, indices: np.ndarray, errors: list[Tensor], rollout: Rollout) -> None:
+        """`errors` are this rank's TD errors, for each minibatch of a block."""
+        if self.replay.priorities and len(errors) == len(indices):
+            sizes = np.hstack(rollout.ranks.gather(torch.stack(errors).float().cpu().numpy()))
+            if np.isfinite(sizes).all():  # otherwise the run is about to stop
+                self.replay.priorities.update(indices.ravel(), sizes.ravel())
 
     def state_dict(self) -> dict[str, Any]:
         return {"updates_owed": self.updates_owed}
@@ -102,8 +119,8 @@ class ReplayDataset(IterationDataset):
     def save_experience(self) -> Any:
         return self.replay.save() if self.settings.save_replay else None
 
-    def restore_experience(self, saved: Any) -> None:
-        if saved is not None:
-            self.replay.restore(saved)
-        elif self.collector.ranks.rank == 0:
-            tell("The replay was not saved, so it is refilled before learning goes on.")
+    def restore_experience(self, saved: Any) -> str:
+        if saved is None:
+            return "The replay was not saved, so it is refilled before learning goes on."
+        self.replay.restore(saved)
+        return ""

@@ -10,14 +10,24 @@ from typing import Any
 
 from lit_dppo.data.machine import usable_cores
 from lit_dppo.data.ranks import Ranks
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.errors import SettingError
 from lit_dppo.rollout import ray_cluster
 from lit_dppo.rollout.messages import Job, share
 from lit_dppo.rollout.pool import InlinePool, Pool
 from lit_dppo.rollout.process_pool import ProcessPool
 
 
+def check_world(settings: DataSettings, size: int) -> None:
+    """Refuse counts that leave a rank with nothing to do."""
+    for key in ("num_envs", "workers"):
+        if 0 < (settings[key] or 0) < size:
+            problem = f"is {settings[key]}, but it is a total, and there are {size} ranks"
+            raise SettingError(f"data.{key}", problem)
+
+
 def open_pool(
-    whole: Job, settings: Any, ranks: Ranks, cleanup: contextlib.ExitStack
+    whole: Job, settings: DataSettings, ranks: Ranks, cleanup: contextlib.ExitStack
 ) -> tuple[Pool, Any]:
     """The pool, not yet started, and on Ray the parameter store. `whole` has every environment."""
     if settings.ray:
@@ -37,9 +47,9 @@ def _jobs(whole: Job, workers: int, ranks: Ranks) -> list[Job]:
 
 
 def _open_on_ray(
-    whole: Job, settings: Any, ranks: Ranks, cleanup: contextlib.ExitStack
+    whole: Job, settings: DataSettings, ranks: Ranks, cleanup: contextlib.ExitStack
 ) -> tuple[Pool, Any]:
-    address, private = settings.ray, settings.ray == "local"
+    address, private = str(settings.ray), settings.ray == "local"
     ray = ray_cluster.import_ray(address)
     from lit_dppo.rollout.ray_pool import RayPool, start_store
 

@@ -29,8 +29,8 @@ class Replay:
         self.width, self.capacity = width, math.ceil(size / width) * width
         layout = architecture.observations
         columns: dict[str, tuple[tuple[int, ...], Any]] = {
-            "observations": ((layout.size,), layout.dtype),
-            "next_observations": ((layout.size,), layout.dtype),
+            "observations": ((), layout.dtype),
+            "next_observations": ((), layout.dtype),
             "actions": ((architecture.actions.size,), np.float32),
             "rewards": ((), np.float32),
             "terminated": ((), bool),

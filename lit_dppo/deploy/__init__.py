@@ -1,1 +1,1 @@
-"""Using a trained policy: the checkpoint format, `Policy`, export and video."""
+"""Using a trained policy: `Policy`, export and video."""

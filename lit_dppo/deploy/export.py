@@ -13,8 +13,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lit_dppo.deploy.files import replacing
-from lit_dppo.deploy.policy import Parts, Policy
+from lit_dppo.checkpoint.files import replacing
+from lit_dppo.deploy.model import LoadedModel
+from lit_dppo.deploy.policy import Policy
 from lit_dppo.deploy.raw_inputs import RawInputs
 from lit_dppo.errors import RunError, UsageError, import_extra
 
@@ -25,17 +26,18 @@ Runner = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
 class StandalonePolicy(nn.Module):
-    def __init__(self, parts: Parts, inputs: RawInputs) -> None:
+    def __init__(self, model: LoadedModel, inputs: RawInputs) -> None:
         super().__init__()
-        self.actor, self.actions = parts.network.actor, parts.architecture.actions
-        filter = parts.snapshot.filter
-        self.clip = filter.clip
+        self.actor, self.actions = model.actor, model.architecture.actions
+        mean, scale, clip = _column_filter(model)
         constants = {
             "sources": inputs.sources,
             "matches": np.nan_to_num(inputs.matches),
             "one_hot": ~np.isnan(inputs.matches),
-            "mean": filter.moments.mean,
-            "scale": filter.scale,
+            "mean": mean,
+            "scale": scale,
+            "floor": -clip,
+            "ceiling": clip,
             "offset": self.actions.offset,
             "spread": self.actions.scale,
             "low": self.actions.low,
@@ -49,7 +51,8 @@ class StandalonePolicy(nn.Module):
         # In float64, as in training: observations far from zero would lose their digits.
         flat = observation.flatten(1).double().index_select(1, own.sources)
         flat = torch.where(own.one_hot, (flat == own.matches).double(), flat)
-        filtered = ((flat - own.mean) * own.scale).float().clamp(-self.clip, self.clip)
+        filtered = ((flat - own.mean) * own.scale).float()
+        filtered = torch.minimum(torch.maximum(filtered, own.floor), own.ceiling)
         output, state_out = self.actor(filtered, state_in)
         action = own.offset + own.spread * output.double()
         action = torch.minimum(torch.maximum(action, own.low), own.high)
@@ -59,19 +62,30 @@ class StandalonePolicy(nn.Module):
         return action if state_in is None else (action, state_out)
 
 
-def export(parts: Parts, path: Path) -> float:
+def _column_filter(model: LoadedModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, scale and clip of each column of the network's input. Pictures are only scaled."""
+    layout, filter = model.architecture.observations, model.snapshot.filter
+    mean, scale, clip = np.zeros(layout.size), np.ones(layout.size), np.ones(layout.size, "f")
+    vectors = layout.vector_columns
+    mean[vectors], scale[vectors], clip[vectors] = filter.moments.mean, filter.scale, filter.clip
+    for group in layout.pictures:
+        scale[group.columns], clip[group.columns] = group.picture_scale, 255
+    return mean, scale, clip
+
+
+def export(model: LoadedModel, path: Path) -> float:
     """The file appears only if it agrees with `Policy.act`. Gives the largest difference."""
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(
             f"cannot tell the format of {path}: end it in .onnx or .pt2 (torch.export)"
         )
     write = _write_onnx if path.suffix.lower() == ".onnx" else _write_program
-    inputs = RawInputs(parts.architecture)
+    inputs = RawInputs(model.architecture)
     example = {"observation": torch.zeros(3, *inputs.shape)}
-    if parts.architecture.recurrent:
-        example["state_in"] = torch.zeros(3, parts.architecture.state_size)
+    if model.architecture.recurrent:
+        example["state_in"] = torch.zeros(3, model.architecture.state_size)
     batch = torch.export.Dim("batch")
-    module = StandalonePolicy(parts, inputs).eval()
+    module = StandalonePolicy(model, inputs).eval()
     with replacing(path) as partial, _quiet():
         try:
             runner = write(module, example, {name: {0: batch} for name in example}, partial)
@@ -80,7 +94,7 @@ def export(parts: Parts, path: Path) -> float:
         except Exception as error:  # a user's encoder may branch on its data, for one
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise RunError(f"torch cannot trace this policy: {cause}") from error
-        difference = _largest_difference(runner, parts, inputs)
+        difference = _largest_difference(runner, model, inputs)
         if not difference <= TOLERANCE:
             raise RunError(
                 f"the export differs from policy.act by {difference:.1e} of the action range "
@@ -123,16 +137,16 @@ def _write_program(module: nn.Module, example: dict[str, Tensor], axes: Any, pat
     return run
 
 
-def _largest_difference(runner: Runner, parts: Parts, inputs: RawInputs) -> float:
+def _largest_difference(runner: Runner, model: LoadedModel, inputs: RawInputs) -> float:
     """Over short episodes of usual and of huge observations, at two batch sizes."""
-    architecture, actions = parts.architecture, parts.architecture.actions
+    architecture, actions = model.architecture, model.architecture.actions
     ranges = 1.0 if actions.choices else 2 * np.maximum(actions.scale, 1e-30)
     random, largest = np.random.default_rng(0), 0.0
     for rows, spread in ((1, 1.0), (16, 1.0), (4, 1e6)):
-        policies = [Policy(parts) for _ in range(rows)]
+        policies = [Policy(model) for _ in range(rows)]
         state = np.zeros((rows, architecture.state_size), np.float32)
         for _ in range(4):
-            drawn = [_draw(parts, random, spread) for _ in policies]
+            drawn = [_draw(model, random, spread) for _ in policies]
             feeds = {"observation": np.array([inputs.encode(observation) for observation in drawn])}
             exported, *next_state = runner(feeds | ({"state_in": state} if state.size else {}))
             state = next_state[0] if next_state else state
@@ -144,11 +158,11 @@ def _largest_difference(runner: Runner, parts: Parts, inputs: RawInputs) -> floa
     return float(largest)
 
 
-def _draw(parts: Parts, random: np.random.Generator, spread: float) -> Any:
+def _draw(model: LoadedModel, random: np.random.Generator, spread: float) -> Any:
     """An observation whose real entries lie around those of training, and are exact in float32."""
-    space, filter = parts.architecture.observations.space, parts.snapshot.filter
+    space, (mean, scale, _) = model.architecture.observations.space, _column_filter(model)
     space.seed(int(random.integers(2**31)))
-    usual = filter.moments.mean + spread * random.standard_normal(len(filter.scale)) / filter.scale
+    usual = mean + spread * random.standard_normal(len(scale)) / scale
     return _fill(space, iter(usual.astype(np.float32).tolist()))
 
 

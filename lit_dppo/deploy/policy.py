@@ -1,117 +1,128 @@
 """A trained policy, ready to act."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 
-from lit_dppo.deploy.checkpoint import Checkpoint, PathLike, find_checkpoint, read_checkpoint
-from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.errors import UsageError
-from lit_dppo.networks.actor_critic import build_network
-from lit_dppo.networks.architecture import Architecture
-from lit_dppo.rollout.actor import NumpyActor
-from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Snapshot
-
-
-def _weights_under(prefix: str, checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    weights = checkpoint["state_dict"].items()
-    return {name.removeprefix(prefix): value for name, value in weights if name.startswith(prefix)}
-
-
-def snapshot_of(checkpoint: Checkpoint) -> Snapshot:
-    weights = _weights_under("network.actor.", checkpoint)
-    return Snapshot(
-        checkpoint["progress"]["iteration"],
-        {name: value.numpy() for name, value in weights.items()},
-        Filter.from_plain(checkpoint["filter"]),
-        noise_scales=np.array([0.1]),  # for a DDPG policy that is asked to sample
-    )
-
-
-class Parts:
-    """A checkpoint, rebuilt."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.env = EnvSpec.of(*(checkpoint["env"][key] for key in ("name", "kwargs", "wrappers")))
-        self.architecture = Architecture(**checkpoint["architecture"])
-        self.network = build_network(self.architecture).eval().requires_grad_(False)
-        self.network.load_state_dict(_weights_under("network.", checkpoint))
-        self.snapshot = snapshot_of(checkpoint)
-
-    @classmethod
-    def read(cls, run: PathLike) -> "Parts":
-        path = find_checkpoint(run)
-        try:
-            return cls(read_checkpoint(path))
-        except (KeyError, TypeError, AttributeError, RuntimeError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise UsageError(f"{path} is damaged, or its encoder has changed: {cause}") from error
+from lit_dppo.checkpoint.format import PathLike
+from lit_dppo.deploy.model import LoadedModel
 
 
 class Policy:
-    """Takes one raw observation at a time. Get one from `lit_dppo.load`.
+    """Takes raw observations, and gives valid actions. Get one from `lit_dppo.load`.
 
     Attributes:
         observation_space: The space that it was trained on, after any wrappers.
         action_space: The space that its actions lie in.
     """
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._architecture = parts, parts.architecture
-        self._actor = NumpyActor(parts.architecture, parts.snapshot)
+    def __init__(self, parts: LoadedModel) -> None:
+        self._model, self._architecture, self._acting = parts, parts.architecture, parts.acting
         self._random = np.random.default_rng()
         self.observation_space = parts.architecture.observations.space
         self.action_space = parts.architecture.actions.space
         self.reset()
 
-    def reset(self) -> None:
-        """Clear the recurrent state. Call it whenever an episode begins."""
-        self._state = np.zeros((1, self._architecture.state_size), np.float32)
+    def reset(self, rows: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
+        """Clear the recurrent state. Call it whenever an episode begins.
+
+        Args:
+            rows: Clear only these rows of `act_batch`, given as indices or as a boolean mask
+                such as `terminated | truncated`.
+        """
+        if rows is None:
+            self._state = self._zero_states(1)
+            self._batch_states: np.ndarray | None = None
+        elif self._batch_states is not None and len(rows):
+            self._batch_states[np.asarray(rows)] = 0
 
     def act(self, observation: Any, deterministic: bool = True) -> Any:
-        """A valid action: the distribution's mean, or a sample. It advances the recurrent state.
+        """The action for one observation. It advances the recurrent state.
 
-        Entries of a Dict observation that only the critic reads may be left out.
+        Args:
+            observation: As the environment gives it. Entries of a Dict that only the critic
+                reads may be left out.
+            deterministic: Take the distribution's mean, and not a sample.
         """
-        flat = self._flatten(observation, self._architecture.actor_keys)
-        outputs, self._state = self._actor(flat, self._state)
-        if deterministic:
-            action = self._actor.sampler.mean(outputs)
-        else:
-            action = self._actor.sampler.sample(outputs, [self._random], np.array([0]))
-        return self._architecture.actions.decode(action)[0]
+        actions, self._state = self._act([observation], self._state, deterministic)
+        return actions[0]
+
+    def act_batch(self, observations: Any, deterministic: bool = True) -> np.ndarray:
+        """One action per row. Each row has a recurrent state of its own, apart from `act`'s.
+
+        Args:
+            observations: A list of observations, or a batch as a Gymnasium vector environment
+                gives it: an array, or a dict or tuple of arrays, with the rows first.
+            deterministic: Take the distribution's mean, and not a sample.
+
+        Raises:
+            ValueError: If a recurrent policy's number of rows changes without a `reset`.
+        """
+        rows, states = _rows(self.observation_space, observations), self._batch_states
+        if states is not None and len(states) != len(rows):
+            problem = f"had {len(states)} rows, and now has {len(rows)}"
+            raise ValueError(f"the batch {problem}. Call reset() to begin new episodes.")
+        states = self._zero_states(len(rows)) if states is None else states
+        actions, states = self._act(rows, states, deterministic)
+        self._batch_states = states if self._architecture.recurrent else None
+        return actions
 
     def value(self, observation: Any) -> float:
-        """The expected discounted return, in reward units after any shaping.
+        """The expected discounted return of one observation, in reward units after any shaping.
 
         It leaves the recurrent state alone, so call it before `act` on the same observation.
         """
-        filtered = self._parts.snapshot.filter(self._flatten(observation, None))
-        state = torch.from_numpy(self._state)
-        return float(self._parts.network.value(torch.from_numpy(filtered), state))
+        records = self._encode([observation], None)
+        inputs = self._architecture.observations.inputs(records, self._model.snapshot.filter)
+        return float(self._model.network.value(torch.tensor(inputs), torch.tensor(self._state)))
 
-    def _flatten(self, observation: Any, keys: list[str] | None) -> np.ndarray:
-        space = self.observation_space
-        if keys and isinstance(space, spaces.Dict) and isinstance(observation, Mapping):
-            unread = {key: part.sample() for key, part in space.items() if key not in keys}
-            observation = {**observation, **unread}
+    def _zero_states(self, count: int) -> np.ndarray:
+        return np.zeros((count, self._architecture.state_size), np.float32)
+
+    def _act(
+        self, rows: list[Any], states: np.ndarray, deterministic: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        outputs, states = self._acting(self._encode(rows, self._architecture.actor_keys), states)
+        if deterministic:
+            actions = self._acting.actor.mean(outputs)
+        else:
+            generators, envs = [self._random] * len(rows), np.zeros(len(rows), int)
+            actions = self._acting.explore(outputs, generators, envs)
+        return self._architecture.actions.decode(actions), states
+
+    def _encode(self, rows: list[Any], keys: list[str] | None) -> np.ndarray:
+        space, layout = self.observation_space, self._architecture.observations
         try:
-            flat = self._architecture.observations.flatten(observation)
+            if keys and isinstance(space, spaces.Dict):
+                unread = {key: part.sample() for key, part in space.items() if key not in keys}
+                rows = [{**row, **unread} for row in rows]
+            records = layout.encode(rows)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ValueError(f"expected one observation from {space}: {error!r}") from error
-        if not np.isfinite(flat).all():
-            field = self._architecture.observations.field(int(np.argmin(np.isfinite(flat))))
-            raise ValueError(f"{field} is not finite")
-        return flat[None]
+        if not (finite := np.isfinite(layout.vectors(records)).all(axis=0)).all():
+            raise ValueError(f"{layout.label(int(np.argmin(finite)))} is not finite")
+        return records
+
+
+def _rows(space: spaces.Space, batch: Any) -> list[Any]:
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        columns = {key: _rows(part, batch[key]) for key, part in space.items() if key in batch}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if isinstance(space, spaces.Tuple) and isinstance(batch, tuple):
+        return list(zip(*map(_rows, space, batch), strict=True))
+    return list(batch)
 
 
 def load(run: PathLike) -> Policy:
-    """The policy in a checkpoint, or in a run folder (solved, else best, else last).
+    """The policy of a run. Its environment is not needed, and is not built.
 
-    The environment is not needed, and is not built.
+    Args:
+        run: A checkpoint, or a run folder, which means its solved, else best, else last one.
+
+    Raises:
+        ValueError: If there is no such checkpoint, or it is damaged.
     """
-    return Policy(Parts.read(run))
+    return Policy(LoadedModel.read(run))

@@ -1,14 +1,12 @@
 """The layout of an export's `observation` tensor."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from lit_dppo.envs.observations import Group
 from lit_dppo.networks.architecture import Architecture
-
-Path = tuple[Any, ...]
 
 
 class RawInputs:
@@ -21,11 +19,12 @@ class RawInputs:
 
     def __init__(self, architecture: Architecture) -> None:
         space, keys = architecture.observations.space, architecture.actor_keys
-        self.leaves: list[tuple[Path, spaces.Space]] = []
+        self.groups: list[Group] = []
         self.names: list[str] = []
         sources, matches, size = [], [], 0
-        for path, leaf in _leaves(space):
-            if keys and path[0] not in keys:
+        for group in architecture.observations.groups:
+            leaf = group.space
+            if keys and group.path[0] not in keys:
                 sources += [0] * spaces.flatdim(leaf)
                 matches += [np.nan] * spaces.flatdim(leaf)
                 continue
@@ -33,30 +32,19 @@ class RawInputs:
             for index, choices in enumerate(columns):
                 sources += [size + index] * len(choices)
                 matches += choices
-            self.leaves.append((path, leaf))
-            name = "".join(f"[{step!r}]" for step in path)
-            self.names.append(f"{size}:{size + len(columns)} = observation{name}")
+            self.groups.append(group)
+            self.names.append(f"{size}:{size + len(columns)} = {group.label}")
             size += len(columns)
         self.sources, self.matches = np.array(sources), np.array(matches, float)
         self.shape = (space.shape or (1,)) if isinstance(space, spaces.Box) else (size,)
 
     def encode(self, observation: Any) -> np.ndarray:
         values = []
-        for path, leaf in self.leaves:
-            value: Any = observation
-            for step in path:
-                value = value[step]
+        for group in self.groups:
+            leaf, value = group.space, group.pick(observation)
             is_choice = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
             values.append(np.asarray(value if is_choice else spaces.flatten(leaf, value)).ravel())
         return np.concatenate(values).astype(np.float32).reshape(self.shape)
-
-
-def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for step, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, step))
-    else:
-        yield path, space
 
 
 def _columns(leaf: spaces.Space) -> list[list[float]]:

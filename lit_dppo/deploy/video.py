@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from lit_dppo.deploy.files import replacing
+from lit_dppo.checkpoint.files import replacing
 from lit_dppo.deploy.policy import Policy
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import RunError, UsageError, import_extra, install_hint, tell

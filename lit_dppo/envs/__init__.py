@@ -1,1 +1,1 @@
-"""Environments: naming, spaces, simulator back ends and reward shaping."""
+"""Environments: naming, spaces, back ends and reward shaping."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 
 Pulse = Callable[[], None]
@@ -37,12 +38,14 @@ class InfoTotals(dict[str, list[float]]):
 class BatchedEnv(abc.ABC):
     """One environment per seed. Nothing resets by itself, so no false transition can arise.
 
-    `ids` are sorted positions in the batch, and observations are flat. `pulse` is called
-    whenever the simulator has shown that it is alive.
+    `ids` are sorted positions in the batch, and observations are records of `layout`. `pulse` is
+    called whenever the simulator has shown that it is alive.
     """
 
-    def __init__(self, spec: EnvSpec, seeds: Sequence[int], pulse: Pulse) -> None:
-        self.pulse = pulse
+    def __init__(
+        self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], pulse: Pulse
+    ) -> None:
+        self.layout, self.pulse = layout, pulse
         self.infos = InfoTotals()
 
     @abc.abstractmethod

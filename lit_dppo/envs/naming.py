@@ -32,6 +32,11 @@ def remember(thing: Any, name: str | None = None) -> str:
     return name
 
 
+def class_path(cls: type) -> str:
+    """`lit_dppo.Name` for one of ours, whichever module holds it. A user's is remembered."""
+    return f"lit_dppo.{cls.__name__}" if cls.__module__.startswith("lit_dppo.") else remember(cls)
+
+
 def recall(name: str) -> Any:
     return _remembered.get(name)
 
@@ -51,6 +56,11 @@ def to_plain(value: Any) -> Any:
     return remember(value, f"{_OBJECT}{remember(value)}>")
 
 
+def is_plain(value: Any) -> bool:
+    """Whether a value from `to_plain` means the same in another process."""
+    return not any(map(is_object, _texts(value)))
+
+
 def is_object(value: Any) -> bool:
     """Whether it stands for an object that only the process that named it has."""
     return isinstance(value, str) and value.startswith(_OBJECT)
@@ -65,8 +75,8 @@ def from_plain(value: Any) -> Any:
         return value
     if value not in _remembered:
         raise UsageError(
-            f"this run's environment needs {value}, which a checkpoint cannot hold. "
-            "Name an environment with --env, or pass the object to lit_dppo.train again."
+            f"this run needs {value}, which a checkpoint cannot hold. Pass the object to "
+            "lit_dppo.train again, or for an environment, name one with --env."
         )
     return _remembered[value]
 
@@ -112,7 +122,11 @@ def import_class(path: str, base: type) -> Any:
 
 def pack(settings: Any) -> bytes:
     """The remembered objects that `settings` names, with the code of the user's own modules."""
-    named = {text: _remembered[text] for text in _texts(settings) if text in _remembered}
+    return dumps({text: _remembered[text] for text in _texts(settings) if text in _remembered})
+
+
+def dumps(named: Mapping[str, Any]) -> bytes:
+    """For `pickle.loads` in another process. The names serve the message when that fails."""
     own = {module for module in list(sys.modules.values()) if _is_users_own(module)}
     # Ray's hosts lack the user's files, so they travel by value. What cannot (a module that
     # holds a lock, say) is sent by name, which serves wherever the file can be imported.

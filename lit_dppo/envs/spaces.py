@@ -1,54 +1,13 @@
-"""Between Gymnasium's spaces and the flat vectors that networks read and write."""
+"""Action spaces as networks see them, and any space as plain data."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from lit_dppo.errors import SettingError, UsageError, suggestion
+from lit_dppo.errors import UsageError
 
 _NO_BOUND = 1e30  # some environments write the largest float where they mean infinity
-
-
-class Observations:
-    """Flattens observations as Gymnasium does: a discrete entry becomes one-hot."""
-
-    def __init__(self, space: spaces.Space) -> None:
-        space_to_plain(space)  # refuses what cannot be flattened
-        self.space = space
-        self.size = spaces.flatdim(space)
-        # The filter needs the precision of a float64 observation that is far from zero.
-        self.dtype = np.result_type(spaces.flatten_space(space).dtype, np.float32)
-        self._is_box = isinstance(space, spaces.Box)
-
-    def flatten(self, observation: Any) -> np.ndarray:
-        """A new array every time, because environments may reuse theirs."""
-        flat = observation if self._is_box else spaces.flatten(self.space, observation)
-        return np.array(flat, self.dtype).reshape(self.size)
-
-    def columns(self, keys: Sequence[str] | None, setting: str) -> list[int] | None:
-        """Where the given keys of a Dict lie in the flat vector. None stands for all of it."""
-        if keys is None:
-            return None
-        if not isinstance(self.space, spaces.Dict):
-            raise SettingError(setting, f"needs Dict observations; these are {self.space}")
-        for key in keys:
-            if key not in self.space.spaces:
-                hint = suggestion(key, self.space) or f" There are: {', '.join(self.space)}."
-                raise SettingError(setting, f"names {key!r}, which is not observed.{hint}")
-        return [column for column in range(self.size) if self._key_at(column) in keys]
-
-    def field(self, column: int) -> str:
-        """A name for one entry of the flat vector, for messages."""
-        if isinstance(self.space, spaces.Dict):
-            return f"observation[{self._key_at(column)!r}]"
-        return f"observation[{column}]"
-
-    def _key_at(self, column: int) -> str:
-        assert isinstance(self.space, spaces.Dict)
-        ends = np.cumsum([spaces.flatdim(part) for part in self.space.values()])
-        return list(self.space.keys())[np.searchsorted(ends, column, side="right")]
 
 
 class Actions:

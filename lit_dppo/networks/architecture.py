@@ -4,15 +4,19 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
-from lit_dppo.envs.spaces import Actions, Observations, space_from_plain
+from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces import Actions, space_from_plain
 from lit_dppo.errors import SettingError
 
 LEAKY_SLOPE = 0.25
+BETA_LIMIT = 1 - 1e-6  # in float32 a sample could land on a bound, where the density is zero
 MIN_VARIANCE = 0.05854983152431917  # 1 / (2 pi e), at which a Gaussian's entropy is zero
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
+    """A new field needs a default that describes the policies stored without it."""
+
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     hidden_sizes: list[int]
@@ -25,15 +29,19 @@ class Architecture:
     critic_keys: list[str] | None = None
     recurrent: bool = False
     recurrent_size: int = 0
-    shared_trunk: bool = False
-    q_critics: int = 0  # none means a state-value critic
+    layer_norm: bool = False
     orthogonal_init: bool = False
     output_gain: float = 1.0
     log_std_init: float = 0.0
+    pictures: list[str] = dataclasses.field(default_factory=list)  # scaled, and not filtered
+    # How to make all the networks again: a model's `class_path`, its `arguments`, and the
+    # `hooks` to call after its `build`.
+    builder: dict[str, Any] = dataclasses.field(default_factory=dict)
+    custom_actor: bool = False  # the fields above do not describe it, so it needs the builder
 
     @cached_property
     def observations(self) -> Observations:
-        return Observations(space_from_plain(self.observation_space))
+        return Observations(space_from_plain(self.observation_space), self.pictures)
 
     @cached_property
     def actions(self) -> Actions:
@@ -52,6 +60,10 @@ class Architecture:
         """The LSTM's hidden and cell state, side by side."""
         return 2 * self.recurrent_size if self.recurrent else 0
 
+    def has_layers_of(self, other: "Architecture") -> bool:
+        unrelated = {"pictures": [], "builder": {}, "custom_actor": False}
+        return dataclasses.asdict(self) | unrelated == dataclasses.asdict(other) | unrelated
+
     def check(self) -> None:
         if self.distribution == "beta" and not self.actions.bounded:
             raise SettingError(
@@ -61,7 +73,3 @@ class Architecture:
             )
         if self.encoder_kwargs and self.encoder in (None, "conv1d"):
             raise SettingError("model.encoder_kwargs", "needs a class of your own as model.encoder")
-        asymmetric = self.actor_columns != self.critic_columns
-        if self.shared_trunk and asymmetric:
-            problem = "cannot be true when actor_keys and critic_keys differ"
-            raise SettingError("model.shared_trunk", problem)

@@ -1,18 +1,23 @@
 """Action distributions, as modules that interpret the actor's outputs.
 
 Continuous actions are in the network's units, where the bounds are -1 and 1. Log-probabilities
-and entropies are summed over action dimensions. `rollout/sampling.py` has the NumPy twins.
+and entropies are summed over action dimensions. Noise comes from NumPy generators, one per row,
+so that no environment's actions depend on which others share its worker.
 """
 
 import math
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lit_dppo.networks.architecture import MIN_VARIANCE, Architecture
+from lit_dppo.networks.architecture import BETA_LIMIT, MIN_VARIANCE, Architecture
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+Generators = Sequence[np.random.Generator]
 
 
 class Distribution(nn.Module):
@@ -22,6 +27,9 @@ class Distribution(nn.Module):
 
     def mean(self, outputs: Tensor) -> Tensor:
         """The action taken when acting deterministically."""
+        raise NotImplementedError
+
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
         raise NotImplementedError
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
@@ -40,6 +48,9 @@ class Gaussian(Distribution):
 
     def mean(self, outputs: Tensor) -> Tensor:
         return outputs
+
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        return _normal_sample(outputs, self.log_std, generators)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return _normal_log_prob(actions - outputs, self.log_std)
@@ -61,6 +72,9 @@ class BoundedGaussian(Distribution):
     def mean(self, outputs: Tensor) -> Tensor:
         return outputs.chunk(2, dim=-1)[0].tanh()
 
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        return _normal_sample(self.mean(outputs), self._log_std(outputs), generators)
+
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return _normal_log_prob(actions - self.mean(outputs), self._log_std(outputs))
 
@@ -80,6 +94,12 @@ class Beta(Distribution):
     def mean(self, outputs: Tensor) -> Tensor:
         alpha, beta = self._shapes(outputs)
         return (alpha - beta) / (alpha + beta)
+
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        rows = zip(generators, torch.cat(self._shapes(outputs.double()), -1).numpy(), strict=True)
+        draws = np.array([random.standard_gamma(row) for random, row in rows])
+        above, below = torch.from_numpy(draws).chunk(2, dim=-1)
+        return ((above - below) / (above + below)).clamp(-BETA_LIMIT, BETA_LIMIT)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         alpha, beta = self._shapes(outputs.double())  # the terms are large and nearly cancel
@@ -108,6 +128,10 @@ class Categorical(Distribution):
     def mean(self, outputs: Tensor) -> Tensor:
         return torch.stack([part.argmax(-1) for part in outputs.split(self.choices, -1)], -1)
 
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        gumbel = np.array([random.gumbel(size=self.input_size) for random in generators])
+        return self.mean(outputs + torch.from_numpy(gumbel))
+
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         firsts = torch.tensor([0, *self.choices[:-1]], device=outputs.device).cumsum(0)
         return self._log_probs(outputs).gather(-1, actions.long() + firsts).sum(-1)
@@ -122,6 +146,17 @@ class Deterministic(Distribution):
 
     def mean(self, outputs: Tensor) -> Tensor:
         return outputs.tanh()
+
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        return self.mean(outputs)
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return outputs.new_zeros(outputs.shape[:-1])
+
+
+def _normal_sample(means: Tensor, log_std: Tensor, generators: Generators) -> Tensor:
+    noise = np.array([random.standard_normal(means.shape[-1]) for random in generators])
+    return means + log_std.exp() * torch.from_numpy(noise)
 
 
 def _normal_log_prob(deviations: Tensor, log_std: Tensor) -> Tensor:

@@ -2,9 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -60,14 +58,3 @@ def _construct(architecture: Architecture, input_size: int) -> nn.Module:
     except TypeError:
         return encoder_class(**kwargs)
     return encoder_class(input_size, **kwargs)
-
-
-def numpy_encoder(
-    architecture: Architecture, weights: dict[str, np.ndarray], input_size: int
-) -> Callable[[np.ndarray], np.ndarray]:
-    """The encoder with the given weights, as a function of arrays."""
-    with torch.random.fork_rng(devices=[]):
-        encoder, _ = build_encoder(architecture, input_size)
-    encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    encoder.eval().requires_grad_(False)
-    return lambda observations: encoder(torch.from_numpy(observations)).numpy()

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lit_dppo.networks import kernels
 from lit_dppo.networks.architecture import LEAKY_SLOPE
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": kernels.tanh,
+    "tanh": torch.tanh,
     "relu": torch.relu,
     "leaky_relu": functools.partial(functional.leaky_relu, negative_slope=LEAKY_SLOPE),
     "silu": functional.silu,
+    "elu": functional.elu,
+    "gelu": functional.gelu,
 }
 
 
@@ -32,17 +33,21 @@ def linear(inputs: int, outputs: int, orthogonal: bool, gain: float | None = Non
 
 
 class Dense(nn.ModuleList):
-    """Linear layers, each followed by the activation."""
+    """Linear layers, each followed by the activation. A layer norm goes between the two."""
 
-    def __init__(self, sizes: Sequence[int], activation: str, orthogonal: bool) -> None:
-        super().__init__(linear(*pair, orthogonal) for pair in itertools.pairwise(sizes))
+    def __init__(
+        self, sizes: Sequence[int], activation: str, orthogonal: bool, layer_norm: bool = False
+    ) -> None:
+        super().__init__()
+        for inputs, outputs in itertools.pairwise(sizes):
+            layer = linear(inputs, outputs, orthogonal)
+            self.append(nn.Sequential(layer, nn.LayerNorm(outputs)) if layer_norm else layer)
         self.activation = ACTIVATIONS[activation]
         self.output_size = sizes[-1]
 
     def forward(self, features: Tensor) -> Tensor:
-        layer: Any
         for layer in self:
-            features = self.activation(kernels.linear(features, layer.weight, layer.bias))
+            features = self.activation(layer(features))
         return features
 
 

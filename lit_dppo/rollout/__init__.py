@@ -1,1 +1,1 @@
-"""Rollout workers and their pools. Nothing here imports torch or Lightning."""
+"""Rollout workers and their pools. They import torch only for networks that need it."""

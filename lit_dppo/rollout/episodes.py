@@ -22,7 +22,7 @@ class Episodes:
         self.backend, self.architecture = backend, architecture
         self.name, self.envs = name, envs
         layout = architecture.observations
-        self.observations = np.zeros((len(envs), layout.size), layout.dtype)
+        self.observations = np.zeros(len(envs), layout.dtype)
         self.states = np.zeros((len(envs), architecture.state_size), np.float32)
         self.scores = np.zeros(len(envs))
         self.lengths = np.zeros(len(envs), int)
@@ -52,7 +52,7 @@ class Episodes:
         simulator = self.backend.save(index)
         if simulator is None:
             return None
-        return [simulator, *(array[index].copy() for array in self._arrays())]
+        return [simulator, *(array[index, ...].copy() for array in self._arrays())]
 
     def restore(self, index: int, saved: list[Any]) -> None:
         self.backend.restore(index, saved[0])
@@ -62,17 +62,17 @@ class Episodes:
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.observations, self.states, self.scores, self.lengths, self.earlier_steps
 
-    def _require_finite(
-        self, ids: np.ndarray, observations: np.ndarray, rewards: np.ndarray
-    ) -> None:
+    def _require_finite(self, ids: np.ndarray, records: np.ndarray, rewards: np.ndarray) -> None:
+        layout = self.architecture.observations
+        observations = layout.vectors(records)
         if np.vdot(observations, observations) + np.vdot(rewards, rewards) < _LARGEST:
             return  # the quickest way to see that all is well
         values = np.column_stack([observations, rewards])
         if np.abs(values).max() < _LARGEST:
             return
         row, column = np.argwhere(~(np.abs(values) < _LARGEST))[0]
-        layout, index = self.architecture.observations, ids[row]
-        field = layout.field(column) if column < layout.size else "reward"
+        index = ids[row]
+        field = layout.label(column) if column < observations.shape[1] else "reward"
         length = self.lengths[index]
         moment = f"step {length} of its episode" if length else "a reset"
         raise RunError(

@@ -27,7 +27,10 @@ class Job:
     whole_episodes: int | None = None  # if set, each environment plays this many per rollout
     episode_limit: int | None = None
     sequence_length: int = 1  # how often the recurrent state is recorded
-    life: tuple[int, int] = (0, 0)  # first iteration and restarts, so no seed is used twice
+    in_numpy: bool = False  # the NumPy actor may stand in for torch
+    # Both enter the seeds, so that a resume or a replacement repeats none.
+    first_iteration: int = 0
+    restart_count: int = 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,8 +40,8 @@ class Snapshot:
     version: int
     weights: dict[str, np.ndarray]
     filter: Filter
-    noise_scales: np.ndarray | None = None  # DDPG's, one per environment of the run
-    warming_up: bool = False  # DDPG acts at random until its replay is warm
+    noise_scales: np.ndarray | None = None  # of added noise, one per environment of the run
+    warming_up: bool = False  # act at random, until a replay is warm
 
 
 class Episode(NamedTuple):
@@ -47,6 +50,7 @@ class Episode(NamedTuple):
     env: int = 0
     step: int = 0  # of the rollout in which it ended
     cut_off: bool = False  # it had not ended by itself
+    success: bool | None = None  # as an evaluation's last `info` reports it
 
 
 @dataclasses.dataclass
@@ -57,7 +61,7 @@ class Segment:
     `final_observations` and `final_states`, ordered by environment and then by time.
     """
 
-    observations: np.ndarray  # raw
+    observations: np.ndarray  # raw, as records of groups
     actions: np.ndarray  # in the network's units, before clipping
     log_probs: np.ndarray
     rewards: np.ndarray  # raw
@@ -138,6 +142,13 @@ _TIME_MAJOR = tuple(field.name for field in dataclasses.fields(Segment)[:8])
 _PER_CUT = ("final_observations", "final_states")
 _MOMENTS = ("observation_moments", "action_moments")
 _PER_ENV = ("envs", "continued", *_MOMENTS)
+
+
+def success_rate(episodes: Sequence[Episode]) -> float | None:
+    """None if no episode reports on it. Some environments report only their successes."""
+    if all(episode.success is None for episode in episodes):
+        return None
+    return sum(bool(episode.success) for episode in episodes) / len(episodes)
 
 
 def padded(array: np.ndarray, length: int) -> np.ndarray:

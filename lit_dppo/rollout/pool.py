@@ -147,7 +147,7 @@ class Pool(abc.ABC):
         self.restarts += 1
         self.handles[index].close(patience=5)
         job = self.jobs[index]
-        self.jobs[index] = dataclasses.replace(job, life=(job.life[0], job.life[1] + 1))
+        self.jobs[index] = dataclasses.replace(job, restart_count=job.restart_count + 1)
         self.handles[index] = self.launch(index)
         self.handles[index].send("start", self.jobs[index])
         self.handles[index].receive()

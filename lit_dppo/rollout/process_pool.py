@@ -27,7 +27,7 @@ class ProcessHandle:
         os.close(theirs)
 
     def send(self, method: str, *arguments: Any) -> None:
-        # The first `play` builds environments too, and a torch encoder loads with the first use.
+        # The first `play` builds environments too.
         self.grace = 0 if method in self.methods_used else _START_UP_SECONDS
         self.methods_used.add(method)
         self.pulses, self.silence = self.channel.pulses[0], 0.0
@@ -80,7 +80,9 @@ def _wait_for_any(handles: list[ProcessHandle]) -> ProcessHandle:
 
 def pack_jobs(jobs: Sequence[Job]) -> bytes:
     """The user's own classes and functions that the workers need."""
-    return naming.pack([dataclasses.asdict(jobs[0].spec), jobs[0].architecture.encoder])
+    architecture = jobs[0].architecture
+    builder = architecture.builder if architecture.custom_actor else None
+    return naming.pack([dataclasses.asdict(jobs[0].spec), architecture.encoder, builder])
 
 
 class ProcessPool(Pool):

@@ -99,7 +99,7 @@ class RayPool(Pool):
 
     def launch(self, index: int) -> Handle:
         # After a node is lost there may be no free CPU, so a replacement reserves none.
-        cpus = 0 if self.jobs[index].life[1] else self.cpus
+        cpus = 0 if self.jobs[index].restart_count else self.cpus
         placed = self.actor_class.options(num_cpus=cpus, scheduling_strategy="SPREAD")
         return RayHandle(placed.remote(self.packed, self.step_timeout, self.home, self.store))
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.backends import make_backend
 from lit_dppo.envs.batched import InfoTotals, Pulse
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
-from lit_dppo.rollout.actor import NumpyActor
+from lit_dppo.rollout.acting import ActingPolicy
+from lit_dppo.rollout.backends import make_backend
 from lit_dppo.rollout.episodes import Episodes
 from lit_dppo.rollout.evaluation import Evaluator
 from lit_dppo.rollout.filter import Moments
@@ -21,25 +21,28 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples' fractions are well spread, ho
 class Worker:
     def __init__(self, job: Job, pulse: Pulse = lambda: None) -> None:
         self.job, self.pulse = job, pulse
+        start = job.first_iteration, job.restart_count
         # For environments that draw from the global generators.
-        global_seed = derive_seed(job.seed, Stream.GLOBALS, job.envs.start, *job.life)
+        global_seed = derive_seed(job.seed, Stream.GLOBALS, job.envs.start, *start)
         random.seed(global_seed)
         np.random.seed(global_seed)
-        seeds = [derive_seed(job.seed, Stream.TRAINING, env, *job.life) for env in job.envs]
-        self.generators = [generator(job.seed, Stream.ACTIONS, env, *job.life) for env in job.envs]
-        self.backend = make_backend(job.backend, job.spec, seeds, pulse)
+        seeds = [derive_seed(job.seed, Stream.TRAINING, env, *start) for env in job.envs]
+        self.generators = [generator(job.seed, Stream.ACTIONS, env, *start) for env in job.envs]
+        self.policy = ActingPolicy(job.architecture, job.in_numpy)
+        layout = job.architecture.observations
+        self.backend = make_backend(job.backend, job.spec, layout, seeds, pulse)
         self.running = Episodes(self.backend, job.architecture, job.spec.name, job.envs)
         self.running.reset(np.arange(len(job.envs)))
         self.continued = [False] * len(job.envs)
-        self.first_shares = 1 - np.array(job.envs) * _GOLDEN_RATIO % 1
+        self.first_episode_shares = 1 - np.array(job.envs) * _GOLDEN_RATIO % 1
         self.evaluator: Evaluator | None = None
 
     def collect(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
         """If `episode_steps` is given, episodes are cut off there."""
-        job, running = self.job, self.running
-        actor = NumpyActor(job.architecture, snapshot)
+        job, running, policy = self.job, self.running, self.policy
+        policy.load(snapshot)
         if not job.whole_episodes:
-            actor.sampler.draw_ahead(self.generators, job.rollout_steps)
+            policy.actor.draw_ahead(self.generators, job.rollout_steps)
         tape = _Tape(job)
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
         generators, envs = self.generators, ids + job.envs.start
@@ -49,8 +52,8 @@ class Worker:
             if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
                 tape.states.append(running.states.copy())
             observations = running.observations.take(ids, axis=0)  # faster than indexing
-            outputs, states = actor(observations, running.states.take(ids, axis=0))
-            actions = actor.sampler.sample(outputs, generators, envs).astype(np.float32)
+            outputs, states = policy(observations, running.states.take(ids, axis=0))
+            actions = policy.explore(outputs, generators, envs).astype(np.float32)
             _, rewards, terminated, truncated = running.step(ids, actions, states)
             truncated = truncated | (running.lengths >= longest)[ids]
             tape.steps.append((ids, observations, outputs, actions, rewards, terminated, truncated))
@@ -67,7 +70,7 @@ class Worker:
                 ids = np.flatnonzero(episodes_left)
                 generators, envs = [self.generators[index] for index in ids], ids + job.envs.start
 
-        segment = tape.segment(actor, snapshot.version, self.continued, self.backend.infos)
+        segment = tape.segment(policy, snapshot.version, self.continued, self.backend.infos)
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
         return segment
 
@@ -76,7 +79,9 @@ class Worker:
         job = self.job
         if episode_steps:
             # First episodes are shorter, each by its own share, so that restarts do not coincide.
-            return episode_steps * np.where(self.running.earlier_steps, 1, self.first_shares)
+            return episode_steps * np.where(
+                self.running.earlier_steps, 1, self.first_episode_shares
+            )
         return ENDLESS_EPISODE_STEPS if job.whole_episodes and not job.episode_limit else np.inf
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
@@ -86,7 +91,8 @@ class Worker:
         if self.evaluator is None:
             width = min(len(self.job.envs), 8)
             self.evaluator = Evaluator(self.job.spec, self.job.architecture, width, self.pulse)
-        episodes = self.evaluator.play(snapshot, seeds, max_steps)
+        self.policy.load(snapshot)
+        episodes = self.evaluator.play(self.policy, seeds, max_steps)
         _set_global_random_state(training_state)
         return episodes
 
@@ -141,15 +147,15 @@ class _Tape:
         self.finals: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in job.envs]
 
     def cut(self, index: int, running: Episodes) -> None:
-        final = (running.observations[index].copy(), running.states[index].copy())
+        final = (running.observations[index : index + 1].copy(), running.states[index].copy())
         self.finals[index].append(final)
 
     def segment(
-        self, actor: NumpyActor, version: int, continued: list[bool], infos: InfoTotals
+        self, policy: ActingPolicy, version: int, continued: list[bool], infos: InfoTotals
     ) -> Segment:
         width = len(self.job.envs)
         ids, observations, outputs, actions, rewards, terminated, truncated = (
-            np.concatenate(column) for column in zip(*self.steps, strict=True)
+            _joined(column) for column in zip(*self.steps, strict=True)
         )
         times = np.repeat(np.arange(len(self.steps)), [len(step[0]) for step in self.steps])
 
@@ -158,27 +164,32 @@ class _Tape:
             array[times, ids] = rows
             return array
 
+        vectors = policy.layout.vectors(observations)
         finals = [final for of_env in self.finals for final in of_env]
         return Segment(
             observations=time_major(observations),
             actions=time_major(actions),
-            log_probs=time_major(actor.sampler.log_prob(outputs, actions).astype(np.float32)),
+            log_probs=time_major(policy.actor.log_prob(outputs, actions).astype(np.float32)),
             rewards=time_major(rewards),
             terminated=time_major(terminated),
             truncated=time_major(truncated),
             valid=time_major(np.ones(len(ids), bool)),
             states=np.array(self.states or np.zeros((0, width, 0), np.float32)),
-            final_observations=np.array([observation for observation, _ in finals]),
+            final_observations=_joined([observation for observation, _ in finals]),
             final_states=np.array([state for _, state in finals]),
             envs=list(self.job.envs),
             continued=continued,
-            observation_moments=[Moments.of(observations[ids == i]) for i in range(width)],
+            observation_moments=[Moments.of(vectors[ids == i]) for i in range(width)],
             action_moments=[Moments.of(actions[ids == i]) for i in range(width)],
             episodes=self.episodes,
             infos=infos,
             version=version,
             sequence_length=self.job.sequence_length,
         )
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays, dtype=arrays[0].dtype)  # records' common type is slow to find
 
 
 def _global_random_state() -> tuple[Any, Any]:

@@ -47,6 +47,7 @@ def callbacks(**arguments):
 def gated(steps, **options):
     gate = {"target": -0.05, "rest_ratio": 0} | options.pop("gate", {})
     trainer = callbacks(EvaluationGate=gate, **options.pop("others", {}))
+    trainer["callbacks"].append("extra_models.Interrupter")
     return train("probe_envs:FarFromZero-v0", steps, trainer=trainer, **options)
 
 
@@ -64,17 +65,16 @@ def test_solving_stops_the_run_and_saves_the_snapshot_that_was_tested():
 
 
 def test_a_pass_survives_a_resume_and_a_worse_one_replaces_nothing(cli, monkeypatch):
-    model = "extra_models.InterruptedPPO"  # in both runs: stock PPO's gradients round differently
     monkeypatch.setenv("STOP_AT", "9")
     monkeypatch.setenv("STOP_WITH", "2")
     with pytest.raises(KeyboardInterrupt):
-        gated(24_000, model=model, out="run")
+        gated(24_000, out="run")
     state = checkpoint("run")["callbacks"]["EvaluationGate"]
     assert state["scores"] and state["pinned"]["epoch"] < 9
     cli("run --resume run")
     monkeypatch.delenv("STOP_AT")
     best = checkpoint("run", "solved")["gate"]
-    assert best == checkpoint(gated(24_000, model=model), "solved")["gate"]
+    assert best == checkpoint(gated(24_000), "solved")["gate"]
 
     cli("run --resume run --steps 5e4 --model.lr 0 --data.filter_clip 0.7")
     assert 3 in [stage for step, stage in logged("run", "eval/gate_stage").items() if step > 25_000]

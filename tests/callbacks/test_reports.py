@@ -10,8 +10,9 @@ import pytest
 from helpers import COMMAND, TINY, TINY_FLAGS, checkpoint, logged, summary, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from lit_dppo.callbacks import checkpoint as saving
-from lit_dppo.deploy.curves import read_scalars
+import lit_dppo
+from lit_dppo.analysis.curves import read_scalars
+from lit_dppo.runtime import last_checkpoint as saving
 
 
 def test_best_is_the_best_evaluation():
@@ -30,7 +31,7 @@ def test_an_environment_that_never_ends_does_not_hang_evaluation(cli):
 
 def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):
     written = []
-    monkeypatch.setattr(saving, "write_checkpoint", lambda saved, _: written.append(saved["epoch"]))
+    monkeypatch.setattr(lit_dppo.Run, "save", lambda run, _: written.append(run.progress.iteration))
     train("Pendulum-v1", 256, data=TINY)
     monkeypatch.setattr(saving, "_INTERVAL_SECONDS", -99)
     run = train("Pendulum-v1", 256, data=TINY)

@@ -5,8 +5,8 @@ import torch
 from extra_models import WatchedPPO
 from helpers import checkpoint, train
 
-from lit_dppo.data.collector import Collector
 from lit_dppo.errors import UsageError
+from lit_dppo.runtime.rollouts import Rollouts
 
 
 def batches_of(env, steps, data, **model):
@@ -52,15 +52,15 @@ def test_65_samples_in_minibatches_of_32_are_each_used_once_an_epoch():
 
 @pytest.mark.parametrize(("overlap", "lags"), [(False, [0] * 5), (True, [0, 1, 1, 1, 1])])
 def test_the_lag_is_exact(overlap, lags, monkeypatch):
-    collect, seen = Collector.collect, []
+    collect, seen = Rollouts.collect, []
 
-    def noting_the_lag(self):
-        segment, acting_filter = collect(self)
+    def noting_the_lag(self, *arguments):
+        segment, acting_filter = collect(self, *arguments)
         seen.append(self.progress.iteration - segment.version)
         assert acting_filter.moments.count == 20 * segment.version  # the filter lags alike
         return segment, acting_filter
 
-    monkeypatch.setattr(Collector, "collect", noting_the_lag)
+    monkeypatch.setattr(Rollouts, "collect", noting_the_lag)
     data = {"num_envs": 2, "rollout_steps": 10, "overlap": overlap}
     _, batches = batches_of("extra_envs:Drifting-v0", 100, data, epochs=1, lr=0.01)
     assert seen == lags
@@ -89,14 +89,14 @@ def test_monte_carlo_returns_of_whole_episodes():
     ],
 )
 def test_training_episodes_grow_over_the_run(time_limit, episode_steps, lengths, monkeypatch):
-    collect, seen = Collector.collect, []
+    collect, seen = Rollouts.collect, []
 
-    def noting_the_lengths(self):
-        segment, acting_filter = collect(self)
+    def noting_the_lengths(self, *arguments):
+        segment, acting_filter = collect(self, *arguments)
         seen.append([episode.length for episode in segment.episodes])
         return segment, acting_filter
 
-    monkeypatch.setattr(Collector, "collect", noting_the_lengths)
+    monkeypatch.setattr(Rollouts, "collect", noting_the_lengths)
     data = {"num_envs": 1, "rollout_steps": 12, "env_kwargs": {"max_episode_steps": time_limit}}
     train("Pendulum-v1", 48, data=data | {"first_episode_steps": 3, "episode_steps": episode_steps})
     assert seen == lengths

@@ -2,7 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import job_and_snapshot
+from helpers import flat, job_and_snapshot
 
 from lit_dppo.data.priorities import Priorities, SumTree
 from lit_dppo.data.replay import Replay
@@ -35,7 +35,11 @@ def filled(env, size=100, steps=7, alpha=0.0, **kwargs):
 
 def three_step(replay, rows, shaping=None):
     drawn = replay.transitions(2 * np.array(rows), 3, 0.5, shaping or Shaping())
-    return drawn.rewards.tolist(), drawn.discounts.tolist(), drawn.next_observations[:, 0].tolist()
+    return (
+        drawn.rewards.tolist(),
+        drawn.discounts.tolist(),
+        flat(drawn.next_observations)[:, 0].tolist(),
+    )
 
 
 def test_n_step_targets_stop_at_a_termination_and_at_the_newest_step():
@@ -68,8 +72,10 @@ def test_a_full_ring_keeps_the_newest_and_restores_into_any_size(new_size):
     restored.restore(replay.save())
     drawn = restored.transitions(np.arange(len(restored)), 3, 1.0, Shaping())
     kept = min(new_size, 20)
-    assert sorted(set(drawn.observations[:, 0])) == list(range(27 - kept // 2, 27))
-    np.testing.assert_array_equal(drawn.next_observations, np.minimum(drawn.observations + 3, 27))
+    assert sorted(set(flat(drawn.observations)[:, 0])) == list(range(27 - kept // 2, 27))
+    np.testing.assert_array_equal(
+        flat(drawn.next_observations), np.minimum(flat(drawn.observations) + 3, 27)
+    )
     assert restored.priorities.tree.total == kept
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, checkpoint, job_and_snapshot, summary, train
+from helpers import TINY, checkpoint, flat, job_and_snapshot, summary, train
 from pool_contract import check_contract, comparable
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -117,8 +117,8 @@ def test_final_observations_are_true_and_no_transition_is_false(backend):
     job, snapshot = job_and_snapshot("Pendulum-v1", envs=3, steps=20, **options)
     segment = Worker(job).collect(snapshot)
     before, after = (
-        segment.observations,
-        segment.following(segment.observations, segment.final_observations),
+        flat(segment.observations),
+        flat(segment.following(segment.observations, segment.final_observations)),
     )
     # Every step, those that end an episode included, obeys the pendulum's equation of motion.
     torque = 2 * segment.actions[..., 0].clip(-1, 1)

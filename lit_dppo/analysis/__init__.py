@@ -1,0 +1,1 @@
+"""Judges environments, policies and runs: diagnosis, scores, curves and sweeps."""

@@ -1,0 +1,215 @@
+"""Tries an environment out, and says what would trouble training."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+
+from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces import Actions
+from lit_dppo.envs.spec import EnvSpec, episode_limit
+from lit_dppo.envs.state import UnsavableState, restore_state, save_state
+from lit_dppo.rollout.backends import choose_backend
+
+_SECONDS_PER_TRIAL = 3
+
+
+class Finding(NamedTuple):
+    level: str  # ok, warning, or problem: training would fail
+    text: str
+    advice: str = ""
+
+
+class _Trace(NamedTuple):
+    observations: np.ndarray
+    rewards: np.ndarray
+    episodes: int
+    seconds: float
+
+    def equals(self, other: "_Trace") -> bool:
+        count = min(len(self.rewards), len(other.rewards))
+        pairs = zip(self[:2], other[:2], strict=True)
+        return all(
+            np.array_equal(ours[:count], theirs[:count], equal_nan=True) for ours, theirs in pairs
+        )
+
+
+def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
+    """Findings by topic. A trial that raises is a finding too."""
+    spec.make_or_explain().close()
+    trials: dict[str, Callable[[], Iterator[Finding]]] = {
+        "spaces": lambda: _spaces(spec),
+        "checker": lambda: _checker(spec),
+        "seeding": lambda: _seeding(spec),
+        "stepping": lambda: _stepping(spec, steps),
+        "resume": lambda: _resume(spec),
+    }
+    for topic, trial in trials.items():
+        try:
+            for finding in trial():
+                yield topic, finding
+        except Exception as error:
+            advice = "Fix this first: training would meet it too."
+            yield topic, Finding("problem", f"{type(error).__name__}: {error}", advice)
+            if topic == "spaces":
+                return
+
+
+def _spaces(spec: EnvSpec) -> Iterator[Finding]:
+    with spec.make() as env:
+        size = Observations(env.observation_space).size
+        yield Finding(
+            "ok", f"observations: {_brief(env.observation_space)}, {size} numbers when flat"
+        )
+        if Actions(env.action_space).bounded:
+            yield Finding("ok", f"actions: {_brief(env.action_space)}")
+        else:
+            advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
+            yield Finding("warning", f"actions are unbounded: {_brief(env.action_space)}", advice)
+    yield Finding("ok", f"training would use the {choose_backend(spec, 'auto')} back end")
+
+
+def _brief(space: gym.Space) -> str:
+    with np.printoptions(threshold=6, edgeitems=2, precision=3, linewidth=10_000):
+        return " ".join(str(space).split())
+
+
+def _checker(spec: EnvSpec) -> Iterator[Finding]:
+    complaints = []
+    with spec.make() as env, warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+        except Exception as error:
+            complaints.append(f"{type(error).__name__}: {error}")
+    for warning in caught:
+        text = str(warning.message).replace("\x1b[33mWARN: ", "").replace("\x1b[0m", "")
+        # The filter and action scaling make these harmless.
+        if not any(word in text for word in ("infinity", "symmetric and normalized")):
+            complaints.append(text)
+    for text in dict.fromkeys(complaints):
+        advice = "Gymnasium's own checker reports this: make the environment follow its API."
+        yield Finding("warning", " ".join(text.split())[:300], advice)
+    if not complaints:
+        yield Finding("ok", "Gymnasium's checker finds nothing that matters to training")
+
+
+def _seeding(spec: EnvSpec) -> Iterator[Finding]:
+    traces = []
+    for _ in range(2):
+        with spec.make() as env:
+            traces.append(_trace(env, 100, reset_seed=0))
+    if traces[0].equals(traces[1]):
+        yield Finding("ok", "seeding is repeatable")
+    else:
+        advice = "Call super().reset(seed=seed), and draw only from self.np_random."
+        yield Finding("warning", "seeding is not repeatable: one seed gave two episodes", advice)
+
+
+def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
+    with spec.make() as env:
+        trace, limit = _trace(env, steps, reset_seed=0), episode_limit(env)
+        layout = Observations(env.observation_space, pictures=())
+    count = len(trace.rewards)
+    speed = count / trace.seconds
+    if speed >= 200:
+        yield Finding("ok", f"{speed:,.0f} steps per second on one core")
+    else:
+        advice = "Use more --workers or --ray, or --model TD3, which needs fewer steps."
+        yield Finding("warning", f"slow: {speed:,.1f} steps per second on one core", advice)
+    if trace.episodes or limit:
+        yield Finding(
+            "ok", f"{trace.episodes} episodes ended in {count:,} steps; time limit: {limit}"
+        )
+    else:
+        advice = "Add a TimeLimit wrapper, or max_episode_steps: returns are logged per episode."
+        yield Finding(
+            "warning", f"no episode ended in {count:,} steps, and there is no time limit", advice
+        )
+
+    bad = np.argwhere(~np.isfinite(np.column_stack([trace.observations, trace.rewards])))
+    if len(bad):
+        step, column = bad[0]
+        field = layout.label(column) if column < layout.size else "reward"
+        advice = "Look for a division by zero or an unstable simulation, and end the episode there."
+        yield Finding("problem", f"{field} is NaN or infinite at step {step}", advice)
+    else:
+        yield Finding("ok", "no NaN or infinite value")
+        yield from _scales(trace)
+
+
+def _scales(trace: _Trace) -> Iterator[Finding]:
+    spreads, size = trace.observations.std(axis=0), np.abs(trace.observations).max()
+    spread_range = f"{spreads.min():.3g} to {spreads.max():.3g}"
+    text = f"observation scale: up to {size:.3g}, with spreads from {spread_range}"
+    if spreads.max() == 0:
+        yield Finding(
+            "warning", text, "No observation ever changed, so the policy has nothing to go by."
+        )
+    elif size > 1e6:
+        yield Finding(
+            "warning", text, "The filter copes, but an export's float32 input loses digits."
+        )
+    else:
+        yield Finding("ok", text)
+    rewards = trace.rewards[1:]
+    text = f"reward scale: {rewards.min():.3g} to {rewards.max():.3g}, mean {rewards.mean():.3g}"
+    if not rewards.any():
+        yield Finding("warning", text, "Random actions earned nothing. Add a denser reward.")
+    elif not 1e-3 <= np.abs(rewards).max() <= 1e3:
+        yield Finding(
+            "warning", text, "For DDPG and TD3, bring it near 1 with --data.reward_scale."
+        )
+    else:
+        yield Finding("ok", text)
+
+
+def _resume(spec: EnvSpec) -> Iterator[Finding]:
+    advice = (
+        "A resume restarts the episodes. For an exact one, add state_dict() and load_state_dict()."
+    )
+    with spec.make() as original, spec.make() as copy:
+        _trace(original, 7, reset_seed=0)
+        copy.reset(seed=1)
+        try:
+            restore_state(copy, save_state(original))
+        except UnsavableState as error:
+            yield Finding("warning", f"its state cannot be restored: {error}", advice)
+            return
+        if _trace(original, 50).equals(_trace(copy, 50)):
+            yield Finding("ok", "its state can be restored, so a resume is exact")
+        else:
+            advice = "Some state lives outside the object. Add state_dict() and load_state_dict()."
+            yield Finding(
+                "warning", "a restored copy behaves differently from the original", advice
+            )
+
+
+def _trace(env: gym.Env, steps: int, reset_seed: int | None = None) -> _Trace:
+    """Seeded random actions. The first row is the reset, if there is one."""
+    layout, in_training = (Observations(env.observation_space, names) for names in ((), None))
+
+    def flatten(observation: Any) -> np.ndarray:
+        in_training.encode([observation])  # refuses a picture that is not what its space says
+        return layout.vectors(layout.encode([observation]))[0]
+
+    env.action_space.seed(0)
+    rows: list[tuple[np.ndarray, Any]] = []
+    if reset_seed is not None:
+        rows.append((flatten(env.reset(seed=reset_seed)[0]), 0.0))
+    episodes, seconds = 0, 0.0
+    while len(rows) < steps and seconds < _SECONDS_PER_TRIAL:
+        action, started = env.action_space.sample(), time.perf_counter()
+        observation, reward, terminated, truncated, _ = env.step(action)
+        rows.append((flatten(observation), np.asarray(reward).item()))
+        if terminated or truncated:
+            episodes += 1
+            after_reset = flatten(env.reset()[0])
+            if not np.isfinite(after_reset).all():
+                rows.append((after_reset, 0.0))
+        seconds += time.perf_counter() - started
+    observations, rewards = zip(*rows, strict=True)
+    return _Trace(np.array(observations, float), np.array(rewards, float), episodes, seconds)

@@ -1,0 +1,159 @@
+"""Training and evaluating from Python."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import gymnasium as gym
+
+from lit_dppo.analysis.scoring import Score, Trial
+from lit_dppo.checkpoint.format import PathLike
+from lit_dppo.config.request import make_request
+from lit_dppo.envs import naming
+from lit_dppo.errors import SettingError
+from lit_dppo.settings import SEED, whole
+
+
+def train(
+    env: str | Callable[..., gym.Env] | None = None,
+    *,
+    steps: float | None = None,
+    seed: int | None = None,
+    model: Any = None,
+    data: Any = None,
+    trainer: Mapping[str, Any] | None = None,
+    config: PathLike | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    devices: int | None = None,
+    eval_every: float | None = None,
+    ray: str | None = None,
+    out: PathLike | None = None,
+    resume: PathLike | None = None,
+) -> Path:
+    """Do what `lit-dppo run` does, and give the run folder. A script needs no main guard.
+
+    Args:
+        env: An id, `module:ID`, or a function or class that gives a new environment.
+        steps: Environment steps in all.
+        seed: The seed. The default is 0.
+        model: A name such as `"TD3"`, a class, or the config's `model` section, such as
+            `{"gamma": 0.98}` or `{"class_path": "TD3", "lr": 3e-4}`. Or an instance, which is
+            trained in place, and which no task recipe is picked for.
+        data: The config's `data` section, or a `RolloutData`. Wrappers may be classes.
+        trainer: The config's `trainer` section. Callbacks, loggers and so on may be instances.
+        config: A file or a recipe, which the other arguments override.
+        env_kwargs: Arguments of the environment.
+        workers: Worker processes in all. With 0, rollouts run in this process.
+        devices: DDP ranks.
+        eval_every: Environment steps between evaluations. With 0 there are none.
+        ray: `"local"`, or the address of a Ray cluster for the workers.
+        out: The run folder. The default is `lightning_logs/version_N`.
+        resume: A run to go on with. Pass any function or instance that it was given again.
+
+    Raises:
+        ValueError: For a bad setting, before any worker starts.
+        RuntimeError: When training cannot go on.
+        KeyboardInterrupt: After Ctrl-C, once the run is saved.
+    """
+    from lit_dppo.resuming import resume_request  # `evaluate` needs no Lightning
+    from lit_dppo.session import execute
+
+    sections, instances = _sections_and_instances(model, data)
+    settings = {
+        "trainer": trainer,
+        "steps": steps,
+        "seed_everything": seed,
+        "eval_every": eval_every,
+        "data.env": env,
+        "data.env_kwargs": env_kwargs,
+        "data.workers": workers,
+        "data.ray": ray,
+        "trainer.devices": devices,
+    }
+    overrides = [*sections, *({key: value} for key, value in settings.items() if value is not None)]
+    files = [] if config is None else [str(config)]
+    if resume is None:
+        request = make_request(
+            "run", files, overrides, out, may_pick_recipe="model" not in instances
+        )
+    else:
+        request = resume_request("run", files, overrides, out, resume)
+    request.instances = instances
+    run = execute(request)
+    if run.signal == signal.SIGINT:
+        raise KeyboardInterrupt
+    if run.signal:
+        raise SystemExit(128 + run.signal)
+    return run.folder
+
+
+def _sections_and_instances(model: Any, data: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    from lit_dppo.algorithms.agent import Agent
+    from lit_dppo.runtime.datamodule import RolloutData
+
+    instances: dict[str, Any] = {}
+    budget: dict[str, Any] = {}
+    if isinstance(model, Agent):
+        instances["model"], model = model, type(model)
+    if isinstance(model, type):
+        model = {"class_path": model}
+    if isinstance(model, Mapping) and isinstance(model.get("class_path"), type):
+        model = {**model, "class_path": naming.class_path(model["class_path"])}
+    if not isinstance(model, str | Mapping | None):
+        raise SettingError(
+            "model", f"must be a model of lit_dppo, or its settings; got {model!r:.60}"
+        )
+    if isinstance(data, RolloutData):
+        if type(data) is not RolloutData:
+            instances["data"] = data
+        data = dict(data._given)
+        budget = {"steps": data.pop("steps", None), "seed_everything": data.pop("seed", None)}
+    sections = {"model": model, "data": data, **budget}
+    return [{key: value} for key, value in sections.items() if value is not None], instances
+
+
+@overload
+def evaluate(run: PathLike, **options: Any) -> Score: ...
+@overload
+def evaluate(run: Sequence[PathLike], **options: Any) -> list[Score]: ...
+def evaluate(  # type: ignore[misc]
+    run: PathLike | Sequence[PathLike],
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    env: str | Callable[..., gym.Env] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+) -> Score | list[Score]:
+    """Do what `lit-dppo evaluate` does: play deterministic episodes, without reward shaping.
+
+    Args:
+        run: A checkpoint, or a run folder, which means its solved, else best, else last one.
+            Or a list of them, which all play the same episodes.
+        episodes: How many to play.
+        seed: Decides the episodes' seeds, none of which training has used.
+        env: Another environment with the same spaces: an id, or a function that gives one.
+        env_kwargs: Laid over the run's own, or the arguments of `env`.
+        max_steps: Episodes are cut off here. The default is the time limit, or else 10,000.
+
+    Returns:
+        A `Score`, or for a list, one for each run.
+
+    Raises:
+        ValueError: For a bad argument, a missing checkpoint or spaces that do not fit.
+        RuntimeError: When the environment fails.
+    """
+    trial = Trial(
+        whole(1).check("episodes", episodes),
+        SEED.check("seed", seed),
+        whole(1).or_null().check("max_steps", max_steps),
+        env,
+        env_kwargs,
+    )
+    if isinstance(run, str | os.PathLike):
+        return trial.score(*trial.open(run))
+    opened = [trial.open(each) for each in run]  # a bad one fails before any is played
+    return [trial.score(*each) for each in opened]

@@ -1,0 +1,1 @@
+"""The checkpoint format, its migrations, and writes that a crash cannot tear."""

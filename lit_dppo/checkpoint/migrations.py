@@ -1,0 +1,45 @@
+"""The one place that brings stored files up to date. Everything else sees today's format."""
+
+from typing import Any
+
+from lit_dppo.envs.observations import Observations
+
+FORMAT_VERSION = 2
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    if checkpoint["format_version"] == 1:
+        checkpoint = _checkpoint_from_1(checkpoint)
+    return checkpoint
+
+
+def _checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 described the critics in the architecture, and filtered pictures as vectors."""
+    architecture = dict(checkpoint["architecture"])
+    q_critics, shared_trunk = architecture.pop("q_critics"), architecture.pop("shared_trunk")
+    if q_critics:
+        class_path, arguments = "lit_dppo.DDPG", {"twin_critics": q_critics == 2}
+    else:
+        class_path, arguments = "lit_dppo.PPO", {"shared_trunk": shared_trunk}
+    builder = {"class_path": class_path, "arguments": arguments, "hooks": []}
+    architecture |= {"pictures": [], "builder": builder}
+    learner = checkpoint.get("learner", {}) | {"optimization": None}  # the rates were always ours
+    return checkpoint | {"format_version": 2, "architecture": architecture, "learner": learner}
+
+
+def upgrade_experience(saved: dict[str, Any], layout: Observations) -> dict[str, Any]:
+    """The contents of a resume's pickle, changed in place. Format 1 held flat observations."""
+    if saved.get("format_version", 1) > 1:
+        return saved
+    for state in filter(None, saved["states"]):
+        state["episode"][1] = layout.from_flat(state["episode"][1])
+    tables = [saved.get("ahead", {}).get("segment", {}), (saved["replay"] or {}).get("arrays", {})]
+    for table in tables:
+        for name in table.keys() & {"observations", "final_observations", "next_observations"}:
+            table[name] = layout.from_flat(table[name])
+    return saved
+
+
+def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A run's or a sweep's. Format 1 did not record its recipes, so they are unknown: null."""
+    return {"recipes": None} | config

@@ -1,0 +1,1 @@
+"""Reads and merges config files, recipes and flags, and builds what they describe."""

@@ -1,0 +1,134 @@
+"""Merges config files and flags into one config. Later sources win."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from lit_dppo.config import yaml_text
+from lit_dppo.errors import SettingError, UsageError, suggestion
+from lit_dppo.settings import SEED, TEXT, BaseSettings, Setting, as_list, list_of, whole
+
+MODELS = ("PPO", "A2C", "DDPG", "TD3")
+_CLASS_SECTIONS = ("model", "optimizer", "lr_scheduler")
+SECTIONS = (*_CLASS_SECTIONS, "data", "trainer")
+
+
+class TopLevel(BaseSettings):
+    seed_everything = Setting(SEED, 0, "The seed of every random stream.")
+    steps = Setting(
+        whole(1).or_null(), None, "Environment steps in all. Null is the model's default."
+    )
+    eval_every = Setting(
+        whole(0).or_null(), None, "Steps between evaluations. 0 is never, and null 5% of the time."
+    )
+    recipes = Setting(
+        list_of(TEXT).or_null(), (), "A record of the recipes that a run was made from."
+    )
+
+
+class Config:
+    """`values` has a config file's layout, with `init_args` directly under their section."""
+
+    def __init__(self, *documents: Mapping[str, Any]) -> None:
+        self.values: dict[str, Any] = {section: {} for section in SECTIONS}
+        self.trainer_flags: list[str] = []  # left to Lightning's parser, which knows `callbacks+=`
+        self.files: dict[str, Path | None] = {}  # where each key was last set
+        for document in documents:
+            self.add(document)
+
+    def add(self, document: Mapping[str, Any], file: Path | None = None) -> None:
+        seen = set()
+        try:
+            for keys, value in _settings(document):
+                if keys in seen:
+                    raise SettingError(".".join(keys), "is given twice")
+                seen.add(keys)
+                self._set(keys, value)
+                self.files[".".join(keys[:2]).removesuffix("+")] = file
+        except SettingError as error:
+            raise UsageError(f"{file}: {error}" if file else str(error)) from None
+
+    def add_trainer_flags(self, flags: list[str]) -> None:
+        self.trainer_flags += flags
+        self.files |= {re.findall(r"trainer\.\w*", flag)[0]: None for flag in flags}
+
+    def flat(self) -> dict[str, Any]:
+        """Keys as they are written in flags."""
+        inner = {f"{s}.{key}": value for s in SECTIONS for key, value in self.values[s].items()}
+        outer = {key: value for key, value in self.values.items() if key not in SECTIONS}
+        return outer | inner | {"model.class_path": self.model_path}
+
+    @property
+    def model_path(self) -> str:
+        name = str(self.values["model"].get("class_path", "PPO"))
+        if (short := name.removeprefix("lit_dppo.")).upper() in MODELS:
+            return f"lit_dppo.{short.upper()}"
+        if "." in short or ":" in short:
+            return name.replace(".py:", ".").replace(":", ".")
+        hint = suggestion(short, MODELS) or f" Use {', '.join(MODELS)} or your own module.Class."
+        raise self.locate(SettingError("model.class_path", f"is {name}, which is no model.{hint}"))
+
+    def locate(self, error: SettingError) -> UsageError:
+        is_callbacks = error.key[:1].isupper()
+        file = self.files.get("trainer.callbacks" if is_callbacks else error.key)
+        return UsageError(f"{file}: {error}") if file else error
+
+    def _set(self, keys: tuple[str, ...], value: Any) -> None:
+        section, *rest = keys
+        if section not in SECTIONS:
+            if rest or section not in TopLevel.declared():
+                hint = suggestion(section, [*TopLevel.declared(), *SECTIONS])
+                hint = hint or " Most settings belong under model or data."
+                raise SettingError(".".join(keys[:2]), f"is not a setting.{hint}")
+            if section == "seed_everything" and isinstance(value, bool):
+                value = 0  # what Lightning takes when it is given no number
+            self.values |= TopLevel.check({section: value})
+        elif section == "data" and rest[0] in ("steps", "seed"):
+            outside = {"steps": "steps", "seed": "seed_everything"}[rest[0]]
+            raise SettingError(f"data.{rest[0]}", f"is for your own Trainer. Use {outside}.")
+        elif (
+            section == "model" and rest[0][-1:] == "+" and rest[0][:-1] not in self.values[section]
+        ):
+            problem = "has no earlier value to add to. Give the whole list."
+            raise SettingError(f"model.{rest[0][:-1]}", problem)
+        else:
+            _assign(self.values[section], rest, value)
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    document = yaml_text.read(path) or {}
+    if not isinstance(document, dict):
+        raise UsageError(f"{path} must hold keys and values, such as `steps: 1e6`")
+    return document
+
+
+def _settings(document: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each key as a path, whether it was written dotted, nested or under `init_args`."""
+    for key, value in document.items():
+        keys = tuple(str(key).split("."))
+        if keys[0] in SECTIONS and keys[1:2] == ("init_args",):
+            keys = (keys[0], *keys[2:])
+        if keys == ("data", "class_path") and value in ("lit_dppo.RolloutData", "RolloutData"):
+            continue
+        if keys[0] not in SECTIONS or len(keys) > 1:
+            yield keys, value
+        elif isinstance(value, Mapping):
+            for name, item in value.items():
+                yield from _settings({f"{keys[0]}.{name}": item})
+        elif keys[0] in _CLASS_SECTIONS and value is not None:
+            yield (keys[0], "class_path"), value
+        elif value is not None:
+            raise SettingError(keys[0], f"must hold keys and values; got {value!r:.60}")
+
+
+def _assign(target: dict[str, Any], keys: list[str], value: Any) -> None:
+    name, *deeper = keys
+    if deeper:
+        target[name] = copy.copy(target[name]) if isinstance(target.get(name), dict) else {}
+        _assign(target[name], deeper, value)
+    elif name.endswith("+"):
+        target[name[:-1]] = [*as_list(target.get(name[:-1])), *as_list(value)]
+    else:
+        target[name] = value

@@ -1,0 +1,105 @@
+"""The `data` settings: where experience comes from, and how much of it."""
+
+from collections.abc import Callable
+
+import gymnasium as gym
+
+from lit_dppo import settings as rules
+from lit_dppo.envs.shaping import Shaping
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import SettingError
+from lit_dppo.settings import FLAG, NUMBER, POSITIVE, BaseSettings, Setting, whole
+
+_COUNT = whole(1).or_null()
+
+
+class DataSettings(BaseSettings):
+    section = "data"
+
+    env = Setting(
+        rules.name_or(Callable[..., gym.Env]),
+        rules.REQUIRED,
+        "An id, `module:ID`, `module:Class`, or a function that returns an environment.",
+    )
+    env_kwargs = Setting(rules.MAPPING.or_null(), None, "Passed to the environment.")
+    wrappers = Setting(
+        rules.LIST.or_null(),
+        None,
+        "Applied in order. Each is a class, its name (`TimeLimit` means Gymnasium's, "
+        "`module.Class` your own), or `{class_path, init_args}`.",
+    )
+    backend = Setting(
+        rules.one_of("auto", "gymnasium", "mujoco", "envpool"),
+        "auto",
+        "The simulator back end. `auto` takes the fastest that agrees with Gymnasium.",
+    )
+    num_envs = Setting(_COUNT, None, "Copies of the environment. Null takes the model's default.")
+    rollout_steps = Setting(
+        _COUNT, None, "Steps that each copy takes per iteration. Null takes the model's default."
+    )
+    whole_episodes = Setting(
+        _COUNT, None, "If set, each copy plays this many episodes per iteration instead."
+    )
+    episode_steps = Setting(
+        _COUNT,
+        None,
+        "If set, training episodes are cut off after this many steps, as by a time limit. "
+        "Evaluation still plays whole ones.",
+    )
+    first_episode_steps = Setting(
+        _COUNT,
+        None,
+        "If set, training episodes start this short, and grow evenly over the run to "
+        "`episode_steps`, or else to the time limit.",
+    )
+    workers = Setting(
+        whole(0).or_null(), None, "Worker processes. Null is one per usable core; 0 works inline."
+    )
+    ray = Setting(
+        rules.TEXT.or_null(), None, "Put the workers on Ray: `local`, `auto` or `HOST:PORT`."
+    )
+    overlap = Setting(FLAG, False, "Collect the next rollout while learning from this one.")
+    step_timeout = Setting(
+        POSITIVE, 120.0, "Seconds after which a worker stuck in one step is replaced."
+    )
+    filter_clip = Setting(POSITIVE, 10.0, "Standardised observations are clipped to this size.")
+    filter_min_variance = Setting(
+        POSITIVE, 1e-8, "The filter divides by no smaller a variance than this."
+    )
+    reward_scale = Setting(POSITIVE, 1.0, "Multiplies the rewards that are learnt from.")
+    reward_min = Setting(NUMBER.or_null(), None, "The floor of scaled rewards.")
+    final_reward_min = Setting(
+        NUMBER.or_null(), None, "If set, the floor moves evenly to this one over the run."
+    )
+    reward_max = Setting(NUMBER.or_null(), None, "The ceiling of scaled rewards.")
+    timeout_reward = Setting(
+        NUMBER.or_null(), None, "If set, a time limit is a terminal step with this reward."
+    )
+    bootstrap_finish = Setting(FLAG, False, "A termination with a positive reward is not terminal.")
+    steps = Setting(
+        _COUNT,
+        None,
+        "For your own Trainer: the budget of environment steps. Without it, the Trainer's "
+        "`max_epochs` counts iterations.",
+    )
+    seed = Setting(
+        rules.SEED.or_null(), None, "For your own Trainer. Null is that of `seed_everything`, or 0."
+    )
+
+    @property
+    def spec(self) -> EnvSpec:
+        return EnvSpec.of(self.env, self.env_kwargs, self.wrappers)
+
+    @property
+    def shaping(self) -> Shaping:
+        limits = (self.reward_min, self.reward_max, self.timeout_reward)
+        return Shaping(self.reward_scale, *limits, self.bootstrap_finish, self.final_reward_min)
+
+    def check_together(self) -> None:
+        for key in ("reward_min", "final_reward_min"):
+            if None not in (self[key], self.reward_max) and self[key] > self.reward_max:
+                raise SettingError(f"data.{key}", f"is above data.reward_max ({self.reward_max})")
+        if self.final_reward_min is not None and self.reward_min is None:
+            raise SettingError("data.final_reward_min", "needs a data.reward_min to start from")
+        if self.ray and self.workers == 0:
+            raise SettingError("data.workers", "is 0, which means inline, but data.ray is set")

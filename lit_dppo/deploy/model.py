@@ -1,0 +1,77 @@
+"""What a checkpoint holds, ready to use."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_dppo.checkpoint.format import Checkpoint, PathLike, find_checkpoint, read_checkpoint
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import UsageError
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.rebuilding import rebuild_actor, rebuild_network
+from lit_dppo.rollout.acting import ActingPolicy
+from lit_dppo.rollout.filter import Filter
+from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.shortcuts import numpy_actor
+
+_SAMPLING_NOISE = 0.1  # for a deterministic actor that is asked to sample
+
+
+class LoadedModel:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.env = EnvSpec.of(*(checkpoint["env"][key] for key in ("name", "kwargs", "wrappers")))
+        self.architecture = Architecture(**checkpoint["architecture"])
+        self.actor = rebuild_actor(self.architecture).eval().requires_grad_(False)
+        self.actor.load_state_dict(_weights_under("network.actor.", checkpoint))
+        self.snapshot = snapshot_of(checkpoint)
+        self._weights = _weights_under("network.", checkpoint)
+
+    @classmethod
+    def read(cls, run: PathLike) -> "LoadedModel":
+        path = find_checkpoint(run)
+        with _explaining_damage(str(path)):
+            return cls(read_checkpoint(path))
+
+    @functools.cached_property
+    def acting(self) -> ActingPolicy:
+        acting = ActingPolicy(self.architecture, numpy_actor.can_act(self.architecture))
+        acting.load(self.snapshot)
+        return acting
+
+    @functools.cached_property
+    def network(self) -> Any:
+        """With the critics. Their algorithm makes them, so the first use imports Lightning."""
+        with _explaining_damage("the checkpoint"):
+            network = rebuild_network(self.architecture).eval().requires_grad_(False)
+            network.load_state_dict(self._weights)
+        return network
+
+
+def snapshot_of(checkpoint: Checkpoint) -> Snapshot:
+    weights = _weights_under("network.actor.", checkpoint)
+    is_deterministic = checkpoint["architecture"]["distribution"] == "deterministic"
+    return Snapshot(
+        checkpoint["progress"]["iteration"],
+        {name: value.numpy() for name, value in weights.items()},
+        Filter.from_plain(checkpoint["filter"]),
+        noise_scales=np.array([_SAMPLING_NOISE]) if is_deterministic else None,
+    )
+
+
+def _weights_under(prefix: str, checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    weights = checkpoint["state_dict"].items()
+    return {name.removeprefix(prefix): value for name, value in weights if name.startswith(prefix)}
+
+
+@contextlib.contextmanager
+def _explaining_damage(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        problem = "is damaged, or the code of its networks has changed"
+        raise UsageError(f"{source} {problem}: {cause}") from error

@@ -1,1 +1,0 @@
-"""The two training loops, Trainer and Fabric, and what surrounds a run."""

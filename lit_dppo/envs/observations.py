@@ -1,0 +1,162 @@
+"""Observations as named groups, one for each part of the space.
+
+They travel as NumPy records with a field per group, so `records["camera"]` has that part's own
+shape. Pictures stay bytes. Every other group is a *vector*: floats, which the filter standardises.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.errors import SettingError, suggestion
+
+Path = tuple[Any, ...]  # the keys and indices that lead to a part
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    name: str
+    path: Path
+    space: spaces.Space
+    columns: slice  # in a network's flat input
+    is_picture: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A Box keeps its own. Other parts are flattened as Gymnasium does: one-hot if discrete."""
+        is_box = isinstance(self.space, spaces.Box)
+        return tuple(self.space.shape or ()) if is_box else (spaces.flatdim(self.space),)
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.is_picture:
+            return np.dtype(self.space.dtype)
+        # The filter needs the precision of a float64 observation that is far from zero.
+        return np.result_type(spaces.flatten_space(self.space).dtype, np.float32)
+
+    @functools.cached_property
+    def picture_scale(self) -> float:
+        """What brings a picture between 0 and 1."""
+        assert isinstance(self.space, spaces.Box)
+        return 1 / max(1, int(self.space.high.max()))
+
+    @property
+    def label(self) -> str:
+        return "observation" + "".join(f"[{step!r}]" for step in self.path)
+
+    def pick(self, observation: Any) -> Any:
+        for step in self.path:
+            observation = observation[step]
+        return observation
+
+
+class Observations:
+    """The groups of a space. `pictures` names those to treat as such; the default is all."""
+
+    def __init__(self, space: spaces.Space, pictures: Sequence[str] | None = None) -> None:
+        space_to_plain(space)  # refuses what has no fixed size
+        self.space, self.size = space, 0
+        self.groups: list[Group] = []
+        for path, part in _parts(space):
+            name = "/".join(map(str, path)) or "observation"
+            if any(name == group.name for group in self.groups):  # a key may hold a slash itself
+                name = repr(path)
+            is_picture = _looks_like_picture(part) if pictures is None else name in pictures
+            columns = slice(self.size, self.size + spaces.flatdim(part))
+            self.groups.append(Group(name, path, part, columns, is_picture))
+            self.size = columns.stop
+        self.dtype = np.dtype([(group.name, group.dtype, group.shape) for group in self.groups])
+        self.pictures = [group for group in self.groups if group.is_picture]
+        self._vectors = [group for group in self.groups if not group.is_picture]
+        self.vector_columns = _columns_of(self._vectors)
+
+    def encode(self, observations: Sequence[Any]) -> np.ndarray:
+        """A record for each of an environment's own observations."""
+        records = np.empty(len(observations), self.dtype)
+        for row, observation in enumerate(observations):
+            self.write(records, row, observation)
+        return records
+
+    def write(self, records: np.ndarray, row: int, observation: Any) -> None:
+        """Copies at once, because environments may reuse their arrays."""
+        for group in self.groups:
+            value, field = group.pick(observation), records[group.name]
+            if not isinstance(group.space, spaces.Box):
+                value = spaces.flatten(group.space, value)
+            value = np.asarray(value).reshape(field.shape[1:])
+            field[row] = value
+            if group.is_picture and value.dtype != field.dtype and (field[row] != value).any():
+                raise ValueError(f"{group.label} has values that its {field.dtype} Box cannot hold")
+
+    def from_flat(self, flat: np.ndarray) -> np.ndarray:
+        """Records from rows that are laid out as `gymnasium.spaces.flatten` lays them."""
+        records = np.empty(flat.shape[:-1], self.dtype)
+        for group in self.groups:
+            field = records[group.name]
+            field[...] = flat[..., group.columns].reshape(field.shape)
+        return records
+
+    def vectors(self, records: np.ndarray) -> np.ndarray:
+        """All that is no picture, side by side."""
+        parts = [_flat(records, group) for group in self._vectors]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate(parts, axis=-1) if parts else np.zeros((*records.shape, 0))
+
+    def inputs(self, records: np.ndarray, filter: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """What networks read: filtered vectors and scaled pictures, flat, in the space's order."""
+        filtered = filter(self.vectors(records))
+        if not self.pictures:
+            return filtered
+        inputs = np.empty((*records.shape, self.size), np.float32)
+        inputs[..., self.vector_columns] = filtered
+        for group in self.pictures:
+            inputs[..., group.columns] = _flat(records, group) * np.float32(group.picture_scale)
+        return inputs
+
+    def columns(self, keys: Sequence[str] | None, setting: str) -> list[int] | None:
+        """Where the given keys of a Dict lie in the flat input. None stands for all of it."""
+        if keys is None:
+            return None
+        if not isinstance(self.space, spaces.Dict):
+            raise SettingError(setting, f"needs Dict observations; these are {self.space}")
+        for key in keys:
+            if key not in self.space.spaces:
+                hint = suggestion(key, self.space) or f" There are: {', '.join(self.space)}."
+                raise SettingError(setting, f"names {key!r}, which is not observed.{hint}")
+        return _columns_of([group for group in self.groups if group.path[0] in keys]).tolist()
+
+    def label(self, index: int) -> str:
+        """A name for one entry of `vectors`, for messages."""
+        column = self.vector_columns[index]
+        group = next(group for group in self.groups if column < group.columns.stop)
+        return group.label if group.path else f"observation[{column}]"
+
+
+def _parts(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for step, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(part, (*path, step))
+    else:
+        yield path, space
+
+
+def _looks_like_picture(space: spaces.Space) -> bool:
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 3):
+        return False
+    return space.dtype in (np.uint8, np.bool_)
+
+
+def _columns_of(groups: Sequence[Group]) -> np.ndarray:
+    return np.array([i for g in groups for i in range(g.columns.start, g.columns.stop)], int)
+
+
+def _flat(records: np.ndarray, group: Group) -> np.ndarray:
+    field = records[group.name]
+    return field.reshape(*records.shape, math.prod(field.shape[records.ndim :]))

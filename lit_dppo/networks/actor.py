@@ -1,0 +1,104 @@
+"""The actor and the critic that algorithms make their networks from. Inputs arrive flat."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.distributions import DISTRIBUTIONS
+from lit_dppo.networks.encoders import build_encoder
+from lit_dppo.networks.layers import Dense, Memory, linear
+
+
+class Trunk(nn.Module):
+    """Picks its columns of the observation, encodes them, and applies the dense layers.
+
+    `extra_size` more inputs (an action, or the actor's memory) join after the encoder.
+    """
+
+    def __init__(
+        self, architecture: Architecture, columns: list[int] | None, extra_size: int = 0
+    ) -> None:
+        super().__init__()
+        self.columns = columns
+        size = architecture.observations.size if columns is None else len(columns)
+        self.encoder: nn.Module | None = None
+        if architecture.encoder:
+            self.encoder, size = build_encoder(architecture, size)
+        sizes = [size + extra_size, *architecture.hidden_sizes]
+        self.dense = Dense(
+            sizes, architecture.activation, architecture.orthogonal_init, architecture.layer_norm
+        )
+
+    def forward(self, observations: Tensor, extra: Tensor | None = None) -> Tensor:
+        features = observations if self.columns is None else observations[..., self.columns]
+        if self.encoder is not None:
+            encoded = self.encoder(features.flatten(0, -2))
+            features = encoded.reshape(*features.shape[:-1], -1)
+        return self.dense(features if extra is None else torch.cat([features, extra], dim=-1))
+
+
+class Actor(nn.Module):
+    """`trunk`, then `memory` if it is recurrent, then `head`, which feeds `distribution`."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.trunk = Trunk(architecture, architecture.actor_columns)
+        self.feature_size = self.trunk.dense.output_size
+        self.memory: Memory | None = None
+        if architecture.recurrent:
+            self.memory = Memory(self.feature_size, architecture.recurrent_size)
+            self.feature_size = architecture.recurrent_size
+        self.distribution = DISTRIBUTIONS[architecture.distribution](architecture)
+        self.head = linear(
+            self.feature_size,
+            self.distribution.input_size,
+            architecture.orthogonal_init,
+            architecture.output_gain,
+        )
+
+    def forward(
+        self, observations: Tensor, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """One step: the deterministic action, and the next recurrent state."""
+        features, state = self.features(observations, state)
+        return self.distribution.mean(self.head(features)), state
+
+    def features(
+        self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """What the head reads, and the next state.
+
+        With `starts`, observations are sequences of shape (time, batch, size).
+        """
+        features = self.trunk(observations)
+        if self.memory is None or state is None:
+            return features, state
+        if starts is None:
+            return self.memory.step(features, state)
+        return self.memory.unroll(features, state, starts), None
+
+
+class Critic(nn.Module):
+    def __init__(self, architecture: Architecture, extra_size: int, gain: float = 1.0) -> None:
+        super().__init__()
+        self.trunk = Trunk(architecture, architecture.critic_columns, extra_size)
+        self.head = linear(self.trunk.dense.output_size, 1, architecture.orthogonal_init, gain)
+
+    def forward(self, observations: Tensor, extra: Tensor | None) -> Tensor:
+        return self.head(self.trunk(observations, extra)).squeeze(-1)
+
+
+def numpy_weights(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds torch's CPU generator, and puts it back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,48 @@
+"""Turns raw observations into actions, for rollouts, evaluation and `Policy`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.shortcuts.numpy_actor import NumpyActor
+from lit_dppo.shortcuts.numpy_distributions import Generators
+
+if TYPE_CHECKING:
+    from lit_dppo.networks.torch_actor import TorchActor
+
+
+class ActingPolicy:
+    """A Snapshot's filter, actor and exploration. `in_numpy` is what `numpy_actor.can_act` says."""
+
+    def __init__(self, architecture: Architecture, in_numpy: bool) -> None:
+        self.layout = architecture.observations
+        self.actor: NumpyActor | TorchActor
+        if in_numpy:
+            self.actor = NumpyActor(architecture)
+        else:
+            from lit_dppo.networks import torch_actor
+
+            self.actor = torch_actor.TorchActor(architecture)
+
+    def load(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.actor.load(snapshot.weights)
+
+    def __call__(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distribution's inputs, and the next recurrent state."""
+        return self.actor(self.layout.inputs(observations, self.snapshot.filter), state)
+
+    def explore(self, outputs: np.ndarray, generators: Generators, envs: np.ndarray) -> np.ndarray:
+        """Actions for training. `envs` are the rows' numbers in the whole run."""
+        actions, snapshot = self.actor.sample(outputs, generators), self.snapshot
+        size = actions.shape[1]
+        if snapshot.warming_up:
+            return np.array([random.uniform(-1, 1, size) for random in generators])
+        if snapshot.noise_scales is None:
+            return actions
+        noise = np.array([random.standard_normal(size) for random in generators])
+        return (actions + snapshot.noise_scales[envs, None] * noise).clip(-1, 1)

@@ -1,0 +1,57 @@
+"""Puts a run's state into a checkpoint."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+
+import lightning
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.checkpoint.migrations import FORMAT_VERSION
+from lit_dppo.envs import naming
+from lit_dppo.runtime.optimization import Optimization
+from lit_dppo.runtime.rollouts import Rollouts
+
+
+class Checkpoints:
+    optimization: Optimization
+
+    def __init__(self, agent: Agent, rollouts: Rollouts) -> None:
+        self._agent, self._rollouts = agent, rollouts
+        self.call_hooks: Callable[[Checkpoint, bool], None] = lambda *_: None  # under a Trainer
+
+    def describe(self) -> Checkpoint:
+        """What we add to Lightning's checkpoint. It is the same on every rank."""
+        agent, rollouts = self._agent, self._rollouts
+        learner = {"lr_factor": agent.lr_factor, "optimization": self.optimization.describe()}
+        return {
+            "format_version": FORMAT_VERSION,
+            "algorithm": type(agent).__name__,
+            "hyper_parameters": naming.to_plain(agent.hparams),
+            "architecture": naming.to_plain(dataclasses.asdict(agent.architecture)),
+            "filter": rollouts.filter.to_plain(),
+            "env": dataclasses.asdict(rollouts.job.spec),
+            "data": dict(rollouts.settings),
+            "config": agent.run.config,
+            "progress": rollouts.progress.to_plain(),
+            "learner": learner | agent.buffer.state_dict(),
+        }
+
+    def make(self, with_callbacks: bool) -> Checkpoint:
+        """A copy, which later training leaves alone."""
+        agent, optimization, progress = self._agent, self.optimization, self._rollouts.progress
+        callbacks = agent.run.callbacks if with_callbacks else []
+        states = {callback.state_key: callback.state_dict() for callback in callbacks}
+        lightning_part = {
+            "pytorch-lightning_version": lightning.__version__,
+            "epoch": progress.iteration,
+            "global_step": progress.updates,
+            "state_dict": {name: value.cpu() for name, value in agent.state_dict().items()},
+            "optimizer_states": [optimizer.state_dict() for optimizer in optimization.optimizers],
+            "lr_schedulers": [scheduler.state_dict() for scheduler in optimization.schedulers],
+            "callbacks": {key: state for key, state in states.items() if state},
+        }
+        checkpoint = copy.deepcopy(lightning_part | self.describe())
+        self.call_hooks(checkpoint, with_callbacks)
+        return checkpoint

@@ -1,0 +1,313 @@
+"""Takes a run through its stages. Both drivers call these methods, in the order they stand in."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback
+from torch.optim import Optimizer
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.algorithms.soap import Soap
+from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint
+from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.pools import check_world
+from lit_dppo.data.progress import Progress
+from lit_dppo.data.ranks import Ranks
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.envs.seeds import Stream, derive_seed, generator
+from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.rollout.backends import choose_backend
+from lit_dppo.rollout.filter import Moments
+from lit_dppo.rollout.messages import Job
+from lit_dppo.runtime import resume
+from lit_dppo.runtime.checkpoints import Checkpoints
+from lit_dppo.runtime.last_checkpoint import LastCheckpoint
+from lit_dppo.runtime.network_builder import NetworkBuilder
+from lit_dppo.runtime.optimization import Optimization
+from lit_dppo.runtime.rollouts import Rollouts
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.runtime.store_link import StoreLink
+from lit_dppo.runtime.tensorboard import send_hyperparameters
+from lit_dppo.shortcuts import numpy_actor
+
+
+class Engine:
+    """Building one checks every setting. Nothing is started or written until `start`."""
+
+    optimization: Optimization
+
+    def __init__(
+        self,
+        agent: Agent,
+        data: DataSettings,
+        callbacks: Sequence[Callback],
+        resume_from: Path | None = None,
+    ) -> None:
+        data = DataSettings(data)
+        data.num_envs = data.num_envs or agent.default_num_envs
+        data.rollout_steps = data.rollout_steps or agent.default_rollout_steps
+        facts, architecture = data.spec.inspect(), getattr(agent, "architecture", None)
+        self.agent = agent
+        self._earlier_weights = agent.state_dict(keep_vars=True) if architecture else {}
+        described = agent.describe(facts)
+        if architecture and agent.loaded_checkpoint:  # its filter fits its own pictures
+            described = dataclasses.replace(described, pictures=architecture.pictures)
+        if not (architecture and architecture.has_layers_of(described)):
+            agent.build(described, derive_seed(data.seed or 0, Stream.WEIGHTS))
+        agent.architecture, agent.lr_factor = described, 1.0
+        job = Job(
+            data.spec,
+            choose_backend(data.spec, data.backend),
+            described,
+            range(data.num_envs),
+            data.seed or 0,
+            data.rollout_steps,
+            data.whole_episodes,
+            facts.episode_limit,
+            agent.settings.get("sequence_length", 1),
+        )
+        self.rollouts, agent.buffer = Rollouts(job, data), agent.make_buffer(job)
+        self.checkpoints = Checkpoints(agent, self.rollouts)
+        self.run = agent.run = Run(agent, self.rollouts, facts, self.checkpoints.make)
+        self.last_checkpoint: LastCheckpoint | None = None
+        self.restored: Checkpoint | None = None
+        self.has_hooks = True  # whether a user's code may change the networks during the run
+        self._builder: NetworkBuilder | None = None
+        self._store_link = StoreLink()
+        self._cleanup = contextlib.ExitStack()
+        self._started = self._finished = self._closed = self._said_rate_is_theirs = False
+        if resume_from:
+            self.take_up(read_checkpoint(resume_from), resume_from)
+        elif agent.loaded_checkpoint:
+            self._take_statistics(agent.loaded_checkpoint)
+        self.set_callbacks(callbacks)
+
+    def set_callbacks(self, callbacks: Sequence[Callback]) -> None:
+        known, self.run.callbacks = self.run.callbacks, list(callbacks)
+        self._call("on_run_built", [callback for callback in callbacks if callback not in known])
+
+    def keep_last_checkpoint(self) -> None:
+        self.last_checkpoint = LastCheckpoint(self.run, self.gather_experience)
+
+    def take_up(self, checkpoint: Checkpoint, path: Path) -> None:
+        """All of a resume that the driver does not do, which loads weights and callbacks."""
+        agent, run = self.agent, self.run
+        resume.require_same_run(agent, run.data, checkpoint)
+        if (pictures := checkpoint["architecture"]["pictures"]) != agent.architecture.pictures:
+            self._use_architecture(dataclasses.replace(agent.architecture, pictures=pictures))
+            agent.buffer = agent.make_buffer(self.rollouts.job)
+        agent.buffer.check_resume(checkpoint["data"])
+        self.restored, self.restored_path, run.resumed = checkpoint, path, True
+        self._take_statistics(checkpoint)
+        vars(run.progress).update(vars(Progress.from_plain(checkpoint["progress"])))
+        agent.lr_factor = checkpoint["learner"]["lr_factor"]
+
+    def check_world(self, size: int, on_this_host: int) -> None:
+        check_world(self.run.data, size)
+        self.agent.buffer.check_world(size, on_this_host)
+
+    def connect(self) -> None:
+        """Once the ranks have met, and before the user's first hook."""
+        run = self.run
+        run.ranks = Ranks()
+        run.folder = run.ranks.first(run.folder)
+        self._seed_torch(0)  # for layers that the hooks make
+
+    def finish_network(self) -> None:
+        """After `setup` and `configure_model`, before weights are loaded or optimisers made."""
+        if self._builder:
+            return
+        agent, now = self.agent, self.agent.state_dict(keep_vars=True)
+        # A model that has learnt before keeps its weights, even in layers that were made anew.
+        replaced = {n: w for n, w in self._earlier_weights.items() if now.get(n, w) is not w}
+        try:
+            agent.load_state_dict(replaced, strict=False)
+        except RuntimeError as error:
+            raise UsageError(
+                f"this model's weights do not fit {self.run.data.env}: {error}"
+            ) from None
+        agent.finish_network()
+        self._builder = NetworkBuilder(agent)
+        self._use_architecture(self._builder.architecture)
+
+    def take_optimizers(self, optimizers: Sequence[Optimizer], schedulers: Sequence[Any]) -> None:
+        self.optimization = Optimization(self.agent, optimizers, schedulers)
+        self.checkpoints.optimization = self.optimization
+        if self.restored:
+            self.optimization.restore(self.restored)
+
+    def start(self, loggers: Sequence[Any], update_counts: Callable[[], Collection[int]]) -> None:
+        agent, run, rollouts = self.agent, self.run, self.rollouts
+        agent.groups = agent.parameter_groups()
+        self._device = next(agent.parameters()).device
+        loggers = loggers if run.is_first_rank else []
+        self._cleanup.enter_context(run.metrics.sending_to(loggers, update_counts))
+        send_hyperparameters(run)
+        rollouts.job = dataclasses.replace(
+            rollouts.job, in_numpy=numpy_actor.can_act(agent.architecture)
+        )
+        collector = rollouts.start(run.ranks)
+        if self.restored:
+            parts = collector, agent.buffer, run.progress, self.restored_path
+            for line in resume.restore_experience(*parts):
+                self.say(line)
+        self._store_link.store = collector.store if run.is_first_rank else None
+        self._started = True
+        self._call("on_run_start")
+        self._clock_zero = time.perf_counter() - run.progress.seconds
+
+    def begin_iteration(self) -> None:
+        run, progress = self.run, self.run.progress
+        self.optimization.set_rates(run.fraction_done)
+        if not (self.optimization.controls_rate or self._said_rate_is_theirs):
+            self._said_rate_is_theirs = True
+            self.say("The learning rate is yours: model.lr_schedule and adaptive_kl stand aside.")
+        # For dropout in a user's layers, so that there is no generator state to save.
+        self._seed_torch(progress.iteration, run.ranks.rank)
+        self._began = time.perf_counter(), progress.env_steps, progress.seconds
+
+    def minibatches(self) -> Iterator[Any]:
+        """Collects a rollout when the first is asked for."""
+        agent, run, rollouts = self.agent, self.run, self.rollouts
+        iteration, fraction_done = run.progress.iteration, run.fraction_done
+        assert self._builder is not None
+        if self.has_hooks:
+            self._builder.recheck(iteration)
+        agent.choose_shortcuts(self._builder.is_stock)
+        self._rate = float(self.optimization.groups[0]["lr"])
+        segment, acting_filter = rollouts.collect(run.snapshot(), fraction_done)
+        rollout = Rollout(
+            segment,
+            acting_filter,
+            rollouts.filter,
+            run.data.shaping.at(fraction_done),
+            iteration,
+            fraction_done,
+            generator(rollouts.job.seed, Stream.MINIBATCHES, iteration),
+            run.ranks,
+            self._device,
+        )
+        yield from agent.minibatches(rollout)
+
+    def end_update(self) -> None:
+        self.run.progress.updates += 1
+        self.agent.after_update()
+
+    def end_iteration(self) -> None:
+        """Before Lightning's own hooks for the end of an epoch, which then see its figures."""
+        agent, run, progress = self.agent, self.run, self.run.progress
+        updated, (began, steps_before, seconds_before) = time.perf_counter(), self._began
+        clock = updated - self._clock_zero, updated - began
+        own = agent.take_recorded(), run.heard_signal, clock
+        recorded, signals, clocks = zip(*run.ranks.gather(own), strict=True)
+        means = {name: sum(of[name] for of in recorded) / len(recorded) for name in recorded[0]}
+        self._require_finite(means)
+        self._keep_ranks_alike()
+        agent.adapt(means)
+        progress.iteration += 1
+        progress.seconds, self._iteration_seconds = clocks[0]  # one clock, so ranks decide alike
+        run.handle_signals(signals)
+
+        waited = self.rollouts.seconds_waited
+        train = means | agent.buffer.metrics | {"lr": self._rate}
+        speed = (progress.env_steps - steps_before) / (progress.seconds - seconds_before)
+        run.metrics.add({f"train/{name}": value for name, value in train.items()})
+        run.metrics.add({"time/collect": waited, "time/learn": updated - began - waited})
+        run.metrics.add({"time/steps_per_second": speed})
+        run.metrics.flush(force=run.over)
+        self._call("on_iteration_end")
+        self._updated = updated
+
+    def close_iteration(self) -> None:
+        """After those hooks and the schedulers, so that a checkpoint has all that they did."""
+        run = self.run
+        if any(run.ranks.gather(run.stop_requested)) and run.status == "running":
+            run.status = "finished"
+        run.metrics.send_held()
+        if self.last_checkpoint:
+            self.last_checkpoint.save_if_due(self._iteration_seconds)
+        run.metrics.add({"time/callbacks": time.perf_counter() - self._updated})
+
+    def finish(self) -> None:
+        if self._finished:
+            return
+        run, self._finished = self.run, True
+        run.metrics.flush(force=True)
+        self._call("on_run_end")
+        if self.last_checkpoint:
+            self.last_checkpoint.save()
+        if run.status == "running":
+            run.status = "finished"
+        run.ranks.wait()  # a launcher ends every rank once one exits, so all wait for the save
+
+    def close(self) -> None:
+        """Safe at any point, and more than once."""
+        if self._closed:
+            return
+        run, self._closed = self.run, True
+        if run.status == "running":
+            run.status = "failed"
+        with self._cleanup:
+            if self._started:
+                self.agent.loaded_checkpoint = self.checkpoints.describe()
+                self._cleanup.callback(self._call, "on_run_closed")
+            if self.rollouts.collector:
+                self._cleanup.callback(self.rollouts.collector.close)
+            if run.status != "failed":
+                run.metrics.send_held()
+
+    def gather_experience(self) -> resume.Experience:
+        assert self.rollouts.collector is not None
+        parts = self.rollouts.collector, self.agent.buffer, self.run.progress
+        return resume.gather_experience(*parts)
+
+    def say(self, message: str) -> None:
+        if self.run.is_first_rank:
+            tell(message)
+
+    def _use_architecture(self, architecture: Any) -> None:
+        self.agent.architecture = architecture
+        self.rollouts.job = dataclasses.replace(self.rollouts.job, architecture=architecture)
+
+    def _take_statistics(self, checkpoint: Checkpoint) -> None:
+        """The filter's limits are this run's own."""
+        self.agent.buffer.load_state_dict(checkpoint["learner"])
+        moments, frozen = Moments.from_plain(checkpoint["filter"]), checkpoint["filter"]["frozen"]
+        self.run.filter = dataclasses.replace(self.run.filter, moments=moments, frozen=frozen)
+
+    def _seed_torch(self, *position: int) -> None:
+        seed = derive_seed(self.rollouts.job.seed, Stream.WEIGHTS, *position)
+        torch.default_generator.manual_seed(seed)
+
+    def _call(self, hook: str, callbacks: Sequence[Callback] | None = None) -> None:
+        callbacks = [*self.run.callbacks, self._store_link] if callbacks is None else callbacks
+        ours = [callback for callback in callbacks if isinstance(callback, RunCallback)]
+        for callback in sorted(ours, key=lambda callback: callback.order):
+            getattr(callback, hook)(self.run)
+
+    def _keep_ranks_alike(self) -> None:
+        """Copies rank 0's weights where DDP's shared gradients do not keep them equal.
+
+        SOAP's eigenvectors differ between CPU models, and a user's layers may have statistics.
+        """
+        agent, ranks = self.agent, self.run.ranks
+        uses_soap = any(isinstance(optimizer, Soap) for optimizer in self.optimization.optimizers)
+        if ranks.size > 1 and (uses_soap or not (self._builder and self._builder.is_stock)):
+            weights = {name: value.cpu() for name, value in agent.state_dict().items()}
+            agent.load_state_dict(ranks.first(weights if ranks.rank == 0 else {}))
+
+    def _require_finite(self, means: dict[str, float]) -> None:
+        sums = torch.stack([parameter.detach().sum() for parameter in self.agent.parameters()])
+        fields = means | {"the sum of the weights": sums.sum().item()}
+        if bad := next((name for name, value in fields.items() if not math.isfinite(value)), None):
+            raise RunError(
+                f"training on {self.run.data.env} diverged at step "
+                f"{self.run.progress.env_steps:,}: {bad} is {fields[bad]}. Nothing of it was "
+                "saved. Try a lower model.lr."
+            )

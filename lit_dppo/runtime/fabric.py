@@ -1,0 +1,61 @@
+"""The `run` driver: the whole training loop, on Fabric."""
+
+from typing import Any
+
+from lightning.fabric import Fabric
+from lightning.fabric.strategies import DDPStrategy
+
+from lit_dppo.runtime.engine import Engine
+
+
+class FabricDriver:
+    """It calls no Lightning hook but `configure_model`: see `handover` for the rest."""
+
+    def __init__(self, engine: Engine, options: dict[str, Any], distributed: bool) -> None:
+        unused = ("callbacks", "default_root_dir", "enable_progress_bar")  # the session has them
+        options = {key: value for key, value in options.items() if key not in unused}
+        options["loggers"] = options.pop("logger")
+        if distributed:
+            # Our buffers agree on every rank already.
+            options["strategy"] = DDPStrategy(broadcast_buffers=False)
+        self.engine, self.fabric = engine, Fabric(**options)
+
+    def train(self) -> None:
+        self.fabric.launch()
+        status = "failed"
+        try:
+            self._train(*self._set_up())
+            status = "success"
+        finally:
+            for logger in self.fabric.loggers:
+                logger.finalize(status)
+
+    def _set_up(self) -> tuple[Any, Any]:
+        engine, fabric, agent = self.engine, self.fabric, self.engine.agent
+        engine.connect()
+        agent.configure_model()
+        engine.finish_network()
+        if checkpoint := engine.restored:
+            agent.load_state_dict(checkpoint["state_dict"], agent.strict_loading)
+            for callback in engine.run.callbacks:
+                if state := checkpoint.get("callbacks", {}).get(callback.state_key):
+                    callback.load_state_dict(state)
+        model, optimizer = fabric.setup_module(agent), agent.configure_optimizers()
+        engine.take_optimizers([optimizer], [])
+        engine.start(fabric.loggers, update_counts=lambda: [agent.global_step])
+        return model, fabric.setup_optimizers(optimizer)
+
+    def _train(self, model: Any, optimizer: Any) -> None:
+        engine = self.engine
+        while not engine.run.over:
+            engine.begin_iteration()
+            for index, batch in enumerate(engine.minibatches()):  # collects a rollout first
+                loss = model.training_step(batch, index)
+                optimizer.zero_grad()
+                self.fabric.backward(loss)  # DDP all-reduces the gradients here
+                engine.agent.prepare_gradients()
+                optimizer.step()
+                engine.end_update()
+            engine.end_iteration()  # and the callbacks take their turns
+            engine.close_iteration()
+        engine.finish()

@@ -1,0 +1,94 @@
+"""Starts the other ranks of this host.
+
+Lightning would run the user's whole script again for each, and leave them behind after a kill.
+"""
+
+import contextlib
+import dataclasses
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch.distributed as distributed
+
+from lit_dppo.errors import RunError, tell
+from lit_dppo.rollout.children import Child, describe_exit
+from lit_dppo.runtime.world import World
+
+_GRACE_SECONDS = 30
+
+
+@contextlib.contextmanager
+def other_ranks(world: World, module: str, orders: Any) -> Iterator[None]:
+    """Each runs `module`, which is sent `(orders, its World)` and answers once it is ready."""
+    children: dict[int, tuple[Child, Connection]] = {}
+    leaving = threading.Event()
+    meeting = None
+    if world.nodes == 1 and world.devices > 1 and sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        if not world.launched:
+            meeting = os.memfd_create("lit_dppo")  # a file that no kill can leave behind
+            world.meeting_file = f"/proc/{os.getpid()}/fd/{meeting}"
+    try:
+        if not world.launched:
+            for rank in range(world.rank + 1, world.rank + world.devices):
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    children[rank] = Child(module, [theirs.fileno()]), Connection(ours.detach())
+            _brief(children, world, orders)
+            threading.Thread(target=_watch, args=(children, leaving), daemon=True).start()
+        yield
+    except RuntimeError as error:
+        if not _is_lost_contact(error):
+            raise
+        raise RunError(
+            _casualty(children, patience=2) or "lost contact with another rank"
+        ) from None
+    finally:
+        leaving.set()
+        aborted = not isinstance(sys.exception(), Exception | None)
+        if distributed.is_initialized() and not aborted:
+            distributed.destroy_process_group()
+        for child, connection in children.values():
+            connection.close()
+            child.end(patience=0 if aborted else 15)
+        if meeting is not None:
+            os.close(meeting)
+
+
+def _brief(children: dict[int, tuple[Child, Connection]], world: World, orders: Any) -> None:
+    try:
+        for rank, (_, connection) in children.items():
+            connection.send((orders, dataclasses.replace(world, rank=rank, launched=True)))
+        for _, connection in children.values():
+            connection.recv()
+    except (EOFError, OSError):
+        casualty = _casualty(children, patience=2)
+        for child, _ in children.values():
+            child.end()
+        raise RunError(casualty or "a rank failed to start") from None
+
+
+def _is_lost_contact(error: RuntimeError) -> bool:
+    return isinstance(error, distributed.DistError) or "gloo" in str(error)
+
+
+def _casualty(children: dict[int, tuple[Child, Connection]], patience: float = 0) -> str | None:
+    for _ in range(int(patience * 10) + 1):
+        for rank, (child, _) in children.items():
+            if (status := child.process.poll()) not in (None, 0, 130, 143):
+                return f"rank {rank} {describe_exit(status)}"
+        threading.Event().wait(0.1 if patience else 0)
+    return None
+
+
+def _watch(children: dict[int, tuple[Child, Connection]], leaving: threading.Event) -> None:
+    """A rendezvous, and NCCL, would wait half an hour for a dead rank."""
+    while children and not leaving.wait(1):
+        if (casualty := _casualty(children)) and not leaving.wait(_GRACE_SECONDS):
+            tell(f"error: {casualty}")
+            os._exit(1)

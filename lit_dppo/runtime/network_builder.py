@@ -1,0 +1,83 @@
+"""Finds how workers and checkpoints can make a model's networks again, whatever it has changed."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.envs import naming
+from lit_dppo.errors import UsageError
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.comparison import acts_alike, structure
+from lit_dppo.networks.rebuilding import rebuild_network
+
+_ADVICE = "Replace layers in `configure_model`, from the model's settings and `self.architecture`."
+
+
+class NetworkBuilder:
+    """`architecture` names the builder. `is_stock` says that the shortcuts may apply."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        built: list[tuple[Architecture, Any]] = []
+        self._stock_structure, cause = None, ""
+        ours = structure(agent.network)
+        for builder in _builders(agent):
+            architecture = dataclasses.replace(agent.architecture, builder=builder)
+            try:
+                network = rebuild_network(architecture)
+            except Exception as error:
+                cause = f" (making them raised {type(error).__name__}: {error})"
+                continue
+            if builder["class_path"].startswith("lit_dppo."):
+                self._stock_structure = structure(network)
+            if acts_alike(agent.network.actor, network.actor, architecture):
+                built.append((architecture, network))
+                if structure(network) == ours:
+                    break
+        if not built:
+            name = type(agent).__name__
+            raise UsageError(
+                f"the workers cannot make an actor that acts as {name}'s does{cause}. {_ADVICE}"
+            )
+        # The simplest one that has all the same weights, or else the simplest.
+        architecture, network = max(built, key=lambda pair: _likeness(agent.network, pair[1], ours))
+        first_architecture, first_network = built[0]
+        stock_acts = first_architecture.builder["class_path"].startswith("lit_dppo.")
+        custom = not (stock_acts and structure(first_network.actor) == structure(network.actor))
+        self.architecture = dataclasses.replace(architecture, custom_actor=custom)
+        self._actor, self._structure = network.actor, ours
+        self.is_stock = ours == self._stock_structure
+
+    def recheck(self, iteration: int) -> None:
+        """For a run with hooks, which may change the networks at any time."""
+        network = self._agent.network
+        now = structure(network)
+        # A change that `structure` cannot see is looked for ever more rarely.
+        if now != self._structure or (not self.is_stock and iteration.bit_count() <= 1):
+            self._structure, self.is_stock = now, now == self._stock_structure
+            if not acts_alike(network.actor, self._actor, self.architecture):
+                raise UsageError(
+                    "the actor was changed after `configure_model` in a way that its `state_dict` "
+                    f"does not hold, so the workers would act differently. {_ADVICE}"
+                )
+
+
+def _builders(agent: Agent) -> Iterator[dict[str, Any]]:
+    """From the one that runs the least of the user's code to the one that runs the most."""
+    stock = next(cls for cls in type(agent).__mro__ if cls.__module__.startswith("lit_dppo."))
+    fixed = [name for name, setting in stock.Settings.declared().items() if setting.fixed]  # type: ignore[attr-defined]
+    arguments = naming.to_plain({name: agent.settings[name] for name in fixed})
+    yield {"class_path": naming.class_path(stock), "arguments": arguments, "hooks": []}
+    if type(agent) is not stock:
+        path, arguments = (
+            naming.class_path(type(agent)),
+            naming.to_plain(agent.constructor_arguments),
+        )
+        for hooks in (["configure_model"], ["setup", "configure_model"]):
+            yield {"class_path": path, "arguments": arguments, "hooks": hooks}
+
+
+def _likeness(network: Any, rebuilt: Any, its_structure: list[Any]) -> tuple[bool, bool]:
+    shapes = [{name: w.shape for name, w in n.state_dict().items()} for n in (network, rebuilt)]
+    return structure(rebuilt) == its_structure, shapes[0] == shapes[1]

@@ -1,0 +1,113 @@
+"""A run's optimisers and schedulers: who sets the rate, and what a resume restores."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from torch.optim import Optimizer
+
+from lit_dppo.algorithms.agent import UNBUILT, Agent
+from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.errors import UsageError, require_unchanged
+
+
+class Optimization:
+    def __init__(
+        self, agent: Agent, optimizers: Sequence[Optimizer], schedulers: Sequence[Any]
+    ) -> None:
+        self.agent, self.optimizers, self.schedulers = agent, list(optimizers), list(schedulers)
+        if not self.optimizers:
+            raise UsageError("configure_optimizers returned no optimiser")
+        for group in self.groups:
+            if any(parameter is UNBUILT for parameter in group["params"]):
+                group["params"] = [p for p in agent.parameters() if p.requires_grad]
+        if not {id(p) for g in self.groups for p in g["params"]} & set(map(id, agent.parameters())):
+            raise UsageError("the optimiser has none of the model's parameters")
+        self._configured = copy.deepcopy(self._options())
+        rates = [(group.get("name"), group["lr"]) for group in self.groups]
+        is_default = self.optimizers == [agent.default_optimizer] and not self.schedulers
+        self.controls_rate = is_default and rates == list(agent.learning_rates().items())
+        self._rates = [group["lr"] for group in self.groups]
+
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
+    def set_rates(self, fraction_done: float) -> None:
+        """Stands aside for good once anyone else has set one."""
+        self.controls_rate &= self._rates == [group["lr"] for group in self.groups]
+        if self.controls_rate:
+            agent, rates = self.agent, self.agent.learning_rates()
+            schedule = 1 - fraction_done if agent.settings.lr_schedule == "linear" else 1
+            for group in self.groups:
+                group["lr"] = rates[group["name"]] * schedule * agent.lr_factor
+            self._rates = [group["lr"] for group in self.groups]
+
+    def describe(self) -> dict[str, Any]:
+        """What a resume needs beside Lightning's `optimizer_states` and `lr_schedulers`."""
+        is_ours = self.controls_rate and self._rates == [group["lr"] for group in self.groups]
+        return {
+            "classes": self._classes(),
+            "configured": self._configured,
+            "controls_rate": is_ours,
+        }
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """An option that is now configured otherwise than it was takes its new value."""
+        if "optimizer_states" not in checkpoint:
+            raise UsageError(
+                "this checkpoint holds only weights, so training cannot resume from it"
+            )
+        states = copy.deepcopy(checkpoint["optimizer_states"])
+        options, record = self._configured, checkpoint["learner"]["optimization"]
+        if record:
+            for key, classes in self._classes().items():
+                require_unchanged(key, record["classes"][key], classes)
+        if record and not (record["controls_rate"] and self.controls_rate):
+            self.controls_rate = False
+            saved = {
+                "groups": [_without_params(state["param_groups"]) for state in states],
+                "schedulers": copy.deepcopy(checkpoint["lr_schedulers"]),
+            }
+            options = _with_changes(saved, record["configured"], options)
+        try:
+            for optimizer, state, groups in zip(
+                self.optimizers, states, options["groups"], strict=True
+            ):
+                pairs = zip(state["param_groups"], groups, strict=True)
+                merged = [group | {"params": saved["params"]} for saved, group in pairs]
+                optimizer.load_state_dict(state | {"param_groups": merged})
+        except ValueError as error:
+            raise UsageError(f"the saved optimiser does not fit this one: {error}") from None
+        for scheduler, state in zip(self.schedulers, options["schedulers"], strict=True):
+            scheduler.load_state_dict(copy.deepcopy(state))
+
+    def _classes(self) -> dict[str, str]:
+        kinds: dict[str, Any] = {"optimizer": self.optimizers, "lr_scheduler": self.schedulers}
+        return {
+            key: ", ".join(type(item).__name__ for item in items) or "none"
+            for key, items in kinds.items()
+        }
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "groups": [_without_params(optimizer.param_groups) for optimizer in self.optimizers],
+            "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
+        }
+
+
+def _without_params(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in group.items() if key != "params"} for group in groups]
+
+
+def _with_changes(saved: Any, before: Any, now: Any, key: Any = None) -> Any:
+    """`saved` has grown from `before`. Whatever differs between that and `now` is taken over."""
+    if before == now:
+        return saved
+    if type(saved) is type(before) is type(now) is dict:
+        return saved | {k: _with_changes(saved.get(k), before.get(k), now[k], k) for k in now}
+    if type(saved) is type(before) is type(now) is list and len(saved) == len(before) == len(now):
+        return [_with_changes(*triple, key) for triple in zip(saved, before, now, strict=True)]
+    if key in ("lr", "_last_lr") and before:  # it stays as far along its schedule
+        return saved * now / before
+    return now

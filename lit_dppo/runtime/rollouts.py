@@ -1,0 +1,98 @@
+"""Asks for a run's rollouts, and merges what they saw across workers and ranks."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+
+from lit_dppo.data.collector import Collector, require_room
+from lit_dppo.data.progress import Progress
+from lit_dppo.data.ranks import Ranks
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.errors import SettingError
+from lit_dppo.rollout.filter import Filter, Moments
+from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
+
+
+class Rollouts:
+    collector: Collector | None = None
+
+    def __init__(self, job: Job, settings: DataSettings) -> None:
+        require_room(job)
+        if settings.first_episode_steps and not (settings.episode_steps or job.episode_limit):
+            problem = f"needs a data.episode_steps to grow to, as {settings.env} has no time limit"
+            raise SettingError("data.first_episode_steps", problem)
+        self.job, self.settings = job, settings
+        unseen = Moments.empty(len(job.architecture.observations.vector_columns))
+        self.filter = Filter(unseen, settings.filter_min_variance, settings.filter_clip)
+        self.progress = Progress(Moments.empty(job.architecture.actions.size))
+        self.seconds_waited = 0.0  # for the latest one
+        # Since they were last logged:
+        self.episodes: list[Episode] = []
+        self.infos = InfoTotals()
+
+    def start(self, ranks: Ranks) -> Collector:
+        job = dataclasses.replace(self.job, first_iteration=self.progress.iteration)
+        self._earlier_restarts = self.progress.worker_restarts
+        self.collector = Collector(job, self.settings, ranks)
+        self.collector.start()
+        return self.collector
+
+    @property
+    def size(self) -> int | None:
+        """The environment steps in each, where that is known."""
+        job = self.job
+        return None if job.whole_episodes else len(job.envs) * job.rollout_steps
+
+    @property
+    def budget_spent(self) -> bool:
+        return self.progress.env_steps >= (self.settings.steps or math.inf)
+
+    def collect(self, snapshot: Snapshot, fraction_done: float) -> tuple[Segment, Filter]:
+        """This rank's next segment, and the filter that acted in it."""
+        assert self.collector is not None
+        started, overlap = time.perf_counter(), self.settings.overlap
+        episode_steps = self._episode_steps(fraction_done)
+        steps_after = self.progress.env_steps + (self.size or math.inf)
+        another_follows = overlap and steps_after < (self.settings.steps or math.inf)
+        segment, acting_filter = self.collector.collect(snapshot, episode_steps, another_follows)
+        self._merge(segment, self.collector)
+        if overlap and not self.budget_spent:
+            # The snapshot is from before the merge, so no worker's rollout depends on another's.
+            self.collector.begin(snapshot, episode_steps)
+        self.seconds_waited = time.perf_counter() - started
+        return segment, acting_filter
+
+    def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
+        assert self.collector is not None
+        # Without a time limit, allow twice what training has seen, so that play always ends.
+        max_steps = self.job.episode_limit or 2 * max([500, *self.progress.recent_lengths])
+        return self.collector.play(snapshot, seeds, max_steps)
+
+    def _episode_steps(self, fraction_done: float) -> int | None:
+        first, last = self.settings.first_episode_steps, self.settings.episode_steps
+        if first is None:
+            return last
+        last = last or self.job.episode_limit
+        assert last is not None
+        return min(last, round(first + fraction_done * (last - first)))
+
+    def _merge(self, segment: Segment, collector: Collector) -> None:
+        seen = (segment.observation_moments, segment.action_moments, segment.episodes)
+        shares = collector.ranks.gather((seen, segment.infos, collector.pool.restarts))
+        observed, acted, episodes, restarts = [], [], [], self._earlier_restarts
+        for (its_observed, its_acted, its_episodes), infos, its_restarts in shares:
+            observed += its_observed
+            acted += its_acted
+            episodes += its_episodes
+            restarts += its_restarts
+            self.infos.merge(infos)
+        episodes.sort(key=lambda episode: (episode.step, episode.env))
+        self.episodes += episodes
+        self.filter = self.filter.updated(observed)
+        progress = self.progress
+        progress.action_moments = progress.action_moments.merged(acted)
+        progress.env_steps += int(sum(moments.count for moments in observed))
+        progress.worker_restarts = restarts
+        progress.add_episodes(episodes)

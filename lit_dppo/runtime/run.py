@@ -1,0 +1,161 @@
+"""What callbacks see of a training run, and the base of those that work under both drivers."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
+from lit_dppo.data.ranks import Ranks
+from lit_dppo.envs.spec import EnvFacts
+from lit_dppo.networks.actor import numpy_weights
+from lit_dppo.rollout.filter import Filter
+from lit_dppo.rollout.messages import Episode, Snapshot
+from lit_dppo.runtime.metrics import Metrics
+from lit_dppo.runtime.rollouts import Rollouts
+
+
+class Run:
+    """A training run. A `RunCallback` is given it, and a model has it as `self.run`.
+
+    Attributes:
+        agent: The LightningModule.
+        folder: The run folder. Write there only where `is_first_rank` is true.
+        config: The run's whole config. It is empty in a Trainer of your own.
+        data: The `data` settings as attributes, with `steps` and `seed`.
+        progress: Has `iteration`, `env_steps`, `updates`, `seconds` and `return_mean` (of the
+            last 100 training episodes, or None). They are the same on every rank.
+        status: `running`, and in the end `finished`, `solved`, `interrupted` or `failed`.
+        resumed: Whether it goes on from a checkpoint.
+    """
+
+    ranks: Ranks
+
+    def __init__(
+        self,
+        agent: Agent,
+        rollouts: Rollouts,
+        env: EnvFacts,
+        make_checkpoint: Callable[[bool], Checkpoint],
+    ) -> None:
+        self.agent, self.data, self.progress = agent, rollouts.settings, rollouts.progress
+        self.folder = Path()
+        self.config: dict[str, Any] = {}
+        self.status, self.resumed = "running", False
+
+        # For the drivers and our own callbacks:
+        self.env, self.backend, self.metrics = env, rollouts.job.backend, Metrics(rollouts)
+        self.callbacks: list[Callback] = []
+        self.stages: dict[str, str] = {}  # short notes for the progress display
+        self.last_evaluation: list[Episode] = []
+        self.max_iterations: int | None = None  # the budget, where no steps are given
+        self.stop_requested = False  # by this rank
+        self.heard_signal = 0  # by this rank
+        self.signal = 0  # by any rank
+        self._rollouts, self._make_checkpoint = rollouts, make_checkpoint
+
+    @property
+    def is_first_rank(self) -> bool:
+        """Whether this is rank 0."""
+        return self.ranks.rank == 0
+
+    @property
+    def fraction_done(self) -> float:
+        """The share of the budget that is spent, from 0 to 1."""
+        if steps := self.data.steps:
+            return min(1.0, self.progress.env_steps / steps)
+        return min(1.0, self.progress.iteration / (self.max_iterations or math.inf))
+
+    @property
+    def over(self) -> bool:
+        """Whether the budget is spent, or the run has been stopped."""
+        return self.status != "running" or self._rollouts.budget_spent
+
+    @property
+    def latest(self) -> dict[str, float]:
+        """The last value of each figure that the run has logged, such as `eval/return`."""
+        return self.metrics.latest
+
+    def log(self, values: Mapping[str, float]) -> None:
+        """Write scalars to every logger, at the current environment step. Rank 0's count."""
+        self.metrics.log({name: float(value) for name, value in values.items()})
+
+    def stop(self) -> None:
+        """End the run after this iteration, as finished. One rank's call stops them all."""
+        self.stop_requested = True
+
+    def play(self, seeds: Sequence[int], snapshot: Snapshot | None = None) -> list[Episode]:
+        """Play one deterministic episode per seed, on the workers. Every rank must call it.
+
+        Args:
+            seeds: For the environment's `reset`.
+            snapshot: An earlier policy, from `snapshot()`. The default is the current one.
+
+        Returns:
+            Each episode's `score`, `length` and `success` (None where the environment reports
+            none), in order. Those of a worker that crashed twice are missing.
+        """
+        return self._rollouts.play(snapshot or self.snapshot(), seeds)
+
+    def snapshot(self) -> Snapshot:
+        """A copy of the current policy, for `play`."""
+        progress, agent = self.progress, self.agent
+        weights = numpy_weights(agent.network.actor)
+        exploration = agent.exploration(progress.env_steps)
+        return Snapshot(progress.iteration, weights, self.filter, **exploration)
+
+    def save(self, name: str) -> Path:
+        """Write the checkpoint `checkpoints/<name>.ckpt`. Every rank must call it."""
+        checkpoint, path = self.checkpoint(), self.folder / "checkpoints" / f"{name}.ckpt"
+        if self.is_first_rank:
+            write_checkpoint(checkpoint, path)
+        return path
+
+    # For the drivers and our own callbacks
+
+    @property
+    def filter(self) -> Filter:
+        return self._rollouts.filter
+
+    @filter.setter
+    def filter(self, filter: Filter) -> None:
+        self._rollouts.filter = filter
+
+    def checkpoint(self, with_callbacks: bool = True) -> Checkpoint:
+        return self._make_checkpoint(with_callbacks)
+
+    def handle_signals(self, heard_by_rank: Sequence[int]) -> None:
+        if any(heard_by_rank):
+            self.status, self.signal = "interrupted", max(heard_by_rank)
+
+
+class RunCallback(Callback):
+    """The base of callbacks that work under both drivers, and in a Trainer of your own.
+
+    Every hook runs on every rank. What `state_dict` returns is saved with each checkpoint, and
+    handed to `load_state_dict` on a resume.
+
+    Attributes:
+        order: Callbacks take their turns by it, lowest first. The gate has 1 and evaluation 2,
+            so choose 3 to see this iteration's `eval/return`.
+    """
+
+    order = 0
+
+    def on_run_built(self, run: Run) -> None:
+        """Refuse bad settings here. No worker has started, and the ranks have not met."""
+
+    def on_run_start(self, run: Run) -> None:
+        """Called once the workers are ready, and a resume has restored everything."""
+
+    def on_iteration_end(self, run: Run) -> None:
+        """Called after each rollout and its updates."""
+
+    def on_run_end(self, run: Run) -> None:
+        """Called after the last iteration, also on an interruption. The workers are still there."""
+
+    def on_run_closed(self, run: Run) -> None:
+        """Called last, also after a failure, when the other ranks may be gone."""

@@ -1,0 +1,177 @@
+"""One rank's part in a training run, from a Request to a closed run folder."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from lit_dppo.callbacks.standard import with_standard
+from lit_dppo.checkpoint.files import write_whole
+from lit_dppo.config import yaml_text
+from lit_dppo.config.building import Built
+from lit_dppo.config.merging import Config
+from lit_dppo.config.request import Request
+from lit_dppo.envs import naming
+from lit_dppo.errors import SettingError, UsageError, tell
+from lit_dppo.runtime.engine import Engine
+from lit_dppo.runtime.folder import claim
+from lit_dppo.runtime.handover import needs_trainer
+from lit_dppo.runtime.launcher import other_ranks
+from lit_dppo.runtime.options import make_driver, usable_settings
+from lit_dppo.runtime.quiet import quiet_libraries
+from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.runtime.signals import Aborted, listening_for_signals
+from lit_dppo.runtime.world import World, choose_hardware, learner_threads
+from lit_dppo.settings import as_list
+
+
+def execute(
+    request: Request,
+    world: World | None = None,
+    on_ready: Callable[[], None] = lambda: None,
+    extra_callbacks: Sequence[RunCallback] = (),
+) -> Run:
+    """Train. `world` and `on_ready` are for the ranks that we start ourselves."""
+    with quiet_libraries(), _naming_files(request.config):
+        session = _Session(request, world, extra_callbacks)
+        on_ready()
+        try:
+            session.train()
+        except Aborted:
+            raise KeyboardInterrupt from None
+    return session.run
+
+
+def check(request: Request) -> dict[str, Any]:
+    """Refuse all that `execute` would, without training. Gives the resolved config."""
+    with quiet_libraries(), _naming_files(request.config):
+        return _Session(request, None, ()).run.config
+
+
+def resolve(config: Config) -> dict[str, Any]:
+    """The config with every default filled in."""
+    with quiet_libraries(), _naming_files(config):
+        return Built(config, {}).resolved
+
+
+class _Session:
+    """Building one checks everything that can be checked before a worker starts."""
+
+    def __init__(
+        self, request: Request, world: World | None, extra_callbacks: Sequence[RunCallback]
+    ) -> None:
+        if not request.config.values["data"].get("env"):
+            raise UsageError("name an environment with --env, or a recipe with --config")
+        self.request, built = request, Built(request.config, request.instances)
+        self.data, self.settings = built.data, usable_settings(built.trainer_settings)
+        show_progress = self.settings.get("enable_progress_bar") is not False
+        given = as_list(self.settings.get("callbacks"))
+        callbacks = with_standard(given, built.resolved["eval_every"], show_progress)
+        callbacks += [*extra_callbacks, *([_ConfigUpdate()] if request.continuing else [])]
+        self.engine = Engine(built.model, built.data._settings, callbacks, request.checkpoint)
+        self.engine.keep_last_checkpoint()
+        self.run, self.engine.run.config = self.engine.run, built.resolved
+        self.handover = needs_trainer(built.model, built.data, self.settings)
+        is_stock = type(built.model).__module__.startswith("lit_dppo.")
+        self.engine.has_hooks = bool(self.handover or given) or not is_stock
+        self.accelerator, self.devices, found = choose_hardware(self.settings, self.run)
+        self.world = world or found
+        self._check_launcher()
+        self.engine.check_world(self.world.world_size(), self.world.devices)
+
+    def train(self) -> None:
+        run, request, world = self.run, self.request, self.world
+        world.set_global_rank(world.rank)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(listening_for_signals(self.engine))
+            orders = self._orders()
+            if world.rank == 0:
+                home = Path(self.settings.get("default_root_dir") or "", "lightning_logs")
+                run.folder = stack.enter_context(claim(request.out, home, request.continuing))
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            threads = learner_threads(run, world)
+            torch.set_num_threads(threads)
+            # NumPy's idle threads spin, which halves the speed of an inline worker on a busy host.
+            stack.enter_context(threadpool_limits(threads, user_api="blas"))
+            settings = self.settings | {"accelerator": self.accelerator, "devices": self.devices}
+            name = "fit" if self.handover else request.driver
+            driver = make_driver(name, self.engine, self.data, settings, world)
+            if world.rank == 0 and not request.continuing:
+                _write_config(run)
+            self._announce()
+            stack.enter_context(other_ranks(world, "lit_dppo.cli.rank", orders))
+            stack.callback(self.engine.close)
+            world.meet(self.accelerator)
+            driver.train()
+        self._warn_of_classes_in_the_script()
+        outcome = f"{run.status.capitalize()} after {run.progress.env_steps:,} steps"
+        self._say(f"{outcome} and {run.progress.seconds:,.0f} s. The run is in {run.folder}")
+
+    def _check_launcher(self) -> None:
+        for key, actual in (("devices", self.world.devices), ("num_nodes", self.world.nodes)):
+            asked, flags = str(self.settings.get(key)), self.request.config.trainer_flags
+            flagged = any(flag.startswith(f"--trainer.{key}=") for flag in flags)
+            if flagged and asked.isdigit() and int(asked) != actual:
+                problem = f"is {asked}, but the launcher started {actual}"
+                raise SettingError(f"trainer.{key}", problem)
+
+    def _orders(self) -> tuple[Request, bytes, bytes] | None:
+        """For the ranks that we start: the request, and the Python objects that it needs."""
+        if self.world.launched or self.world.devices == 1:
+            return None
+        config, ours = self.run.config, self.request
+        request = Request(ours.driver, Config(config), checkpoint=ours.checkpoint)
+        return request, naming.pack(config), naming.dumps(ours.instances)
+
+    def _announce(self) -> None:
+        run, size = self.run, self.world.world_size()
+        if self.request.recipe:
+            self._say(f"Using the recipe {self.request.recipe}.")
+        if self.handover and self.request.driver == "run":
+            self._say(
+                f"{self.handover} needs Lightning's Trainer, so this run uses it, as `fit` does."
+            )
+        what = f"{type(run.agent).__name__} on {run.data.env}"
+        how = f"{run.backend} back end, {f'{size} x ' * (size > 1)}{self.accelerator}"
+        since = f" from step {run.progress.env_steps:,}" if run.resumed else ""
+        if run.over:
+            self._say("This run has done its steps. Raise --steps to go on.")
+        else:
+            self._say(f"Training {what} ({how}){since} in {run.folder}")
+
+    def _warn_of_classes_in_the_script(self) -> None:
+        architecture = self.run.agent.architecture
+        builder = architecture.builder["class_path"] if architecture.custom_actor else None
+        for part, path in (("encoder", architecture.encoder), ("model", builder)):
+            if path and (path.startswith("__main__.") or "<locals>" in path):
+                self._say(f"Only this script can load a policy whose {part} is defined in it.")
+
+    def _say(self, message: str) -> None:
+        if self.world.rank == 0:
+            tell(message)
+
+
+def _write_config(run: Run) -> None:
+    write_whole(run.folder / "config.yaml", yaml_text.dump(run.config).encode())
+
+
+class _ConfigUpdate(RunCallback):
+    """A resume's new flags become the run's own only once they have worked."""
+
+    written = False
+
+    def on_iteration_end(self, run: Run) -> None:
+        if run.is_first_rank and not self.written:
+            _write_config(run)
+            self.written = True
+
+
+@contextlib.contextmanager
+def _naming_files(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        raise config.locate(error) from None

@@ -1,0 +1,1 @@
+"""MuJoCo tasks that step many simulations at once."""

@@ -1,0 +1,113 @@
+import mujoco
+import numpy as np
+import pytest
+from helpers import flat
+
+from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.envs.shaping import Shaping
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import UsageError
+from lit_dppo.rollout.backends import choose_backend, make_backend
+from lit_dppo.tasks.stock import TASKS
+
+ALL = np.arange(3)
+
+
+def backend_of(kind, spec, seeds):
+    return make_backend(kind, spec, Observations(spec.inspect().observation_space), seeds)
+
+
+def random_actions(spec, random):
+    space = spec.inspect().action_space
+    while True:
+        yield random.uniform(space.low, space.high, (3, *space.shape)).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_mujoco_agrees_with_gymnasium(name):
+    """One seed gives the same resets in both, so their reset distributions are the same too."""
+    spec = EnvSpec(name, {"max_episode_steps": 120})
+    ours, theirs = (backend_of(kind, spec, [1, 2, 3]) for kind in ("mujoco", "gymnasium"))
+    np.testing.assert_array_equal(ours.reset(ALL), theirs.reset(ALL))
+    draws, terminations, endings = random_actions(spec, np.random.default_rng(0)), 0, 0
+    for step in range(400):
+        ids = ALL if step % 7 else np.array([0, 2])
+        actions = next(draws)[ids]
+        mine, expected = ours.step(actions, ids), theirs.step(actions, ids)
+        np.testing.assert_allclose(
+            flat(mine.observations), flat(expected.observations), rtol=0, atol=1e-12
+        )
+        np.testing.assert_allclose(mine.rewards, expected.rewards, rtol=0, atol=1e-6)
+        np.testing.assert_array_equal(mine[2:], expected[2:])
+        if len(ended := ids[mine.terminated | mine.truncated]):
+            np.testing.assert_allclose(
+                flat(ours.reset(ended)), flat(theirs.reset(ended)), rtol=0, atol=1e-12
+            )
+        terminations, endings = terminations + mine.terminated.sum(), endings + len(ended)
+    assert endings >= 6
+    assert bool(terminations) == (name.split("-")[0] not in ("HalfCheetah", "Swimmer", "Reacher"))
+    for key, mean in ours.infos.means().items():
+        assert mean == pytest.approx(theirs.infos.means()[key], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [("mujoco", name) for name in TASKS]
+    + [("gymnasium", name) for name in ("Ant-v5", "Humanoid-v5", "Pusher-v5", "Pendulum-v1")],
+)
+def test_a_restored_environment_goes_on_exactly(backend, name):
+    spec = EnvSpec(name)
+    original, copy = backend_of(backend, spec, [1, 2, 3]), backend_of(backend, spec, [4, 5, 6])
+    draws = random_actions(spec, np.random.default_rng(0))
+    original.reset(ALL), copy.reset(ALL)
+    for _ in range(15):
+        original.step(next(draws), ALL)
+    for index in ALL:
+        copy.restore(index, original.save(index))
+    for _ in range(15):
+        actions = next(draws)
+        np.testing.assert_equal(tuple(copy.step(actions, ALL)), tuple(original.step(actions, ALL)))
+    np.testing.assert_array_equal(copy.reset(ALL), original.reset(ALL))
+
+
+def test_the_profiler_is_off_for_our_steps_alone():
+    backend = backend_of("mujoco", EnvSpec("Ant-v5"), [1, 2, 3])
+    backend.reset(ALL)
+    backend.step(np.zeros((3, 8)), ALL)
+    data = backend.physics.datas[0]
+    timer = data.timer[mujoco.mjtTimer.mjTIMER_STEP]
+    assert (timer.number, timer.duration) == (5, 0)
+    mujoco.mj_step(backend.physics.model, data)
+    assert timer.duration > 0
+
+
+@pytest.mark.parametrize("name", ["BipedalWalker-v3", "extra_envs:Locked"])
+def test_state_that_pickling_would_lose_is_not_saved(name):
+    assert backend_of("gymnasium", EnvSpec(name), [0]).save(0) is None
+
+
+def test_auto_falls_back_where_a_fast_back_end_would_differ():
+    stacked = EnvSpec.of("Hopper-v5", wrappers=["ClipAction"])
+    assert choose_backend(EnvSpec("Hopper-v5"), "auto") == "mujoco"
+    assert choose_backend(EnvSpec("BipedalWalker-v3"), "auto") == "envpool"
+    assert choose_backend(EnvSpec("Hopper-v5", {"ctrl_cost_weight": 1}), "auto") == "gymnasium"
+    assert choose_backend(stacked, "auto") == "gymnasium"
+    with pytest.raises(UsageError, match="cannot honour wrappers"):
+        choose_backend(stacked, "mujoco")
+
+
+def test_adjacent_seeds_and_evaluation_share_no_seed_with_training():
+    def seeds(seed, stream):
+        return {derive_seed(seed, stream, index) for index in range(200)}
+
+    assert not seeds(0, Stream.TRAINING) & seeds(1, Stream.TRAINING)
+    assert max(seeds(0, Stream.GATE) | seeds(0, Stream.EVALUATION)) < min(seeds(0, Stream.TRAINING))
+
+
+def test_shaping():
+    # An ordinary step, a fall, the finish line, and a time limit.
+    steps = np.array([2.0, -100, 1, 1]), np.array([0, 1, 1, 0], bool), np.array([0, 0, 0, 1], bool)
+    np.testing.assert_equal(Shaping().apply(*steps), steps[:2])
+    shaping = Shaping(1.5, minimum=-20, maximum=2.5, timeout_reward=-7, bootstrap_finish=True)
+    np.testing.assert_equal(shaping.apply(*steps), ([2.5, -20, 1.5, -7], [0, 1, 0, 1]))
