@@ -1,6 +1,5 @@
 """Finds what `--resume` means: the checkpoint, the run's own settings, and the folder to use."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from lit_dppo.config.merging import Config, read_document
 from lit_dppo.config.request import Request, make_request
 from lit_dppo.envs import naming
 from lit_dppo.errors import UsageError, tell
+from lit_dppo.runtime.folder import never_saved
 from lit_dppo.settings import as_list
 
 
@@ -24,7 +24,7 @@ def resume_request(
 ) -> Request:
     folder = run = Path(run).expanduser()
     checkpoint = None
-    if _never_saved(run):
+    if never_saved(run):
         tell(f"{run} has no checkpoint yet, so it starts from the beginning.")
     else:
         checkpoint = find_checkpoint(run, ("last.ckpt",))
@@ -61,16 +61,6 @@ def _leave_out_objects(config: Config, file: Path) -> None:
             trainer[key] = [item for item in as_list(value) if item not in lost]
             if not trainer[key]:
                 del trainer[key], config.files[f"trainer.{key}"]
-
-
-def _never_saved(run: Path) -> bool:
-    """Whether it is a run of ours that ended before its first checkpoint."""
-    is_ours = (run / "config.yaml").is_file() and (run / ".lock").exists()
-    if not is_ours or any(run.rglob("last.ckpt")):
-        return False
-    summary = run / "summary.json"
-    has_learnt = summary.exists() and json.loads(summary.read_text())["env_steps"] > 0
-    return not (has_learnt and any(run.rglob("*.ckpt")))
 
 
 def _safe_config(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -122,13 +122,10 @@ class BaseSettings(collections.UserDict[str, Any]):
     @classmethod
     def check(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """The values in their proper types. Keys that are not declared here pass unchanged."""
-        rules = {name: setting.rule for name, setting in cls.declared().items()}
-        return {
-            key: rules[key].check(f"{cls.section}.{key}".lstrip("."), value)
-            if key in rules
-            else value
-            for key, value in values.items()
-        }
+        checked, declared = dict(values), cls.declared()
+        for key in filter(declared.__contains__, values):
+            checked[key] = declared[key].rule.check(f"{cls.section}.{key}".lstrip("."), values[key])
+        return checked
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:

@@ -38,11 +38,14 @@ UNBUILT = nn.Parameter(torch.empty(0))
 
 
 class Agent(LightningModule):
-    """What all algorithms have in common.
+    """The LightningModule behind every algorithm. A subclass may override any Lightning hook.
 
     Attributes:
         settings: The constructor's arguments, a subclass's too. It is a view of `hparams`.
         network: The actor and the critics. It exists from `setup` on, when the spaces are known.
+            `network.actor` has a `trunk`, with `feature_size` outputs, and a `head`. Replace
+            layers in `configure_model`.
+        architecture: The networks' shape. `architecture.observations.size` counts their inputs.
         run: The `Run` that is training it, from `setup` on.
     """
 
@@ -135,6 +138,7 @@ class Agent(LightningModule):
         """Called once a subclass has made its changes, for what must follow them: targets."""
 
     def make_buffer(self, job: Job) -> Buffer:
+        """What holds experience between the workers and `minibatches`."""
         raise NotImplementedError
 
     def minibatches(self, rollout: Rollout) -> Iterator[Any]:
@@ -146,7 +150,7 @@ class Agent(LightningModule):
         return None
 
     def loss(self, batch: Any) -> Tensor:
-        """The one summed loss of a minibatch. Override it to change what is learnt."""
+        """The summed loss of one minibatch. Override it to change what is learnt."""
         raise NotImplementedError
 
     def parameter_groups(self) -> dict[str, list[Tensor]]:
@@ -186,6 +190,7 @@ class Agent(LightningModule):
     # What a run asks of it
 
     def describe(self, facts: EnvFacts) -> Architecture:
+        """The networks' shape, from the settings and an environment's spaces."""
         pictures = [group.name for group in Observations(facts.observation_space).pictures]
         spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
         names = {field.name for field in dataclasses.fields(Architecture)}
@@ -195,6 +200,7 @@ class Agent(LightningModule):
         return architecture
 
     def build(self, architecture: Architecture, seed: int = 0) -> None:
+        """Make `network`, with new weights."""
         self.architecture = architecture
         with seeded(seed):
             self.network = self.make_network(architecture)
@@ -205,6 +211,7 @@ class Agent(LightningModule):
                     module.compile()
 
     def take_recorded(self) -> dict[str, float]:
+        """The mean of each scalar given to `record` since the last call."""
         means = {
             n: torch.stack(values).float().mean().item() for n, values in self._recorded.items()
         }
@@ -224,6 +231,7 @@ class Agent(LightningModule):
     # Lightning's interface
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """Returns `loss(batch)`."""
         return self.loss(batch)
 
     def configure_optimizers(self) -> Any:

@@ -63,7 +63,7 @@ class ActorCritic(nn.Module):
 
 
 class OnPolicyAgent(Agent):
-    """What PPO and A2C have in common."""
+    """The on-policy algorithms' base. They have these settings as well."""
 
     class Settings(AdvantageSettings, Agent.Settings):
         distribution = Setting(

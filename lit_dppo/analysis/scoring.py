@@ -26,8 +26,8 @@ class Score(dict[str, Any]):
         mean: The mean return.
         std: The standard deviation of the returns.
         ci95: The low and the high end of a 95% interval of the mean.
-        returns: Each episode's.
-        lengths: Each episode's.
+        returns: Each episode's return.
+        lengths: Each episode's steps.
         success_rate: The share of episodes whose last `info` has a true `is_success` or `success`.
             Where the environment reports neither, the key is absent and the attribute is None.
     """

@@ -1,4 +1,4 @@
-"""The filter freeze: forget the fumbling start, then hold the filter still for good."""
+"""The filter freeze: let early observations fade, then stop updating the filter."""
 
 import dataclasses
 import os
@@ -24,31 +24,36 @@ _PATH = Rule[Any](str, "a path", lambda value: isinstance(value, str | os.PathLi
 
 @takes_settings(positional=9)
 class FilterFreeze(RunCallback):
-    """Lets early observations fade from the filter, and freezes it once the policy is decent."""
+    """Lets early observations fade from the filter, and freezes it once returns are high enough."""
 
     class Settings(BaseSettings):
         section = "FilterFreeze"
 
         threshold = Setting(
-            NUMBER, 0.0, "The mean of the last 100 training returns that counts as decent."
+            NUMBER, 0.0, "The mean of the last 100 training returns must exceed this."
         )
         episode_limit = Setting(
-            whole(1).or_null(), None, "The unit of the next two. Null is the time limit."
+            whole(1).or_null(), None, "An episode's steps. Null is the time limit."
         )
         fading_limits = Setting(
             POSITIVE,
             5.0,
-            "While the run is young or not decent, the filter's count is capped here.",
+            "Before `young_steps`, and below `threshold`, the filter's sample count is capped at "
+            "this many episodes.",
         )
         freezing_limits = Setting(
-            NOT_NEGATIVE, 25.0, "The count that the filter must exceed to freeze."
+            NOT_NEGATIVE,
+            25.0,
+            "The filter must have counted this many episodes' samples to freeze.",
         )
         young_steps = Setting(
-            whole(0), 100_000, "The run is young for this many environment steps."
+            whole(0), 100_000, "The count is capped for at least this many environment steps."
         )
-        warmup_steps = Setting(whole(0), 200_000, "No freeze comes before this many.")
+        warmup_steps = Setting(whole(0), 200_000, "No freeze comes before this many steps.")
         young_seconds = Setting(
-            NOT_NEGATIVE, 0.0, "It is young for this long too. Times make a run unrepeatable."
+            NOT_NEGATIVE,
+            0.0,
+            "The count is capped for at least this long. Times make a run unrepeatable.",
         )
         warmup_seconds = Setting(NOT_NEGATIVE, 0.0, "No freeze comes before this time.")
         load_from = Setting(

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import SECTIONS
 from lit_dppo.errors import UsageError, suggestion
-from lit_dppo.settings import LIST
+from lit_dppo.settings import LIST, whole
 
 RUN_HELP = "a checkpoint, or a run folder (which means solved, else best, else last)"
 
@@ -30,17 +30,14 @@ _TEXT_KEYS = ("data.env", "data.ray")
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None, **options: Any) -> None:
-        super().__init__(
-            f"lit-dppo {command}", description=description, allow_abbrev=False, **options
-        )
+        super().__init__(f"lit-dppo {command}", None, description, allow_abbrev=False, **options)
 
     def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
         try:
             return super()._get_value(action, arg_string)
         except argparse.ArgumentError as error:  # it would hide our own message
-            raise (
-                error.__context__ if isinstance(error.__context__, UsageError) else error
-            ) from None
+            cause = error.__context__
+            raise (cause if isinstance(cause, UsageError) else error) from None
 
     def error(self, message: str) -> NoReturn:
         word = message.partition("unrecognized arguments: ")[2].split(" ")[0].partition("=")[0]
@@ -50,17 +47,10 @@ class Parser(argparse.ArgumentParser):
 
 def whole_number(least: int) -> Callable[[str], int]:
     def convert(text: str) -> int:
-        value = yaml_text.parse(text, "the command line")
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float)
-            or value % 1
-            or value < least
-        ):
-            raise argparse.ArgumentTypeError(
-                f"must be a whole number of at least {least}, not {text}"
-            )
-        return int(value)
+        rule, value = whole(least), yaml_text.parse(text, "the command line")
+        if not rule.accepts(value):
+            raise argparse.ArgumentTypeError(f"must be {rule.description}, not {text}")
+        return rule.convert(value)
 
     return convert
 
@@ -94,14 +84,8 @@ def _wrappers(text: str) -> Any:
 
 
 def add_training_flags(parser: Parser) -> None:
-    parser.add_argument(
-        "--config",
-        "-c",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a YAML file or a recipe",
-    )
+    about = "a YAML file or a recipe"
+    parser.add_argument("--config", "-c", action="append", default=[], metavar="FILE", help=about)
     for flag, (_, placeholder, text) in _SHORT.items():
         parser.add_argument(f"--{flag}", metavar=placeholder, help=text)
 

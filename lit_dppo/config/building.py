@@ -1,7 +1,6 @@
 """Builds the model, the data and the trainer's settings from a Config, with Lightning's parser."""
 
 import functools
-import inspect
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -31,17 +30,16 @@ class Built:
         values = config.values
         top = TopLevel.of({key: values[key] for key in TopLevel.declared() if key in values})
         parser = cli.LightningArgumentParser(exit_on_error=False)
-        add = functools.partial(parser.add_class_arguments, fail_untyped=False, sub_configs=True)
-        add(Trainer, "trainer", instantiate=False)
+        trainer_arguments = _add_arguments(parser, Trainer, "trainer", instantiate=False)
         parser.add_optimizer_args((Optimizer,))
         parser.add_lr_scheduler_args(cli.LRSchedulerTypeTuple)
         document = {key: _as_class(values[key]) for key in _OPTIMIZATION if values[key]}
         if "model" not in instances:
             model_class = naming.import_class(config.model_path, Agent)
-            add(model_class, "model")
-            document["model"] = _model_arguments(config, model_class)
+            known = _add_arguments(parser, model_class, "model")
+            document["model"] = _model_arguments(config, model_class, known)
         trainer_keys = [key[8:] for key in config.files if key.startswith("trainer.")]
-        _require_known("trainer", trainer_keys, _arguments_of(Trainer))
+        _require_known("trainer", trainer_keys, trainer_arguments)
         document["trainer"], objects = _without_objects(values["trainer"])
         for entry in as_list(document["trainer"].get("callbacks")):
             _check_callback(entry if isinstance(entry, dict) else {"class_path": entry})
@@ -81,11 +79,16 @@ class Built:
             instances["data"]._settings, self.data = self.data._settings, instances["data"]
 
 
-def _model_arguments(config: Config, model_class: type[Agent]) -> dict[str, Any]:
+def _add_arguments(parser: Any, cls: type, section: str, **options: Any) -> list[str]:
+    keys = parser.add_class_arguments(cls, section, fail_untyped=False, sub_configs=True, **options)
+    return [key.split(".")[1] for key in keys]
+
+
+def _model_arguments(config: Config, model_class: type[Agent], known: list[str]) -> dict[str, Any]:
     arguments = {key: value for key, value in config.values["model"].items() if key != "class_path"}
     if isinstance(arguments.get("encoder"), type):
         arguments["encoder"] = naming.remember(arguments["encoder"])
-    known, name = _arguments_of(model_class), model_class.__name__
+    name = model_class.__name__
     unused = [k for k in arguments if k not in known and is_recipe(config.files[f"model.{k}"])]
     if unused:
         tell(f"{name} has no {', '.join(unused)}, so that part of the recipe is left out.")
@@ -97,11 +100,9 @@ def _model_arguments(config: Config, model_class: type[Agent]) -> dict[str, Any]
 def _make_data(given: dict[str, Any], model: Agent, **budget: int) -> RolloutData:
     """Not through the parser, which would build any class that the environment's kwargs name."""
     _require_known("data", given, DataSettings.declared(), "", {"model": model.settings})
-    defaults = {"env": "none", "num_envs": model.default_num_envs}
-    defaults["rollout_steps"] = model.default_rollout_steps
-    return RolloutData(
-        **given | {k: v for k, v in defaults.items() if given.get(k) is None}, **budget
-    )
+    sizes = {"num_envs": model.default_num_envs, "rollout_steps": model.default_rollout_steps}
+    missing = {k: v for k, v in (sizes | {"env": "none"}).items() if given.get(k) is None}
+    return RolloutData(**given | missing, **budget)
 
 
 def _configure_optimizers(model: Agent, optimizer: Any = None, lr_scheduler: Any = None) -> Any:
@@ -140,17 +141,6 @@ def _record(thing: Any) -> Any:
     if type(thing).__module__.startswith("lit_dppo.") and type(thing).__name__ in OUR_CALLBACKS:
         return {"class_path": naming.class_path(type(thing)), "init_args": dict(thing._settings)}
     return naming.to_plain(thing)
-
-
-def _arguments_of(cls: type) -> list[str]:
-    """Including those that it hands on to its bases."""
-    names = []
-    for base in (base for base in cls.__mro__ if "__init__" in vars(base)):
-        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-        names += [p.name for p in parameters if p.kind is not p.VAR_KEYWORD]
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
-    return names
 
 
 def _require_known(
@@ -196,8 +186,6 @@ def _original_or_short(error: BaseException) -> UsageError:
     lines = [line.strip(" -") for line in str(error).splitlines()]
     keys = re.findall(r'Parser key "([^"]+)"', str(error))
     noise = ("Parser key", "Does not validate", "Subtypes", "Errors", "Given value", "Problem with")
-    causes = [
-        text for text in lines if text and not text.startswith(noise) and "NoneType" not in text
-    ]
+    causes = [x for x in lines if x and not x.startswith(noise) and "NoneType" not in x]
     shortest = (sorted(causes, key=lambda text: text.startswith("Expected a")) or lines)[0][:300]
     return SettingError(keys[0], f"is not valid: {shortest}") if keys else UsageError(shortest)

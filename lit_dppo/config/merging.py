@@ -17,15 +17,11 @@ SECTIONS = (*_CLASS_SECTIONS, "data", "trainer")
 
 class TopLevel(BaseSettings):
     seed_everything = Setting(SEED, 0, "The seed of every random stream.")
-    steps = Setting(
-        whole(1).or_null(), None, "Environment steps in all. Null is the model's default."
-    )
+    steps = Setting(whole(1).or_null(), None, "Environment steps in all, or the model's default.")
     eval_every = Setting(
         whole(0).or_null(), None, "Steps between evaluations. 0 is never, and null 5% of the time."
     )
-    recipes = Setting(
-        list_of(TEXT).or_null(), (), "A record of the recipes that a run was made from."
-    )
+    recipes = Setting(list_of(TEXT).or_null(), (), "Records the recipes that a run was made from.")
 
 
 class Config:
@@ -77,6 +73,7 @@ class Config:
 
     def _set(self, keys: tuple[str, ...], value: Any) -> None:
         section, *rest = keys
+        target = self.values.get(section, {})
         if section not in SECTIONS:
             if rest or section not in TopLevel.declared():
                 hint = suggestion(section, [*TopLevel.declared(), *SECTIONS])
@@ -88,13 +85,11 @@ class Config:
         elif section == "data" and rest[0] in ("steps", "seed"):
             outside = {"steps": "steps", "seed": "seed_everything"}[rest[0]]
             raise SettingError(f"data.{rest[0]}", f"is for your own Trainer. Use {outside}.")
-        elif (
-            section == "model" and rest[0][-1:] == "+" and rest[0][:-1] not in self.values[section]
-        ):
+        elif section == "model" and rest[0][-1:] == "+" and rest[0][:-1] not in target:
             problem = "has no earlier value to add to. Give the whole list."
             raise SettingError(f"model.{rest[0][:-1]}", problem)
         else:
-            _assign(self.values[section], rest, value)
+            _assign(target, rest, value)
 
 
 def read_document(path: Path) -> dict[str, Any]:

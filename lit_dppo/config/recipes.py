@@ -9,9 +9,8 @@ _PACKAGE = Path(__file__).parent.parent
 
 def shipped() -> dict[str, Path]:
     """They are inside the package in a wheel, and beside it in a checkout."""
-    folder = (
-        _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-    )
+    inside = _PACKAGE / "configs"
+    folder = inside if inside.is_dir() else _PACKAGE.parent / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 

@@ -40,17 +40,12 @@ class _Loader(yaml.SafeLoader):
 def number(text: str) -> float | int:
     """`1e6` is an integer, which also serves wherever a float is wanted. `1000.0` is not."""
     value = float(text.replace("_", "").lower().replace(".inf", "inf"))
-    return (
-        int(value) if "e" in text.lower() and value.is_integer() and abs(value) < 2**53 else value
-    )
-
-
-def _tuple(loader: Any, node: Any) -> tuple[Any, ...]:
-    return tuple(loader.construct_sequence(node, deep=True))
+    is_whole = "e" in text.lower() and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
 
 
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: number(node.value))
-_Loader.add_constructor(_TUPLE, _tuple)
+_Loader.add_constructor(_TUPLE, lambda loader, node: tuple(loader.construct_sequence(node, True)))
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
 
 

@@ -19,13 +19,25 @@ _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their
 
 @dataclasses.dataclass(slots=True)
 class ReplayBatch:
+    """A minibatch of DDPG or TD3.
+
+    Attributes:
+        observations: Flat, and through the current filter.
+        actions: In the network's units, where the bounds are -1 and 1.
+        rewards: Discounted sums over `n_step` steps.
+        discounts: Of the value that follows them. Zero after a terminal step.
+        next_observations: Those that follow them.
+        importance: The weights that correct for prioritised sampling.
+        noise: Standard normal, for target smoothing.
+    """
+
     observations: Tensor
     actions: Tensor
-    rewards: Tensor  # discounted sums over n steps
-    discounts: Tensor  # of the value that follows them; zero after a terminal step
+    rewards: Tensor
+    discounts: Tensor
     next_observations: Tensor
     importance: Tensor
-    noise: Tensor  # standard normal, for target smoothing
+    noise: Tensor
     weight: float
 
     def mean(self, per_sample: Tensor) -> Tensor:

@@ -22,18 +22,32 @@ _split: Any = torch.split_with_sizes_copy
 
 @dataclasses.dataclass(slots=True)
 class Batch:
-    """Leading shape: (samples,), or (time, sequences) for a recurrent policy."""
+    """A minibatch of PPO or A2C. Shapes begin (samples,), or (time, sequences) with recurrence.
 
-    observations: Tensor  # through the filter that acted
+    Attributes:
+        observations: Flat, and through the filter that acted.
+        actions: In the network's units, where the bounds are -1 and 1.
+        log_probs: As the worker recorded them.
+        advantages: Standardised, unless `normalize_advantages` is off.
+        returns: The critic's targets, in its scaled units.
+        values: The critic's outputs before this iteration's updates.
+        weights: Each sample's share of `mean`.
+        start_ratios: Under overlap, the ratios before this iteration's updates.
+        starts: With recurrence, where an episode begins inside a sequence.
+        state: With recurrence, the state before each sequence.
+        epoch: Which pass over the rollout this is, from 0.
+    """
+
+    observations: Tensor
     actions: Tensor
-    log_probs: Tensor  # as the worker recorded them
+    log_probs: Tensor
     advantages: Tensor
-    returns: Tensor  # in the critic's scaled units
-    values: Tensor  # the critic's outputs before this iteration's updates
+    returns: Tensor
+    values: Tensor
     weights: Tensor
-    start_ratios: Tensor | None = None  # under overlap, the ratios before those updates
-    starts: Tensor | None = None  # where an episode begins inside a sequence
-    state: Tensor | None = None  # the recurrent state before each sequence
+    start_ratios: Tensor | None = None
+    starts: Tensor | None = None
+    state: Tensor | None = None
     epoch: int = 0
 
     def mean(self, per_sample: Tensor) -> Tensor:

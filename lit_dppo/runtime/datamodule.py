@@ -32,6 +32,7 @@ class RolloutData(LightningDataModule):
 
     @property
     def trainer(self) -> Any:
+        """The Trainer that is using it, as in Lightning."""
         return self._trainer
 
     @trainer.setter

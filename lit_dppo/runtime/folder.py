@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import itertools
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +40,16 @@ def claim(out: Path | None, home: Path, continuing: bool = False) -> Iterator[Pa
             if is_new and not any(folder.rglob("checkpoints")):
                 shutil.rmtree(folder)  # so that the corrected command can use the same name
             raise
+
+
+def never_saved(folder: Path) -> bool:
+    """Whether it is a run of ours that ended before its first checkpoint."""
+    is_ours = (folder / "config.yaml").is_file() and (folder / ".lock").exists()
+    if not is_ours or any(folder.rglob("last.ckpt")):
+        return False
+    summary = folder / "summary.json"
+    has_learnt = summary.exists() and json.loads(summary.read_text())["env_steps"] > 0
+    return not (has_learnt and any(folder.rglob("*.ckpt")))
 
 
 def _new_version(home: Path) -> Path:

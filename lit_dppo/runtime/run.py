@@ -80,7 +80,7 @@ class Run:
         return self.metrics.latest
 
     def log(self, values: Mapping[str, float]) -> None:
-        """Write scalars to every logger, at the current environment step. Rank 0's count."""
+        """Write scalars to every logger, at the current environment step. Only rank 0 writes."""
         self.metrics.log({name: float(value) for name, value in values.items()})
 
     def stop(self) -> None:
@@ -118,6 +118,7 @@ class Run:
 
     @property
     def filter(self) -> Filter:
+        """The observation filter."""
         return self._rollouts.filter
 
     @filter.setter
@@ -125,9 +126,11 @@ class Run:
         self._rollouts.filter = filter
 
     def checkpoint(self, with_callbacks: bool = True) -> Checkpoint:
+        """A copy of the run's state, in memory."""
         return self._make_checkpoint(with_callbacks)
 
     def handle_signals(self, heard_by_rank: Sequence[int]) -> None:
+        """Mark the run as interrupted if any rank has had a signal."""
         if any(heard_by_rank):
             self.status, self.signal = "interrupted", max(heard_by_rank)
 
