@@ -158,6 +158,33 @@ class Spaces(gym.Env):
         return self.observation_space.sample(), float(np.sum(action)), True, False, {}
 
 
+class TwoCues(Spaces):
+    """Shows one of two cues, which differ in one entry. The first asks for the lowest action."""
+
+    CUES = {
+        "image": [np.uint8([[[9, 9], [9, 9]]] * 2 + [[[9, 9], [9, last]]]) for last in (0, 255)],
+        "discrete": [-2, 1],
+        "text": ["abc", "abb"],
+        "nested": [
+            {"z": (6, np.int8([[0, 1], [bit, 0]])), "a": np.zeros(2), "m": np.array([2, -1])}
+            for bit in (0, 1)
+        ],
+    }
+
+    def __init__(self, observations, actions):
+        super().__init__(observations, actions)
+        self.cues = self.CUES[observations]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = self.np_random.integers(2)
+        return self.cues[self.shown], {}
+
+    def step(self, action):
+        _, total, *rest = super().step(action)
+        return self.cues[self.shown], total if self.shown else -total, *rest
+
+
 class Doubled(gym.RewardWrapper):
     def reward(self, reward):
         return 2 * reward

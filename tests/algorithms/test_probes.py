@@ -27,6 +27,7 @@ def learn(probe, steps, data=None, **model):
         ({"class_path": "TD3", "tau": 0.05, **SMALL}, 5000),
     ],
 )
+@pytest.mark.slow
 def test_a_time_limit_is_not_terminal(model, steps):
     run, policy = learn("Endless", steps, gamma=0.9, **model)
     assert policy.value(vector(0)) == pytest.approx(10, abs=0.3)
@@ -70,12 +71,14 @@ def test_the_checkpoint_alone_carries_the_filter():
     ]
     + [("LopsidedSmooth", 5000, {"class_path": name, **SMALL}) for name in ("DDPG", "TD3")],
 )
+@pytest.mark.slow
 def test_actions_are_scaled_to_their_own_bounds(probe, steps, model):
     action = learn(probe, steps, **model)[1].act(vector(0))  # the probe refuses any outside them
     np.testing.assert_array_less(np.abs(action - [0.2, -50]), [0.05, 20])
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("PPO", 100_000), ("A2C", 200_000)])
+@pytest.mark.slow
 def test_a_recurrent_policy_remembers(algorithm, steps, evaluate):
     run, policy = learn("Recall", steps, class_path=algorithm, recurrent=True)
     assert evaluate(run, "--episodes 50")["mean"] == 1
@@ -109,6 +112,7 @@ def test_discrete_spaces_that_do_not_start_at_zero():
 
 
 @pytest.mark.parametrize("encoder", ["conv1d", "extra_models.Encoder"])
+@pytest.mark.slow
 def test_an_encoder_learns_in_worker_processes(encoder):
     model = {"encoder": encoder}
     policy = lit_dppo.load(train("probe_envs:FarFromZero-v0", 20_000, model=model, workers=1))
@@ -119,6 +123,7 @@ def test_an_encoder_learns_in_worker_processes(encoder):
     ("config", "steps", "bar"),
     [("dppo_gaussian", None, 950), ("Pendulum-v1_td3", 9000, -200), ("ddpg_apex", 9000, -200)],
 )
+@pytest.mark.slow
 def test_recipes_learn(config, steps, bar, evaluate):
     run = train(None, steps, config=config, seed=3)
     assert evaluate(run, "--episodes 100")["mean"] >= bar

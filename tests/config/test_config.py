@@ -234,6 +234,7 @@ def test_a_missing_extra_names_the_install_command(cli, monkeypatch):
     assert 'pip install "lit-dppo[envpool]"' in error
 
 
+@pytest.mark.slow
 def test_a_built_wheel_trains_from_its_own_recipes():
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", ".", ROOT]
     command("", program=build)

@@ -30,6 +30,8 @@ def open_export(path):
     ("env", "model", "path"),
     [
         ("Pendulum-v1", LOUD, "policy.onnx"),
+        ("Pendulum-v1", LOUD | {"activation": "gelu", "layer_norm": True}, "policy.onnx"),
+        ("Pendulum-v1", LOUD | {"activation": "elu"}, "policy.onnx"),
         ("probe_envs:FarFromZero-v0", LOUD | {"encoder": "extra_models.Encoder"}, "policy.onnx"),
         ("probe_envs:LopsidedBounds-v0", LOUD | {"distribution": "beta"}, "policy.onnx"),
         (

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from extra_envs import Spaces
+from extra_envs import Spaces, TwoCues
 from gymnasium import spaces
 from helpers import train
 
@@ -23,22 +23,22 @@ def test_actions_scale_per_dimension_and_leave_unbounded_ones_alone():
 
 
 @pytest.mark.parametrize(
-    ("observations", "actions", "best"),
+    ("observations", "actions", "lowest", "highest"),
     [
-        ("image", "discrete", 6),
-        ("text", "multi_discrete", [1, 3]),
-        ("nested", "multi_binary", [1, 1, 1]),
-        ("discrete", "integers", [9, 9]),
-        ("nested", "matrix", [[5, 5], [5, 5]]),
+        ("image", "discrete", 4, 6),
+        ("text", "multi_discrete", [-1, 2], [1, 3]),
+        ("nested", "multi_binary", 0, 1),
+        ("discrete", "integers", 0, 9),
+        ("nested", "matrix", -2, 5),
     ],
 )
-def test_every_kind_of_space_is_learnt(observations, actions, best):
+def test_every_kind_of_space_is_learnt(observations, actions, lowest, highest):
     kwargs = {"observations": observations, "actions": actions}
     options = {"data": {"rollout_steps": 16}, "model": {"lr": 0.01}}
-    policy = lit_dppo.load(train(Spaces, 4000, env_kwargs=kwargs, **options))
-    action = policy.act(policy.observation_space.sample())
-    assert policy.action_space.contains(action)
-    np.testing.assert_allclose(action, best, atol=0.3)
+    policy = lit_dppo.load(train(TwoCues, 6000, env_kwargs=kwargs, **options))
+    for cue, best in zip(TwoCues.CUES[observations], (lowest, highest), strict=True):
+        assert policy.action_space.contains(policy.act(cue))
+        np.testing.assert_allclose(policy.act(cue), best, atol=0.3)
 
 
 @pytest.mark.parametrize(

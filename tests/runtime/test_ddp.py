@@ -18,6 +18,8 @@ from helpers import (
 )
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
+pytestmark = pytest.mark.slow
+
 DUMP = "--trainer.callbacks+=extra_models.Dumper"
 DRIFTING = f"--env extra_envs:Drifting-v0 --steps 256 {TINY_FLAGS} {DUMP}"
 CASES = {

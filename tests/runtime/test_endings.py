@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import TINY, TINY_FLAGS, Process, checkpoint, command, summary, train, wait_until
 
+pytestmark = pytest.mark.slow
+
 SLOW = f"--env extra_envs:Slow --steps 1e9 {TINY_FLAGS} --out run"
 
 

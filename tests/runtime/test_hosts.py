@@ -21,6 +21,8 @@ from helpers import (
 )
 from networks_of_hosts import hosts
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = ROOT / "tests" / "fixtures"
 
 

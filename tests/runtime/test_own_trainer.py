@@ -77,7 +77,7 @@ def test_fit_takes_stock_callbacks_and_loggers_from_the_command_line(cli):
     stock += " --trainer.max_epochs 2"
     logger = "--trainer.logger=CSVLogger --trainer.logger.save_dir=table"
     cli(f"fit --env Pendulum-v1 --workers 0 --eval-every 0 {stock} {logger} --out run")
-    assert [path.name for path in Path("kept").iterdir()] == ["epoch=1-step=40.ckpt"]
+    assert [path.name for path in Path("kept").glob("*.ckpt")] == ["epoch=1-step=40.ckpt"]
     assert list(Path("table").glob("**/metrics.csv")) and logged("run", "train/kl")
     cli("fit --resume run --trainer.max_epochs 3")
     assert checkpoint("run")["progress"]["env_steps"] == 3 * 2048

@@ -152,6 +152,7 @@ def test_adam_and_clipping_are_torchs(amsgrad):
     assert_close(quick.state_dict()["state"], stock.state_dict()["state"])
 
 
+@pytest.mark.slow
 def test_compiling_changes_nothing_that_is_learnt_or_saved():
     graphs = []
 
