@@ -1,11 +1,15 @@
 """Runs each page's examples in order, in one folder."""
 
+import inspect
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 from helpers import ROOT
+
+import lit_dppo
 
 EXAMPLE = re.compile(r"<!-- (?:run|file: (\S+)) -->\n```(\w+)\n(.*?)```", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_examples(page, cli, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for file, language, code in EXAMPLE.findall(page.read_text()):
@@ -32,3 +37,21 @@ def test_examples(page, cli, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]()
+    assert (ROOT / "docs" / "reference.md").read_text() == page, "run `make docs`"
+
+
+@pytest.mark.parametrize("name", lit_dppo.__all__)
+def test_a_public_name_is_documented_whole(name):
+    page, thing = (ROOT / "docs" / "reference.md").read_text(), getattr(lit_dppo, name)
+    assert f"### `lit_dppo.{name}`" in page
+    if hasattr(thing, "Settings") or inspect.isfunction(thing):
+        assert [
+            key for key in inspect.signature(thing).parameters if f"| `{key}` |" not in page
+        ] == []
+    ours = [cls for cls in getattr(thing, "__mro__", []) if cls.__module__.startswith("lit_dppo")]
+    members = {key for cls in ours for key in vars(cls) if key[0] != "_" and key != "Settings"}
+    assert [key for key in members if not inspect.getdoc(getattr(thing, key))] == []
