@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shlex
 import statistics
 import subprocess
@@ -22,18 +23,21 @@ SEEDS = [401, 402, 403]  # never use these for tuning
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE)}
 
 
-def output_of(*command: Any) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=ENVIRONMENT)
+def output_of(*command: Any, **variables: str) -> str:
+    environment = ENVIRONMENT | variables
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment)
     if done.returncode:
         sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout
 
 
-def ours(flags: str, out: Path | None = None, driver: str = "run") -> dict[str, Any]:
+def ours(
+    flags: str, out: Path | None = None, driver: str = "run", **variables: str
+) -> dict[str, Any]:
     """The run's summary, with its logged `scalars` and `wall`, which includes start-up."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, started = out or Path(scratch), time.perf_counter()
-        output_of(COMMAND, driver, *shlex.split(flags), "--out", folder)
+        output_of(COMMAND, driver, *shlex.split(flags), "--out", folder, **variables)
         extra = {"wall": time.perf_counter() - started, "scalars": read_scalars(folder)}
         return json.loads((folder / "summary.json").read_text()) | extra
 
@@ -63,4 +67,5 @@ def in_turn(rounds: int, contenders: dict[str, Callable[[], dict[str, Any]]]) ->
 
 
 def print_machine() -> None:
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    (processor, *_) = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["?"]
+    print(f"{os.cpu_count()} cores, {processor}, Python {platform.python_version()}")

@@ -6,9 +6,11 @@ normalisation, no evaluation. These are our defaults.
 
 import argparse
 import os
+import subprocess
+import tempfile
 from functools import partial
 
-from harness import in_turn, ours, peer, print_machine
+from harness import HERE, in_turn, ours, peer, print_machine
 
 EQUAL = {"n_steps": 128, "n_epochs": 5, "batch_size": 512, "learning_rate": 1e-3}
 
@@ -18,6 +20,7 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=["HalfCheetah-v5", "Hopper-v5"])
     parser.add_argument("--steps", type=int, default=204_800)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--against", metavar="COMMIT", help="that commit, in place of the peer")
     args = parser.parse_args()
     print_machine()
     for env in args.envs:
@@ -25,12 +28,23 @@ def main() -> None:
         task = f"--env {env} --steps {args.steps}"
         flags = f"{task} --config {os.devnull} --eval-every 0"  # the defaults, not the recipe
         contenders = {
-            "Stable-Baselines3": partial(peer, f"{task} --num-envs 16", **EQUAL),
             "lit-dppo fit": partial(ours, flags, driver="fit"),
             "lit-dppo run": partial(ours, flags),
             "lit-dppo run, overlap": partial(ours, f"{flags} --data.overlap true"),
         }
-        in_turn(args.rounds, contenders)
+        if args.against:
+            compare_with_commit(args.against, args.rounds, contenders)
+        else:
+            theirs = partial(peer, f"{task} --num-envs 16", **EQUAL)
+            in_turn(args.rounds, {"Stable-Baselines3": theirs} | contenders)
+
+
+def compare_with_commit(commit: str, rounds: int, contenders: dict[str, partial]) -> None:
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parent)
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        for name, contender in contenders.items():
+            in_turn(rounds, {commit: partial(contender, PYTHONPATH=tree), name: contender})
 
 
 if __name__ == "__main__":
