@@ -44,8 +44,12 @@ def number(text: str) -> float | int:
     return int(value) if is_whole else value
 
 
+def _tuple(loader: Any, node: Any) -> tuple[Any, ...]:
+    return tuple(loader.construct_sequence(node, deep=True))
+
+
 _Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: number(node.value))
-_Loader.add_constructor(_TUPLE, lambda loader, node: tuple(loader.construct_sequence(node, True)))
+_Loader.add_constructor(_TUPLE, _tuple)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
 
 

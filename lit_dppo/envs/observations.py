@@ -75,6 +75,8 @@ class Observations:
         self.pictures = [group for group in self.groups if group.is_picture]
         self._vectors = [group for group in self.groups if not group.is_picture]
         self.vector_columns = _columns_of(self._vectors)
+        # The usual case, which the methods that run in every step take a shorter way for.
+        self._is_one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
 
     def encode(self, observations: Sequence[Any]) -> np.ndarray:
         """A record for each of an environment's own observations."""
@@ -85,6 +87,9 @@ class Observations:
 
     def write(self, records: np.ndarray, row: int, observation: Any) -> None:
         """Copies at once, because environments may reuse their arrays."""
+        if self._is_one_vector:
+            records["observation"][row] = np.asarray(observation).reshape(self.size)
+            return
         for group in self.groups:
             value, field = group.pick(observation), records[group.name]
             if not isinstance(group.space, spaces.Box):
@@ -96,6 +101,8 @@ class Observations:
 
     def from_flat(self, flat: np.ndarray) -> np.ndarray:
         """Records from rows that are laid out as `gymnasium.spaces.flatten` lays them."""
+        if self._is_one_vector:
+            return flat.astype(self.dtype[0].base, order="C").view(self.dtype)[..., 0]
         records = np.empty(flat.shape[:-1], self.dtype)
         for group in self.groups:
             field = records[group.name]
@@ -104,6 +111,8 @@ class Observations:
 
     def vectors(self, records: np.ndarray) -> np.ndarray:
         """All that is no picture, side by side."""
+        if self._is_one_vector:
+            return records["observation"]
         parts = [_flat(records, group) for group in self._vectors]
         if len(parts) == 1:
             return parts[0]
