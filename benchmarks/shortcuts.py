@@ -8,11 +8,12 @@ from harness import in_turn, ours, print_machine
 
 DEFAULTS = f"--config {os.devnull}"
 SMALL_UPDATES = f"--env InvertedPendulum-v5 {DEFAULTS} --model.minibatch_size 64 --steps 61440"
+LARGE_UPDATES = "--data.num_envs 64 --model.minibatch_size 2048 --model.epochs 20"
 RUNS = {
     "numpy_actor": f"--env HalfCheetah-v5 {DEFAULTS} --steps 102400",
     "direct_gradients": SMALL_UPDATES,
     "lean_adam": SMALL_UPDATES,
-    "amd_kernels": "--env HalfCheetah-v5 --model TD3 --steps 3200",
+    "amd_kernels": f"--env InvertedPendulum-v5 {DEFAULTS} {LARGE_UPDATES} --steps 81920",
     "profiler_off": f"--env Hopper-v5 {DEFAULTS} --data.overlap true --steps 102400",
 }
 

@@ -11,7 +11,7 @@ from lit_dppo.config.merging import Config, read_document
 from lit_dppo.config.request import Request, make_request
 from lit_dppo.envs import naming
 from lit_dppo.errors import UsageError, tell
-from lit_dppo.runtime.folder import never_saved
+from lit_dppo.runtime.folder import is_in_run_folder, never_saved
 from lit_dppo.settings import as_list
 
 
@@ -30,7 +30,7 @@ def resume_request(
         checkpoint = find_checkpoint(run, ("last.ckpt",))
         folder = checkpoint.absolute().parent.parent
     file = folder / "config.yaml"
-    if checkpoint and not (checkpoint.absolute().parent.name == "checkpoints" and file.is_file()):
+    if checkpoint and not is_in_run_folder(checkpoint):
         file, saved = checkpoint, _safe_config(read_checkpoint(checkpoint))
     else:
         saved = read_document(file)
@@ -68,13 +68,13 @@ def _safe_config(checkpoint: Checkpoint) -> dict[str, Any]:
     config, data = checkpoint.get("config") or {}, dict(checkpoint["data"], ray=None)
     listed = as_list(config.get("trainer", {}).get("callbacks"))
     ours = {f"lit_dppo.{name}" for name in OUR_CALLBACKS}
-    model = {"class_path": checkpoint["algorithm"], "init_args": checkpoint["hyper_parameters"]}
-    model = config.get("model", model)
+    hparams = {key: value for key, value in checkpoint["hyper_parameters"].items() if key[0] != "_"}
+    model = config.get("model", {"class_path": checkpoint["algorithm"], "init_args": hparams})
     optimization = {key: config[key] for key in ("optimizer", "lr_scheduler") if key in config}
     arguments = [section.get("init_args") for section in (model, *optimization.values())]
     stock = ("torch.optim.", "lightning.pytorch.cli.")
     are_stock = all(section["class_path"].startswith(stock) for section in optimization.values())
-    if "class_path" in repr([checkpoint["hyper_parameters"], *arguments]) or not are_stock:
+    if "class_path" in repr([hparams, *arguments]) or not are_stock:
         raise UsageError("this checkpoint's settings name classes: resume it from its run folder")
     return {
         "seed_everything": data.pop("seed"),

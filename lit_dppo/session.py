@@ -148,6 +148,11 @@ class _Session:
         for part, path in (("encoder", architecture.encoder), ("model", builder)):
             if path and (path.startswith("__main__.") or "<locals>" in path):
                 self._say(f"Only this script can load a policy whose {part} is defined in it.")
+        if architecture.custom_actor and not naming.is_plain(architecture.builder["arguments"]):
+            self._say(
+                "Only this script can load the policy, as its model was given a Python object. "
+                "Make the layers in `configure_model`, from plain arguments."
+            )
 
     def _say(self, message: str) -> None:
         if self.world.rank == 0:

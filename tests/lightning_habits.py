@@ -3,6 +3,7 @@
 import collections
 import os
 
+import numpy as np
 import torch
 from extra_models import Residual
 from lightning.pytorch import Callback
@@ -183,3 +184,35 @@ class DifferentEachTime(lit_dppo.PPO):
     def configure_model(self):
         shift = int.from_bytes(os.urandom(2)) / 100
         self.network.actor.head.register_forward_hook(lambda _, inputs, outputs: outputs + shift)
+
+
+class CosinePPO(lit_dppo.PPO):
+    def configure_optimizers(self):
+        optimizer = torch.optim.AdamW(self.parameters(), lr=0.01)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.trainer.max_epochs)
+        return [optimizer], [schedule]
+
+
+class NumpySchedulePPO(lit_dppo.PPO):
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters(), lr=0.01)
+        return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda e: np.exp(-e))]
+
+
+class BiasedTD3(lit_dppo.TD3):
+    def configure_model(self):
+        torch.nn.init.constant_(self.network.actor.head.bias, 0.7)
+
+
+class PropertyPPO(lit_dppo.PPO):
+    @property
+    def share_done(self):
+        return self.current_epoch / self.trainer.max_epochs
+
+    def loss(self, batch):
+        return (1 - self.share_done) * super().loss(batch)
+
+
+class LazyPPO(lit_dppo.PPO):
+    def configure_model(self):
+        self.network.actor.trunk = torch.nn.LazyLinear(self.network.actor.feature_size)

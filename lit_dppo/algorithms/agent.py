@@ -114,7 +114,7 @@ class Agent(LightningModule):
             values |= self.Settings.check(arguments)
         if isinstance(values["encoder"], type):
             values["encoder"] = naming.remember(values["encoder"])
-        self.hparams.update(values)
+        self.hparams.update(values | construction.marks_of_lightning_cli())
         self._hparams_initial = copy.copy(self.hparams)
         self.settings = self.Settings.viewing(self.hparams)
         self.constructor_arguments = {name: values[name] for name in calls[-1]}

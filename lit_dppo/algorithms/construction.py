@@ -6,6 +6,7 @@ from typing import Any
 
 import fsspec
 import torch
+from lightning.pytorch.core.mixins.hparams_mixin import _given_hyperparameters
 from lightning.pytorch.core.saving import load_hparams_from_tags_csv, load_hparams_from_yaml
 
 from lit_dppo.checkpoint.format import Checkpoint, up_to_date
@@ -21,6 +22,12 @@ def constructor_calls(model: object) -> list[dict[str, Any]]:
         named = {name: values[name] for name in names[1:] if name in values}
         calls.append(named | values.get(keywords or "", {}))
     return calls
+
+
+def marks_of_lightning_cli() -> dict[str, Any]:
+    """What `save_hyperparameters` would add, by which a LightningCLI finds the class again."""
+    given = _given_hyperparameters.get() or {}
+    return {name: value for name, value in given.items() if name.startswith("_")}
 
 
 def read_for_loading(source: Any, map_location: Any, weights_only: bool | None) -> Checkpoint:

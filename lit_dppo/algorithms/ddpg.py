@@ -18,7 +18,6 @@ from lit_dppo.envs.spec import EnvFacts
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.networks.comparison import structure
 from lit_dppo.networks.layers import Dense
 from lit_dppo.rollout.messages import Job
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, takes_settings, whole
@@ -163,10 +162,7 @@ class DDPG(Agent):
         return ActorQCritics(architecture, critics=2 if self.settings.twin_critics else 1)
 
     def finish_network(self) -> None:
-        network = self.network
-        pairs = (network.actor, network.target_actor), (network.critic, network.target_critic)
-        if any(structure(module) != structure(target) for module, target in pairs):
-            network.copy_targets()
+        self.network.copy_targets()
 
     def make_buffer(self, job: Job) -> ReplayBuffer:
         return ReplayBuffer(job, self.settings)

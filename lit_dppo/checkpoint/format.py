@@ -6,7 +6,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from lightning_utilities import apply_to_collection
 
 from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.checkpoint.migrations import FORMAT_VERSION, upgrade_checkpoint
@@ -69,6 +71,9 @@ def up_to_date(checkpoint: Any, source: str) -> Checkpoint:
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Refuses what `read_checkpoint` could not open, as users' hooks may add anything."""
     content = _serialised(checkpoint)
+    if _unsafe_kinds(content):  # most often NumPy's numbers, as from a schedule with `np.cos`
+        checkpoint = apply_to_collection(checkpoint, np.generic, lambda number: number.item())
+        content = _serialised(checkpoint)
     if kinds := _unsafe_kinds(content):
         parts = checkpoint | checkpoint.get("callbacks", {}) | {"callbacks": None}
         keys = [str(key) for key, part in parts.items() if _unsafe_kinds(_serialised(part))]

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentError
 from lightning.pytorch import Callback, Trainer, cli, seed_everything
+from lightning_utilities import apply_to_collection
 from torch.optim import Optimizer
 
 from lit_dppo.algorithms.agent import Agent
@@ -20,7 +21,7 @@ from lit_dppo.runtime.datamodule import RolloutData
 from lit_dppo.settings import as_list
 
 OUR_CALLBACKS = ("Evaluation", "EvaluationGate", "FilterFreeze", "WeightHistograms")
-_OPTIMIZATION = ("optimizer", "lr_scheduler")
+_OPTIMIZATION = {"optimizer": "AdamW", "lr_scheduler": "StepLR"}  # each with an example
 
 
 class Built:
@@ -33,11 +34,14 @@ class Built:
         trainer_arguments = _add_arguments(parser, Trainer, "trainer", instantiate=False)
         parser.add_optimizer_args((Optimizer,))
         parser.add_lr_scheduler_args(cli.LRSchedulerTypeTuple)
-        document = {key: _as_class(values[key]) for key in _OPTIMIZATION if values[key]}
-        if "model" not in instances:
+        document = {key: _as_class(key, values[key]) for key in _OPTIMIZATION if values[key]}
+        own = instances["model"].settings if "model" in instances else None
+        if own is None:
             model_class = naming.import_class(config.model_path, Agent)
             known = _add_arguments(parser, model_class, "model")
             document["model"] = _model_arguments(config, model_class, known)
+        elif unused := [k for k, v in values["model"].items() if own.get(k, v) != v]:
+            tell(f"The model is an instance, so it keeps its own {', '.join(unused)}.")
         trainer_keys = [key[8:] for key in config.files if key.startswith("trainer.")]
         _require_known("trainer", trainer_keys, trainer_arguments)
         document["trainer"], objects = _without_objects(values["trainer"])
@@ -45,7 +49,7 @@ class Built:
             _check_callback(entry if isinstance(entry, dict) else {"class_path": entry})
         seed_everything(top.seed_everything, workers=True, verbose=False)
         try:
-            parsed = parser.parse_object(_whole_numbers(document))
+            parsed = parser.parse_object(apply_to_collection(document, float, _whole_if_exact))
             parsed = parser.parse_args(config.trainer_flags, namespace=parsed)
             if str(parsed.trainer.devices).isdigit():  # the parser leaves a flag's as text
                 parsed.trainer.devices = int(parsed.trainer.devices)
@@ -115,9 +119,11 @@ def _configure_optimizers(model: Agent, optimizer: Any = None, lr_scheduler: Any
     return cli.LightningCLI.configure_optimizers(model, optimizer, scheduler)
 
 
-def _as_class(section: dict[str, Any]) -> dict[str, Any]:
+def _as_class(key: str, section: dict[str, Any]) -> dict[str, Any]:
     arguments = dict(section)
-    return {"class_path": arguments.pop("class_path", None), "init_args": arguments}
+    if "class_path" not in arguments:
+        raise SettingError(key, f"needs a class, as in --{key} {_OPTIMIZATION[key]}")
+    return {"class_path": arguments.pop("class_path"), "init_args": arguments}
 
 
 def _without_objects(trainer: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -167,13 +173,9 @@ def _check_callback(entry: dict[str, Any]) -> None:
         naming.import_module(path.rpartition(".")[0])  # it may be in the current folder
 
 
-def _whole_numbers(value: Any) -> Any:
+def _whole_if_exact(value: float) -> float:
     """`1000.0` as an integer, which also serves as a float. Lightning tells 1.0 from 1."""
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() and value > 1 else value
+    return int(value) if value.is_integer() and value > 1 else value
 
 
 def _original_or_short(error: BaseException) -> UsageError:

@@ -77,7 +77,7 @@ class Bookkeeper(Callback):
     def __init__(self, data: DataSettings, engine: Engine | None = None) -> None:
         self._data, self._given_engine = data, engine
         self._undo = contextlib.ExitStack()
-        self._stepped = False
+        self._stepped = self._is_trial = False
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if not isinstance(pl_module, Agent):
@@ -104,6 +104,7 @@ class Bookkeeper(Callback):
         loop.__class__ = _WholeIterationLoop
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._saving.in_iteration = True
         self.engine.begin_iteration()
 
     def on_train_batch_end(self, *_: Any) -> None:
@@ -131,11 +132,13 @@ class Bookkeeper(Callback):
         assert engine.restored is not None
         engine.finish_network()
         # Lightning's loops could resume inside an iteration, and our checkpoints lack them.
-        engine.restored.pop("loops", None)
+        loops = engine.restored.pop("loops", None)
         loop, progress = self._trainer.fit_loop, engine.run.progress
+        # A Trainer that has fitted twice has counted more epochs than the second run.
+        counted = loops["fit_loop"]["epoch_progress"]["current"]["processed"] if loops else 0
         for epochs in (loop.epoch_progress.current, loop.epoch_progress.total):
-            epochs.ready = epochs.started = progress.iteration
-            epochs.processed = epochs.completed = progress.iteration
+            epochs.ready = epochs.started = max(counted, progress.iteration)
+            epochs.processed = epochs.completed = epochs.ready
         updates, epoch_loop = engine.restored["global_step"], loop.epoch_loop
         epoch_loop.manual_optimization.optim_step_progress.total.completed = updates
         epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = updates
@@ -153,6 +156,9 @@ class Bookkeeper(Callback):
 
     def _fit(self, fit: Any) -> None:
         engine, trainer, run = self.engine, self._trainer, self.engine.run
+        if self not in trainer.callbacks:
+            self._try_out(fit)
+            return
         if trainer.max_epochs > 0:
             run.max_iterations = trainer.max_epochs - trainer.current_epoch + run.progress.iteration
         loop = trainer.fit_loop.epoch_loop
@@ -167,6 +173,17 @@ class Bookkeeper(Callback):
                 engine.say(f"trainer.{key} is reached. To go on, raise it, or set it to -1.")
         self._finish()  # Lightning calls no hook when there is nothing left to train
 
+    def _try_out(self, fit: Any) -> None:
+        """The rate finder runs the loop with only its own callback, and then undoes it all."""
+        loop = self._trainer.fit_loop.epoch_loop
+        self._trainer.callbacks = [*self._trainer.callbacks, self]
+        self.engine.start([], lambda: ())
+        self._is_trial, loop.__class__ = True, _TrainingEpochLoop
+        try:
+            fit()
+        finally:
+            self._is_trial, loop.__class__ = False, _WholeIterationLoop
+
     def _before_step(self, clip: Any, *args: Any, **kwargs: Any) -> None:
         self._stepped = True
         self.engine.agent.prepare_gradients()
@@ -174,12 +191,18 @@ class Bookkeeper(Callback):
 
     def _end_epoch(self, end_epoch: Any) -> None:
         engine, trainer, run = self.engine, self._trainer, self.engine.run
+        if self._is_trial:
+            run.agent.take_recorded()
+            run.progress.iteration += 1
+            end_epoch()
+            return
         engine.end_iteration()
         # For stock callbacks that monitor a figure. The loggers have theirs already.
         trainer.callback_metrics.update({n: torch.tensor(v) for n, v in run.latest.items()})
         self._saving.between_iterations()
         end_epoch()
         engine.close_iteration()
+        self._saving.complete_early_saves(trainer)
         trainer.should_stop = any(run.ranks.gather(trainer.should_stop)) or run.over
         if run.signal:
             raise StopIteration  # which `min_epochs` cannot overrule

@@ -124,6 +124,10 @@ class Engine:
         if self._builder:
             return
         agent, now = self.agent, self.agent.state_dict(keep_vars=True)
+        if lazy := [name for name, value in now.items() if torch.nn.parameter.is_lazy(value)]:
+            raise UsageError(
+                f"{lazy[0]} is lazy, but the workers need its size. Give the layer one."
+            )
         # A model that has learnt before keeps its weights, even in layers that were made anew.
         replaced = {n: w for n, w in self._earlier_weights.items() if now.get(n, w) is not w}
         try:
@@ -149,6 +153,8 @@ class Engine:
         loggers = loggers if run.is_first_rank else []
         self._cleanup.enter_context(run.metrics.sending_to(loggers, update_counts))
         send_hyperparameters(run)
+        if self._started:  # by Lightning's rate finder
+            return
         rollouts.job = dataclasses.replace(
             rollouts.job, in_numpy=numpy_actor.can_act(agent.architecture)
         )

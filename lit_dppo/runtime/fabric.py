@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning.fabric import Fabric
 from lightning.fabric.strategies import DDPStrategy
+from lightning.pytorch import LightningModule
 
 from lit_dppo.runtime.engine import Engine
 
@@ -29,6 +30,9 @@ class FabricDriver:
         finally:
             for logger in self.fabric.loggers:
                 logger.finalize(status)
+            for module in self.engine.agent.modules():  # so that a Trainer can take it next
+                if isinstance(module, LightningModule):
+                    module._fabric = module._trainer = None
 
     def _set_up(self) -> tuple[Any, Any]:
         engine, fabric, agent = self.engine, self.fabric, self.engine.agent

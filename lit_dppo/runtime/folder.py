@@ -52,6 +52,13 @@ def never_saved(folder: Path) -> bool:
     return not (has_learnt and any(folder.rglob("*.ckpt")))
 
 
+def is_in_run_folder(checkpoint: Path) -> bool:
+    """Of ours. A stock LightningCLI's is laid out alike, and signs its config."""
+    config = checkpoint.absolute().parent.parent / "config.yaml"
+    is_beside = checkpoint.absolute().parent.name == "checkpoints" and config.is_file()
+    return is_beside and not config.read_bytes().startswith(b"# lightning")
+
+
 def _new_version(home: Path) -> Path:
     home.mkdir(parents=True, exist_ok=True)
     numbers = [path.name.removeprefix("version_") for path in home.glob("version_*")]

@@ -1,6 +1,7 @@
 """Finds what the Fabric loop cannot honour, so that `run` can hand over to the Trainer."""
 
 import dis
+import functools
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -61,6 +62,9 @@ def _users_own(thing: LightningModule | Callback) -> dict[str, Any]:
     libraries = ("lit_dppo", "lightning", "torch", "builtins")
     classes = [c for c in type(thing).__mro__ if c.__module__.partition(".")[0] not in libraries]
     members = {k: v for owner in (*reversed(classes), thing) for k, v in vars(owner).items()}
+    for name, member in members.items():
+        if isinstance(member, property | functools.cached_property):
+            members[name] = member.fget if isinstance(member, property) else member.func
     return {name: member for name, member in members.items() if callable(member)}
 
 

@@ -1,10 +1,12 @@
 """A run's optimisers and schedulers: who sets the rate, and what a resume restores."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lit_dppo.algorithms.agent import UNBUILT, Agent
 from lit_dppo.checkpoint.format import Checkpoint
@@ -69,7 +71,10 @@ class Optimization:
                 "groups": [_without_params(state["param_groups"]) for state in states],
                 "schedulers": copy.deepcopy(checkpoint["lr_schedulers"]),
             }
-            options = _with_changes(saved, record["configured"], options)
+            if record["configured"] != options and self._can_replay(saved["schedulers"]):
+                options = self._replayed(saved["schedulers"])
+            else:
+                options = _with_changes(saved, record["configured"], options)
         try:
             for optimizer, state, groups in zip(
                 self.optimizers, states, options["groups"], strict=True
@@ -81,6 +86,21 @@ class Optimization:
             raise UsageError(f"the saved optimiser does not fit this one: {error}") from None
         for scheduler, state in zip(self.schedulers, options["schedulers"], strict=True):
             scheduler.load_state_dict(copy.deepcopy(state))
+
+    def _can_replay(self, states: list[dict[str, Any]]) -> bool:
+        needs_figures = any(isinstance(each, ReduceLROnPlateau) for each in self.schedulers)
+        return bool(states) and not needs_figures and all("last_epoch" in each for each in states)
+
+    def _replayed(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+        """The changed schedule, as far along as the saved one.
+
+        torch computes each rate from the last, so a cosine that had reached zero would stay there.
+        """
+        with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
+            for scheduler, state in zip(self.schedulers, states, strict=True):
+                for _ in range(state["last_epoch"] - scheduler.last_epoch):
+                    scheduler.step()
+        return copy.deepcopy(self._options())
 
     def _classes(self) -> dict[str, str]:
         kinds: dict[str, Any] = {"optimizer": self.optimizers, "lr_scheduler": self.schedulers}

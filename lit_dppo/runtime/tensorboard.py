@@ -33,7 +33,7 @@ def hyperparameters(run: Run) -> dict[str, Any]:
     return {
         name: value if isinstance(value, bool | int | float | str) else str(value)
         for name, value in settings.items()
-        if value is not None
+        if value is not None and name[0] != "_"
     }
 
 

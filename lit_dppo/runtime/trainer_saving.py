@@ -19,10 +19,18 @@ class TrainerSaving:
         self._engine, self._strategy = engine, strategy
         self._paths: list[Path] = []  # saved since the last iteration ended
         self._experience: Experience | None = None
+        self._early: list[Path] = []  # saved inside an iteration
+        self.in_iteration = False
         strategy.save_checkpoint, strategy.remove_checkpoint = self._save, self._remove
 
     def between_iterations(self) -> None:
         self._paths.clear()
+        self.in_iteration = False
+
+    def complete_early_saves(self, trainer: Any) -> None:
+        """One from inside an iteration lacks its other updates, so it is written again."""
+        while self._early:
+            trainer.save_checkpoint(self._early.pop())
 
     def at_the_end(self) -> None:
         if self._experience is None:
@@ -36,11 +44,12 @@ class TrainerSaving:
             checkpoint = checkpoint | engine.checkpoints.describe()
         type(strategy).save_checkpoint(strategy, checkpoint, filepath, storage_options)
         if is_ours and "optimizer_states" in checkpoint:
-            self._paths.append(Path(filepath))
+            (self._early if self.in_iteration else self._paths).append(Path(filepath))
             self._write_experience()
 
     def _remove(self, filepath: Any) -> None:
         type(self._strategy).remove_checkpoint(self._strategy, filepath)
+        self._early = [path for path in self._early if path != Path(filepath)]
         path_beside(Path(filepath)).unlink(missing_ok=True)
 
     def _write_experience(self) -> None:

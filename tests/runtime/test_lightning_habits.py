@@ -15,9 +15,10 @@ from extra_models import ResidualPPO, ResidualTD3, WatchedPPO
 from helpers import TINY, TINY_FLAGS, TINY_TD3, assert_same_weights, checkpoint, logged, train
 from jsonargparse import ArgumentParser
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LearningRateFinder, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.tuner import Tuner
 
 import lit_dppo
 
@@ -102,7 +103,12 @@ def test_run_notices_any_one_hook(hook, cli):
 
 @pytest.mark.parametrize(
     ("model", "hands_over"),
-    [("lightning_habits.LoggingPPO", True), ("extra_models.PulledPPO", False), ("PPO", False)],
+    [
+        ("lightning_habits.LoggingPPO", True),
+        ("lightning_habits.PropertyPPO", True),
+        ("extra_models.PulledPPO", False),
+        ("PPO", False),
+    ],
 )
 def test_run_hands_over_only_when_it_must(model, hands_over, cli):
     said = cli(f"run {FLAGS} --steps 1 --model {model}").err
@@ -133,6 +139,15 @@ def test_train_takes_instances():
     assert counter.batches == 2 * UPDATES
     assert_same_weights(model.state_dict(), weights(run))
     assert checkpoint(run)["config"]["model"]["init_args"]["gamma"] == 0.9
+
+
+def test_an_instance_can_go_from_one_driver_to_the_other_and_keeps_its_settings(capsys):
+    model, counter = lit_dppo.PPO(), habits.BatchCounter()
+    Path("other.yaml").write_text("model: {gamma: 0.5}")
+    train(ENV, 64, model=model, data=TINY, config="other.yaml")
+    assert "keeps its own gamma" in capsys.readouterr().err
+    train(ENV, 64, model=model, data=TINY, trainer={"callbacks": [counter]})
+    assert counter.batches == UPDATES
 
 
 @pytest.mark.slow
@@ -178,6 +193,31 @@ def test_a_schedule_over_all_updates_ends_with_the_run(go):
     assert state["last_epoch"] == state["total_steps"] == 4 * UPDATES
 
 
+def test_a_finished_cosine_is_stretched_over_a_longer_budget(go):
+    go(habits.CosinePPO, "short")
+    go(habits.CosinePPO, "long", 10 * ITERATION, resume="short")
+    expected = 0.01 * (1 + np.cos(np.pi * 4 / 10)) / 2
+    assert logged("long", "train/lr")[5 * ITERATION] == pytest.approx(expected)
+
+
+def test_a_schedule_may_compute_in_numpy(driver, cli):
+    cli(f"{driver} {FLAGS} --steps 128 --model lightning_habits.NumpySchedulePPO --out run")
+    assert final_rate("run") == pytest.approx(0.01 * np.exp(-2))
+
+
+def test_the_rate_finder_tries_rates_and_leaves_the_model_as_it_was():
+    model, trainer = lit_dppo.PPO(), Trainer(max_epochs=5, logger=False, **QUIET)
+    finder = Tuner(trainer).lr_find(model, datamodule=data(), num_training=23, max_lr=0.01)
+    assert len(finder.results["lr"]) == 23 and model.hparams.lr == finder.suggestion()
+    trainer.fit(model, datamodule=data())
+    plain = train(ENV, 5 * ITERATION, model={"lr": model.hparams.lr}, data=TINY)
+    assert_same_weights(model.state_dict(), weights(plain))
+
+    finding, logger = LearningRateFinder(num_training_steps=23), TensorBoardLogger("found", "", "")
+    Trainer(max_epochs=2, callbacks=[finding], logger=logger, **QUIET).fit(model, datamodule=data())
+    assert list(logged("found", "train/kl")) == [ITERATION, 2 * ITERATION]
+
+
 SECTIONS = "--optimizer AdamW --optimizer.lr 0.01 --lr_scheduler StepLR --lr_scheduler.step_size 1"
 SECTIONS += " --lr_scheduler.gamma 0.5"
 
@@ -201,12 +241,14 @@ def test_a_scheduler_alone_may_watch_our_figures(driver, cli):
     assert final_rate("run") == pytest.approx(1e-3 * 0.1**3)
 
 
-def test_a_stock_lightning_cli(monkeypatch):
+@pytest.mark.parametrize("model_class", [lit_dppo.PPO, None])
+def test_a_stock_lightning_cli(model_class, monkeypatch):
     def fit(flags):
         trainer = "--trainer.enable_progress_bar false --trainer.accelerator cpu"
         rollouts = f"--data.env {ENV} --data.workers 0 --data.num_envs 4 --data.rollout_steps 16"
         arguments = shlex.split(f"fit --seed_everything 0 {trainer} {rollouts} {SECTIONS} {flags}")
-        return LightningCLI(lit_dppo.PPO, lit_dppo.RolloutData, args=arguments)
+        arguments += [] if model_class else ["--model", "lit_dppo.PPO"]
+        return LightningCLI(model_class, lit_dppo.RolloutData, args=arguments)
 
     monkeypatch.setattr(sys, "argv", ["script"])
     whole, half = fit("--trainer.max_epochs 4"), fit("--trainer.max_epochs 2")
@@ -215,6 +257,14 @@ def test_a_stock_lightning_cli(monkeypatch):
     )
     assert rest.trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.01 / 2**4)
     assert_same_weights(rest.model.state_dict(), whole.model.state_dict())
+
+
+def test_the_command_resumes_a_stock_lightning_clis_checkpoint(monkeypatch, cli):
+    monkeypatch.setattr(sys, "argv", ["script"])
+    flags = f"fit --model lit_dppo.PPO --data.env {ENV} --data.workers 0 --trainer.max_epochs 1"
+    trainer = LightningCLI(None, lit_dppo.RolloutData, args=flags.split()).trainer
+    cli(f"fit --ckpt_path {trainer.checkpoint_callback.best_model_path} --steps 4096 --out run")
+    assert checkpoint("run")["progress"]["iteration"] == 2
 
 
 # Logging
@@ -277,6 +327,28 @@ def test_a_stop_inside_an_iteration_loses_no_update(go, limit, lifted, iteration
     assert_same_weights(weights("rest"), weights("whole"))
 
 
+def test_a_checkpoint_from_inside_an_iteration_is_completed():
+    def fit(path=None, **options):
+        model = lit_dppo.PPO()
+        Trainer(logger=False, **QUIET | options).fit(
+            model, datamodule=data(steps=256), ckpt_path=path
+        )
+        return model.state_dict()
+
+    fit(max_steps=7, callbacks=[ModelCheckpoint("kept", every_n_train_steps=7, save_last=True)])
+    assert_same_weights(fit("kept/last.ckpt", max_epochs=-1), fit(max_epochs=-1))
+
+
+def test_a_trainer_that_has_fitted_twice_counts_all_its_epochs():
+    model, trainer = lit_dppo.PPO(), Trainer(max_epochs=2, logger=False, **QUIET)
+    for trainer.fit_loop.max_epochs in (2, 4):
+        trainer.fit(model, datamodule=data())
+    trainer.save_checkpoint("four.ckpt")
+    trainer = Trainer(max_epochs=6, logger=False, **QUIET)
+    trainer.fit(lit_dppo.PPO(), datamodule=data(), ckpt_path="four.ckpt")
+    assert trainer.global_step == 6 * UPDATES
+
+
 def test_a_resume_at_its_limit_says_how_to_go_on(driver, cli):
     cli(f"{driver} {FLAGS} --steps 256 --trainer.max_steps 5 --out run")
     assert "trainer.max_steps is reached" in cli(f"{driver} --resume run").err
@@ -305,6 +377,11 @@ def test_own_layers_are_what_is_loaded(go, model, settings):
     np.testing.assert_allclose(lit_dppo.load("run").act_batch(observations), expected, atol=1e-5)
 
 
+def test_targets_begin_as_the_changed_networks(go):
+    go(habits.BiasedTD3, steps=2 * ITERATION, lr=0, **TINY_TD3)
+    assert weights("run")["network.target_actor.head.bias"].tolist() == pytest.approx([0.7, 0.7])
+
+
 @pytest.mark.slow
 def test_own_layers_learn_in_workers_and_export(driver, cli):
     options = "--model extra_models.ResidualPPO --workers 1 --eval-every 0"
@@ -329,7 +406,11 @@ def test_workers_act_as_own_layers_do(base):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [("ChangedTooLate", "changed after `configure_model`"), ("DifferentEachTime", "cannot make")],
+    [
+        ("ChangedTooLate", "changed after `configure_model`"),
+        ("DifferentEachTime", "cannot make"),
+        ("LazyPPO", "trunk.weight is lazy"),
+    ],
 )
 def test_an_actor_that_workers_cannot_match_is_refused(driver, model, message, cli):
     said = cli(f"{driver} {FLAGS} --steps 256 --model lightning_habits.{model}", status=2).err
