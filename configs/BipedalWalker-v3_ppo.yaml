@@ -7,4 +7,4 @@ trainer:
   callbacks:
     - class_path: lit_dppo.FilterFreeze
     - class_path: lit_dppo.EvaluationGate
-      init_args: {stop_when_solved: true}
+      init_args: {stop_when_solved: true, confidence: 0.95}

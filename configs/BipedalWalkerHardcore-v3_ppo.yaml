@@ -25,4 +25,4 @@ data:
 trainer:
   callbacks:
     - class_path: lit_dppo.EvaluationGate
-      init_args: {stop_when_solved: true, rest_ratio: 100}
+      init_args: {stop_when_solved: true, rest_ratio: 100, confidence: 0.95}

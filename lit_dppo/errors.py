@@ -2,10 +2,22 @@
 
 import difflib
 import importlib
+import os
+import site
 import sys
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+
+# Where code is that is not the user's own.
+INSTALLED = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    os.path.dirname(__file__) + os.sep,
+)
 
 
 class UsageError(ValueError):
@@ -32,6 +44,23 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_lowercase = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
+
+
+def describe(error: BaseException) -> str:
+    """An error from a user's code, with the last place in that code, or else the last of all."""
+    # Code that has travelled to a worker has lost its file name, but its module has not.
+    places = [
+        (frame.f_globals.get("__file__") or frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    own = [place for place in places if not place[0].startswith((*INSTALLED, "<frozen"))]
+    # Gymnasium appends all of an environment's kwargs.
+    text = str(error).partition(" was raised from the environment creator")[0]
+    words = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    if not places:
+        return words
+    file, line, function = (own or places)[-1]
+    return f"{words} ({os.path.basename(file)}, line {line}, in {function})"
 
 
 def require_unchanged(key: str, before: object, now: object) -> None:

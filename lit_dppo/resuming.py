@@ -13,6 +13,7 @@ from lit_dppo.envs import naming
 from lit_dppo.errors import UsageError, tell
 from lit_dppo.runtime.folder import is_in_run_folder, never_saved
 from lit_dppo.settings import as_list
+from lit_dppo.stored_config import read_whole_config
 
 
 def resume_request(
@@ -33,7 +34,7 @@ def resume_request(
     if checkpoint and not is_in_run_folder(checkpoint):
         file, saved = checkpoint, _safe_config(read_checkpoint(checkpoint))
     else:
-        saved = read_document(file)
+        saved = read_whole_config(file, checkpoint) if checkpoint else read_document(file)
     request = make_request(driver, files, overrides, out, (upgrade_config(saved), file))
     request.checkpoint = checkpoint
     _leave_out_objects(request.config, file)

@@ -1,6 +1,7 @@
 """One rank's part in a training run, from a Request to a closed run folder."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,12 @@ from lit_dppo.runtime.launcher import other_ranks
 from lit_dppo.runtime.options import make_driver, usable_settings
 from lit_dppo.runtime.quiet import quiet_libraries
 from lit_dppo.runtime.run import Run, RunCallback
+from lit_dppo.runtime.shortages import explaining_shortages
 from lit_dppo.runtime.signals import Aborted, listening_for_signals
 from lit_dppo.runtime.world import World, choose_hardware, learner_threads
 from lit_dppo.settings import as_list
+from lit_dppo.stored_config import warn_of_cut_files
+from lit_dppo.streams import surviving_closed_output
 
 
 def execute(
@@ -35,7 +39,13 @@ def execute(
     extra_callbacks: Sequence[RunCallback] = (),
 ) -> Run:
     """Train. `world` and `on_ready` are for the ranks that we start ourselves."""
-    with quiet_libraries(), _naming_files(request.config):
+    with (
+        contextlib.chdir(os.getcwd()),
+        surviving_closed_output(),
+        explaining_shortages(),
+        quiet_libraries(),
+        _naming_files(request.config),
+    ):
         session = _Session(request, world, extra_callbacks)
         on_ready()
         try:
@@ -65,13 +75,19 @@ class _Session:
     ) -> None:
         if not request.config.values["data"].get("env"):
             raise UsageError("name an environment with --env, or a recipe with --config")
+        self._home = Path.cwd()  # a user's code may change it, from its import on
+        checkpoint = request.checkpoint and request.checkpoint.absolute()
+        if world:
+            world.set_global_rank(world.rank)
+        elif not checkpoint:
+            warn_of_cut_files(request.config)
         self.request, built = request, Built(request.config, request.instances)
         self.data, self.settings = built.data, usable_settings(built.trainer_settings)
         show_progress = self.settings.get("enable_progress_bar") is not False
         given = as_list(self.settings.get("callbacks"))
         callbacks = with_standard(given, built.resolved["eval_every"], show_progress)
         callbacks += [*extra_callbacks, *([_ConfigUpdate()] if request.continuing else [])]
-        self.engine = Engine(built.model, built.data._settings, callbacks, request.checkpoint)
+        self.engine = Engine(built.model, built.data._settings, callbacks, checkpoint)
         self.engine.keep_last_checkpoint()
         self.run, self.engine.run.config = self.engine.run, built.resolved
         self.handover = needs_trainer(built.model, built.data, self.settings)
@@ -80,6 +96,8 @@ class _Session:
         self.accelerator, self.devices, found = choose_hardware(self.settings, self.run)
         self.world = world or found
         self._check_launcher()
+        if not world:  # the rank that started this one has seen to it
+            self._require_work_left()
         self.engine.check_world(self.world.world_size(), self.world.devices)
 
     def train(self) -> None:
@@ -90,7 +108,8 @@ class _Session:
             orders = self._orders()
             if world.rank == 0:
                 home = Path(self.settings.get("default_root_dir") or "", "lightning_logs")
-                run.folder = stack.enter_context(claim(request.out, home, request.continuing))
+                out = request.out and self._home / request.out
+                run.folder = stack.enter_context(claim(out, self._home / home, request.continuing))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             threads = learner_threads(run, world)
             torch.set_num_threads(threads)
@@ -106,9 +125,29 @@ class _Session:
             stack.callback(self.engine.close)
             world.meet(self.accelerator)
             driver.train()
+        run.folder = self._as_given(run.folder)
         self._warn_of_classes_in_the_script()
         outcome = f"{run.status.capitalize()} after {run.progress.env_steps:,} steps"
         self._say(f"{outcome} and {run.progress.seconds:,.0f} s. The run is in {run.folder}")
+
+    def _as_given(self, folder: Path) -> Path:
+        is_relative = not (self.request.out and self.request.out.is_absolute())
+        if is_relative and folder.is_relative_to(self._home):
+            return folder.relative_to(self._home)
+        return folder
+
+    def _require_work_left(self) -> None:
+        """A new folder would hold a finished run that has learnt nothing."""
+        run, limit = self.run, None
+        counts = {"max_epochs": run.progress.iteration, "max_steps": run.progress.updates}
+        for key, count in counts.items():
+            if 0 < (self.settings.get(key) or 0) <= count:
+                limit = f"--trainer.{key}"
+        if (limit := "--steps" if run.over else limit) and not self.request.continuing:
+            raise UsageError(
+                f"{self.request.checkpoint} has spent its budget, at {run.progress.env_steps:,} "
+                f"steps. Raise {limit} to go on."
+            )
 
     def _check_launcher(self) -> None:
         for key, actual in (("devices", self.world.devices), ("num_nodes", self.world.nodes)):
@@ -123,7 +162,8 @@ class _Session:
         if self.world.launched or self.world.devices == 1:
             return None
         config, ours = self.run.config, self.request
-        request = Request(ours.driver, Config(config), checkpoint=ours.checkpoint)
+        checkpoint = ours.checkpoint and self._home / ours.checkpoint
+        request = Request(ours.driver, Config(config), checkpoint=checkpoint)
         return request, naming.pack(config), naming.dumps(ours.instances)
 
     def _announce(self) -> None:
@@ -140,7 +180,7 @@ class _Session:
         if run.over:
             self._say("This run has done its steps. Raise --steps to go on.")
         else:
-            self._say(f"Training {what} ({how}){since} in {run.folder}")
+            self._say(f"Training {what} ({how}){since} in {self._as_given(run.folder)}")
 
     def _warn_of_classes_in_the_script(self) -> None:
         architecture = self.run.agent.architecture

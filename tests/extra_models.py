@@ -1,6 +1,7 @@
 """A user's own encoder and models."""
 
 import os
+import time
 
 import torch
 from torch import nn
@@ -113,3 +114,12 @@ class UnlikeRanksPPO(lit_dppo.PPO):
     def on_train_batch_end(self, *_):
         with torch.no_grad():
             self.network.actor.head.bias += 1e-6 * self.run.ranks.rank
+
+
+class HangingPPO(lit_dppo.PPO):
+    """Its second rank never comes back from an update of the third iteration."""
+
+    def loss(self, batch):
+        if self.run.ranks.rank == 1 and self.run.progress.iteration == 2:
+            time.sleep(3600)
+        return super().loss(batch)

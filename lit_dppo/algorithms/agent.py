@@ -195,7 +195,8 @@ class Agent(LightningModule):
         spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
         names = {field.name for field in dataclasses.fields(Architecture)}
         shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
-        architecture = Architecture(*spaces, pictures=pictures, **shape | self.actor_shape(facts))
+        shape |= self.actor_shape(facts)
+        architecture = Architecture(*spaces, pictures=pictures, shift_half_bounded=True, **shape)
         architecture.check()
         return architecture
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from lit_dppo.analysis.curves import Curve
 from lit_dppo.analysis.groups import Groups
-from lit_dppo.analysis.statistics import bootstrap
 from lit_dppo.checkpoint.files import replacing
 from lit_dppo.errors import import_extra
+from lit_dppo.intervals import bootstrap
 
 _POINTS = 60
 _AXIS_LABELS = {"steps": "environment steps", "seconds": "wall-clock seconds"}

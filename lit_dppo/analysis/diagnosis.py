@@ -1,5 +1,7 @@
 """Tries an environment out, and says what would trouble training."""
 
+import contextlib
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,10 +11,16 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
+from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.independence import outlives_reset, require_independent
 from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals, seed_globals
 from lit_dppo.envs.spaces import Actions
-from lit_dppo.envs.spec import EnvSpec, episode_limit
-from lit_dppo.envs.state import UnsavableState, restore_state, save_state
+from lit_dppo.envs.spec import EnvFacts, EnvSpec, explain
+from lit_dppo.envs.state import EnvState, UnsavableState
+from lit_dppo.envs.wrappers import describe_bypass, episode_limit
+from lit_dppo.errors import UsageError, describe
+from lit_dppo.rollout import stability
 from lit_dppo.rollout.backends import choose_backend
 
 _SECONDS_PER_TRIAL = 3
@@ -28,6 +36,7 @@ class _Trace(NamedTuple):
     observations: np.ndarray
     rewards: np.ndarray
     episodes: int
+    unstable: int
     seconds: float
 
     def equals(self, other: "_Trace") -> bool:
@@ -40,36 +49,43 @@ class _Trace(NamedTuple):
 
 def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
     """Findings by topic. A trial that raises is a finding too."""
-    spec.make_or_explain().close()
+    facts = spec.inspect()
     trials: dict[str, Callable[[], Iterator[Finding]]] = {
-        "spaces": lambda: _spaces(spec),
+        "spaces": lambda: _spaces(spec, facts),
         "checker": lambda: _checker(spec),
         "seeding": lambda: _seeding(spec),
         "stepping": lambda: _stepping(spec, steps),
+        "copies": lambda: _copies(spec),
+        "state": lambda: _state(spec, facts),
         "resume": lambda: _resume(spec),
     }
+    causes = set()
     for topic, trial in trials.items():
         try:
-            for finding in trial():
-                yield topic, finding
+            with contextlib.chdir(os.getcwd()), keeping_globals():
+                yield from ((topic, finding) for finding in trial())
         except Exception as error:
-            advice = "Fix this first: training would meet it too."
-            yield topic, Finding("problem", f"{type(error).__name__}: {error}", advice)
+            cause = str(error) if isinstance(error, UsageError) else explain(error)
+            if cause not in causes:
+                yield (
+                    topic,
+                    Finding("problem", cause, "Fix this first: training would meet it too."),
+                )
+            causes.add(cause)
             if topic == "spaces":
                 return
 
 
-def _spaces(spec: EnvSpec) -> Iterator[Finding]:
-    with spec.make() as env:
-        size = Observations(env.observation_space).size
-        yield Finding(
-            "ok", f"observations: {_brief(env.observation_space)}, {size} numbers when flat"
-        )
-        if Actions(env.action_space).bounded:
-            yield Finding("ok", f"actions: {_brief(env.action_space)}")
-        else:
-            advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
-            yield Finding("warning", f"actions are unbounded: {_brief(env.action_space)}", advice)
+def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
+    size = Observations(facts.observation_space).size
+    yield Finding(
+        "ok", f"observations: {_brief(facts.observation_space)}, {size} numbers when flat"
+    )
+    if Actions(facts.action_space).bounded:
+        yield Finding("ok", f"actions: {_brief(facts.action_space)}")
+    else:
+        advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
+        yield Finding("warning", f"actions are unbounded: {_brief(facts.action_space)}", advice)
     yield Finding("ok", f"training would use the {choose_backend(spec, 'auto')} back end")
 
 
@@ -80,11 +96,11 @@ def _brief(space: gym.Space) -> str:
 
 def _checker(spec: EnvSpec) -> Iterator[Finding]:
     complaints = []
-    with spec.make() as env, warnings.catch_warnings(record=True, action="always") as caught:
+    with spec.open() as copy, warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+            check_env(copy.env.unwrapped, skip_render_check=True, skip_close_check=True)
         except Exception as error:
-            complaints.append(f"{type(error).__name__}: {error}")
+            complaints.append(describe(error))
     for warning in caught:
         text = str(warning.message).replace("\x1b[33mWARN: ", "").replace("\x1b[0m", "")
         # The filter and action scaling make these harmless.
@@ -98,21 +114,56 @@ def _checker(spec: EnvSpec) -> Iterator[Finding]:
 
 
 def _seeding(spec: EnvSpec) -> Iterator[Finding]:
-    traces = []
-    for _ in range(2):
-        with spec.make() as env:
-            traces.append(_trace(env, 100, reset_seed=0))
-    if traces[0].equals(traces[1]):
+    def repeats(global_seeds: tuple[int, int]) -> bool:
+        traces = []
+        for seed in global_seeds:
+            seed_globals(seed)
+            with spec.open() as copy:
+                traces.append(_trace(copy, 100, reset_seed=0))
+        return traces[0].equals(traces[1])
+
+    advice = "Call super().reset(seed=seed), and draw only from self.np_random."
+    if repeats((0, 1)):
         yield Finding("ok", "seeding is repeatable")
+    elif repeats((0, 0)):
+        text = "seeding is not repeatable by itself: it draws from a global generator"
+        yield Finding("warning", text, f"Training then depends on the worker count. {advice}")
     else:
-        advice = "Call super().reset(seed=seed), and draw only from self.np_random."
         yield Finding("warning", "seeding is not repeatable: one seed gave two episodes", advice)
 
 
+def _copies(spec: EnvSpec) -> Iterator[Finding]:
+    if spec.exclusive:
+        yield Finding("ok", "with data.exclusive, each copy has a process of its own")
+    else:
+        require_independent(spec, (0, 1), lambda: None)
+        yield Finding("ok", "two copies in one process showed no sign of disturbing each other")
+
+
+def _state(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
+    if line := describe_bypass(facts.bypassed, spec.keeps_normalizer):
+        yield Finding("ok", line)
+    if outlives_reset(spec, wear=lambda copy: _trace(copy, 500, reset_seed=1)):
+        text = "some state outlives a reset: a used copy plays another episode than a new one"
+        advice = (
+            "Evaluation and the saved policy will not have it. Remove running means and counters "
+            "from the environment and its wrappers, or clear them in reset."
+        )
+        yield Finding("warning", text, advice)
+    else:
+        yield Finding("ok", "no state was seen to outlive a reset")
+
+
 def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
-    with spec.make() as env:
-        trace, limit = _trace(env, steps, reset_seed=0), episode_limit(env)
-        layout = Observations(env.observation_space, pictures=())
+    with spec.open() as copy:
+        trace, limit = _trace(copy, steps, reset_seed=0), episode_limit(copy.env)
+        layout = Observations(copy.env.observation_space, pictures=())
+    if trace.unstable:
+        text = f"the simulation went unstable in {trace.unstable:,} of {trace.episodes:,} episodes"
+        level = "problem" if trace.unstable > trace.episodes / 4 else "warning"
+        yield Finding(level, text, stability.ADVICE)
+        if len(trace.rewards) < 2:
+            return
     count = len(trace.rewards)
     speed = count / trace.seconds
     if speed >= 200:
@@ -171,25 +222,31 @@ def _resume(spec: EnvSpec) -> Iterator[Finding]:
     advice = (
         "A resume restarts the episodes. For an exact one, add state_dict() and load_state_dict()."
     )
-    with spec.make() as original, spec.make() as copy:
+    with spec.open() as original:
+        state = EnvState(original.env)
         _trace(original, 7, reset_seed=0)
-        copy.reset(seed=1)
         try:
-            restore_state(copy, save_state(original))
+            saved, globals_then = state.save(), globals_state()
         except UnsavableState as error:
             yield Finding("warning", f"its state cannot be restored: {error}", advice)
             return
-        if _trace(original, 50).equals(_trace(copy, 50)):
-            yield Finding("ok", "its state can be restored, so a resume is exact")
-        else:
-            advice = "Some state lives outside the object. Add state_dict() and load_state_dict()."
-            yield Finding(
-                "warning", "a restored copy behaves differently from the original", advice
-            )
+        expected = _trace(original, 50)
+    with spec.open() as copy:
+        state = EnvState(copy.env)
+        copy.reset(seed=1)
+        state.restore(saved)
+        restore_globals(globals_then)
+        is_exact = _trace(copy, 50).equals(expected)
+    if is_exact:
+        yield Finding("ok", "its state can be restored, so a resume is exact")
+    else:
+        advice = "Some state lives outside the object. Add state_dict() and load_state_dict()."
+        yield Finding("warning", "a restored copy behaves differently from the original", advice)
 
 
-def _trace(env: gym.Env, steps: int, reset_seed: int | None = None) -> _Trace:
+def _trace(copy: EnvCopy, steps: int, reset_seed: int | None = None) -> _Trace:
     """Seeded random actions. The first row is the reset, if there is one."""
+    env = copy.env
     layout, in_training = (Observations(env.observation_space, names) for names in ((), None))
 
     def flatten(observation: Any) -> np.ndarray:
@@ -199,17 +256,17 @@ def _trace(env: gym.Env, steps: int, reset_seed: int | None = None) -> _Trace:
     env.action_space.seed(0)
     rows: list[tuple[np.ndarray, Any]] = []
     if reset_seed is not None:
-        rows.append((flatten(env.reset(seed=reset_seed)[0]), 0.0))
-    episodes, seconds = 0, 0.0
-    while len(rows) < steps and seconds < _SECONDS_PER_TRIAL:
+        rows.append((flatten(copy.reset(reset_seed)), 0.0))
+    episodes, unstable, seconds = 0, 0, 0.0
+    while len(rows) + unstable < steps and seconds < _SECONDS_PER_TRIAL:
         action, started = env.action_space.sample(), time.perf_counter()
-        observation, reward, terminated, truncated, _ = env.step(action)
-        rows.append((flatten(observation), np.asarray(reward).item()))
-        if terminated or truncated:
-            episodes += 1
-            after_reset = flatten(env.reset()[0])
+        if outcome := copy.step(action):
+            rows.append((flatten(outcome.observation), outcome.reward))
+        if outcome is None or outcome.terminated or outcome.truncated:
+            episodes, unstable = episodes + 1, unstable + (outcome is None)
+            after_reset = flatten(copy.reset())
             if not np.isfinite(after_reset).all():
                 rows.append((after_reset, 0.0))
         seconds += time.perf_counter() - started
-    observations, rewards = zip(*rows, strict=True)
-    return _Trace(np.array(observations, float), np.array(rewards, float), episodes, seconds)
+    observations, rewards = (np.array([row[part] for row in rows], float) for part in (0, 1))
+    return _Trace(observations, rewards, episodes, unstable, seconds)

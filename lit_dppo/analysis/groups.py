@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.analysis.curves import Curve, find_runs, read_curve
-from lit_dppo.analysis.statistics import bootstrap, interquartile_mean
 from lit_dppo.config.merging import Config, read_document
 from lit_dppo.errors import UsageError, tell
+from lit_dppo.intervals import bootstrap, interquartile_mean
 
 Groups = dict[str, list[Curve]]
 

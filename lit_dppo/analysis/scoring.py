@@ -2,18 +2,22 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
-from lit_dppo.analysis.statistics import mean_interval
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.wrappers import describe_bypass
 from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.intervals import mean_interval
+from lit_dppo.rollout import stability
 from lit_dppo.rollout.evaluation import Evaluator
 from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, success_rate
 from lit_dppo.rollout.pool import WorkerFault
@@ -30,9 +34,11 @@ class Score(dict[str, Any]):
         lengths: Each episode's steps.
         success_rate: The share of episodes whose last `info` has a true `is_success` or `success`.
             Where the environment reports neither, the key is absent and the attribute is None.
+        unstable_episodes: How many ended early because MuJoCo diverged. With 0 the key is absent.
     """
 
     success_rate: float | None = None
+    unstable_episodes = 0
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__(values)
@@ -49,6 +55,7 @@ class Trial:
     env: str | Callable[..., gym.Env] | None = None
     env_kwargs: Mapping[str, Any] | None = None
     wrappers: Sequence[Any] | None = None
+    _home: str = dataclasses.field(default_factory=os.getcwd)
 
     @property
     def seeds(self) -> list[int]:
@@ -56,24 +63,38 @@ class Trial:
 
     def open(self, run: PathLike) -> tuple[LoadedModel, int]:
         """The run's model with this trial's environment, and the longest episode."""
-        model = LoadedModel.read(run)
-        kwargs = ({} if self.env else model.env.kwargs) | dict(self.env_kwargs or {})
-        wrappers = model.env.wrappers if self.wrappers is None else self.wrappers
-        model.env = EnvSpec.of(self.env or model.env.name, kwargs, wrappers)
+        is_at_home = os.getcwd() == self._home  # an environment's module may change directory
+        model = LoadedModel.read(run if is_at_home else self._home / Path(run).expanduser())
+        model.env = self._spec(model.env)
         facts, trained = model.env.inspect(), model.architecture
-        theirs = _outline(Observations(facts.observation_space))
-        if theirs != _outline(trained.observations) or facts.action_space != trained.actions.space:
+        mismatch = trained.observations.mismatch(Observations(facts.observation_space))
+        if mismatch or facts.action_space != trained.actions.space:
             raise UsageError(
                 f"the policy maps {trained.observations.space} to {trained.actions.space}, but "
                 f"{model.env.name} has {facts.observation_space} and {facts.action_space}"
+                + (f". There, {mismatch}." if mismatch else "")
             )
+        if line := describe_bypass(facts.bypassed, model.env.keeps_normalizer):
+            tell(line)
         return model, self.max_steps or facts.episode_limit or ENDLESS_EPISODE_STEPS
 
+    def _spec(self, own: EnvSpec) -> EnvSpec:
+        kwargs = ({} if self.env else own.kwargs) | dict(self.env_kwargs or {})
+        wrappers = own.wrappers if self.wrappers is None else self.wrappers
+        spec = EnvSpec.of(self.env or own.name, kwargs, wrappers)
+        is_same = not self.env and self.wrappers is None
+        key = own.index_kwarg if is_same or spec.takes(own.index_kwarg) else None
+        parts = spec.name, spec.kwargs, spec.wrappers
+        return EnvSpec(*parts, own.exclusive, key, own.keeps_normalizer)
+
     def score(self, model: LoadedModel, max_steps: int) -> Score:
+        # One copy at a time is right whatever they share, be it a simulator or a global generator.
+        width = min(self.episodes, 8) if model.env.is_stock and not model.env.exclusive else 1
         try:
-            evaluator = Evaluator(model.env, model.architecture, min(self.episodes, 8))
-            with contextlib.closing(evaluator):
-                episodes = evaluator.play(model.acting, self.seeds, max_steps)
+            with contextlib.chdir(os.getcwd()):
+                evaluator = Evaluator(model.env, model.architecture, width)
+                with contextlib.closing(evaluator):
+                    episodes = evaluator.play(model.acting, self.seeds, max_steps)
         except UsageError:
             raise
         except Exception as error:
@@ -86,10 +107,10 @@ class Trial:
         mean, std, interval = mean_interval(returns)
         values = {"mean": mean, "std": std, "ci95": list(interval), "returns": returns}
         values["lengths"] = [int(episode.length) for episode in episodes]
-        rate = success_rate(episodes)
-        return Score(values if rate is None else values | {"success_rate": rate})
-
-
-def _outline(layout: Observations) -> list[Any]:
-    """Bounds may differ."""
-    return [(group.path, group.columns) for group in layout.groups]
+        if (rate := success_rate(episodes)) is not None:
+            values["success_rate"] = rate
+        if any(unstable := [episode.unstable for episode in episodes]):
+            stability.require_stable(model.env.name, unstable, tolerated=len(episodes) // 2 + 1)
+            tell(f"Warning: in {sum(unstable)} of the episodes, {stability.notice(model.env.name)}")
+            values["unstable_episodes"] = sum(unstable)
+        return Score(values)

@@ -38,7 +38,7 @@ class Evaluation(RunCallback):
             "minute has passed.",
         )
 
-    order = 2
+    order, _plays = 2, True
 
     def __init__(self, **settings: Any) -> None:
         self._settings = own = self.Settings.of(settings)
@@ -107,10 +107,13 @@ class Evaluation(RunCallback):
         figures = {"eval/return": mean, "eval/return_std": float(np.std(scores))}
         if (rate := success_rate(episodes)) is not None:
             figures["eval/success_rate"] = rate
+        if unstable := sum(episode.unstable for episode in episodes):
+            figures["eval/unstable_episodes"] = unstable
         run.log(figures | {"eval/length": length, "time/evaluate": seconds})
         run.stages["eval"] = f"{mean:,.1f}"
         run.last_evaluation = episodes
-        if mean >= self._best:  # of equals, the one that has learnt for longer
+        # Of equals, the one that has learnt for longer. An early end may flatter a score.
+        if mean >= self._best and not unstable:
             self._best = mean
             run.save("best")
             if self.video and run.progress.seconds >= self._clip_seconds + 60:

@@ -6,6 +6,7 @@ from typing import Any
 
 from lit_dppo.checkpoint.format import find_checkpoint, read_checkpoint
 from lit_dppo.errors import SettingError
+from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Moments
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.settings import (
@@ -72,10 +73,18 @@ class FilterFreeze(RunCallback):
             problem = f"must be set, because {run.data.env} has no time limit"
             raise SettingError("FilterFreeze.episode_limit", problem)
         if source is not None and not run.resumed:
-            moments = Moments.from_plain(read_checkpoint(find_checkpoint(source))["filter"])
+            checkpoint = read_checkpoint(find_checkpoint(source))
+            moments = Moments.from_plain(checkpoint["filter"])
             if (theirs := len(moments.mean)) != (ours := len(run.filter.moments.mean)):
                 problem = f"has a filter for {theirs} observations, and this run has {ours}"
                 raise SettingError("FilterFreeze.load_from", problem)
+            layout = run.agent.architecture.observations
+            stored = Architecture(**checkpoint["architecture"]).observations
+            if len(layout.groups) > 1 and len(stored.groups) > 1:
+                if mismatch := layout.mismatch(stored):
+                    raise SettingError("FilterFreeze.load_from", f"does not fit: there, {mismatch}")
+                order = layout.vector_order_in(stored)
+                moments = Moments(moments.count, moments.mean[order], moments.squares[order])
             run.filter = dataclasses.replace(run.filter, moments=moments, frozen=True)
 
     def on_iteration_end(self, run: Run) -> None:

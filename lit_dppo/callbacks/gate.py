@@ -10,7 +10,8 @@ from lit_dppo.callbacks.gate_rules import GateRules, Stage
 from lit_dppo.checkpoint.format import read_checkpoint, write_checkpoint
 from lit_dppo.deploy.model import snapshot_of
 from lit_dppo.envs.seeds import Stream, derive_seed
-from lit_dppo.errors import SettingError
+from lit_dppo.errors import SettingError, tell
+from lit_dppo.intervals import mean_interval
 from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.settings import (
@@ -19,6 +20,7 @@ from lit_dppo.settings import (
     NUMBER,
     BaseSettings,
     Setting,
+    number,
     takes_settings,
     whole,
 )
@@ -53,8 +55,14 @@ class EvaluationGate(RunCallback):
             "Training steps to wait after a verdict, per step that it took to reach.",
         )
         stop_when_solved = Setting(FLAG, False, "End the run at the first success.")
+        confidence = Setting(
+            number("a number between 0 and 1", lambda value: 0 < value < 1).or_null(),
+            None,
+            "If set, as to 0.95, certify only when a lower bound on the mean is above the target, "
+            "allowing for all tries. Confirmation may then take up to five times its episodes.",
+        )
 
-    order = 1
+    order, _plays = 1, True
 
     def __init__(self, **settings: Any) -> None:
         self._settings = self.Settings.of(settings)
@@ -63,6 +71,8 @@ class EvaluationGate(RunCallback):
             scores=[],
             steps_played=0,
             attempts=0,
+            confirmations=0,  # of the attempts that have been given a verdict
+            worst=0.0,  # return, in training or here
             iteration=0,  # the latest in which the gate had its turn
             last_tested=0,  # the environment steps of the latest snapshot
             rests_until=0,
@@ -74,7 +84,7 @@ class EvaluationGate(RunCallback):
         return dict(self._state)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._state = AttributeDict(state_dict)
+        self._state = AttributeDict(self._state | state_dict)
 
     def on_run_built(self, run: Run) -> None:
         settings = self._settings
@@ -90,14 +100,20 @@ class EvaluationGate(RunCallback):
             settings.screening_episodes,
             settings.confirmation_episodes,
         )
-        self._rules = GateRules(target, bar, *counts)
+        self._rules = GateRules(target, bar, *counts, settings.confidence)
         self._awaits_freeze = any(isinstance(callback, FilterFreeze) for callback in run.callbacks)
 
     def on_run_start(self, run: Run) -> None:
         self._path = run.folder / "checkpoints" / "solved.ckpt"
         # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
         on_file = run.is_first_rank and run.resumed and self._path.exists()
-        mean = read_checkpoint(self._path)["gate"]["mean"] if on_file else None
+        verdict = read_checkpoint(self._path)["gate"] if on_file else {}
+        is_enough = (verdict.get("confidence") or 0) >= (self._settings.confidence or 0)
+        mean = (
+            verdict.get("lower_bound" if self._settings.confidence else "mean")
+            if is_enough
+            else None
+        )
         self._state.solved_mean = run.ranks.first(mean)
         if self._is_solved() and self._settings.stop_when_solved:
             run.status = "solved"
@@ -105,6 +121,7 @@ class EvaluationGate(RunCallback):
             self.on_iteration_end(run)
 
     def on_iteration_end(self, run: Run) -> None:
+        self._state.worst = min([self._state.worst, *run.progress.recent_returns])
         if run.status != "running" or not self._is_open(run):
             return
         self._state.iteration = run.progress.iteration
@@ -150,15 +167,19 @@ class EvaluationGate(RunCallback):
         state.scores = state.scores + [episode.score for episode in episodes]
         state.steps_played += sum(episode.length for episode in episodes)
 
-        # An episode that crashed, or never ended, has no score that could certify anything.
-        if len(episodes) < len(seeds) or any(episode.cut_off for episode in episodes):
+        # An episode that crashed, diverged or never ended has no score that could certify anything.
+        if len(episodes) < len(seeds) or any(each.cut_off or each.unstable for each in episodes):
             stage, evidence = Stage.REJECTED, "an episode did not end"
         else:
-            stage, mean = self._rules.stage(state.scores), fmean(state.scores)
+            stage = self._rules.stage(state.scores, state.worst, state.confirmations + 1)
+            mean = fmean(state.scores)
             evidence = f"{mean:,.1f} over {len(state.scores)}"
             run.log({"eval/gate_return": mean, "eval/gate_episodes": len(state.scores)})
         run.stages["gate"] = f"{stage.name.lower()} ({evidence})"
         run.log({"eval/gate_stage": int(stage)})
+        if stage in (Stage.SOLVED, Stage.REJECTED):
+            state.confirmations += bool(self._rules.confirmation(state.scores))
+            state.worst = min([state.worst, *state.scores])
         if stage is Stage.SOLVED:
             self._keep_if_better(run)
         if stage in (Stage.SOLVED, Stage.REJECTED):
@@ -166,13 +187,36 @@ class EvaluationGate(RunCallback):
             state.update(pinned=None, rests_until=run.progress.env_steps + rest)
 
     def _keep_if_better(self, run: Run) -> None:
-        state = self._state
-        scores = self._rules.confirmation(state.scores)
-        mean = fmean(scores)
-        if state.solved_mean is None or mean > state.solved_mean:
-            state.solved_mean = mean
+        state, verdict = self._state, self._verdict()
+        # With a confidence, passes are ranked by what they prove.
+        proven = verdict.get("lower_bound", verdict["mean"])
+        if state.solved_mean is None or proven > state.solved_mean:
+            state.solved_mean = proven
             if run.is_first_rank:
-                verdict = {"target": self._rules.target, "mean": mean, "scores": scores}
                 write_checkpoint(state.pinned | {"gate": verdict}, self._path)
+                tell(_describe(verdict))
         if self._settings.stop_when_solved:
             run.status = "solved"
+
+    def _verdict(self) -> dict[str, Any]:
+        state, rules = self._state, self._rules
+        scores = rules.confirmation(state.scores)
+        verdict = {"target": rules.target, "mean": fmean(scores), "scores": scores}
+        verdict |= {"ci95": list(mean_interval(scores)[2]), "tries": state.attempts}
+        if rules.confidence:
+            bound = rules.bound(scores, state.worst, state.confirmations)
+            verdict |= {"confidence": rules.confidence, "lower_bound": bound}
+        return verdict
+
+
+def _describe(verdict: dict[str, Any]) -> str:
+    (low, high), tries = verdict["ci95"], verdict["tries"]
+    line = (
+        f"The gate is passed after {tries} {'try' if tries == 1 else 'tries'}: "
+        f"a mean of {verdict['mean']:,.1f} over {len(verdict['scores'])} episodes (95% interval: "
+        f"{low:,.1f} to {high:,.1f}), for a target of {verdict['target']:,g}."
+    )
+    if "confidence" in verdict:
+        sure = f"{100 * verdict['confidence']:g}%"
+        line += f" With {sure} confidence, the true mean is above {verdict['lower_bound']:,.1f}."
+    return line

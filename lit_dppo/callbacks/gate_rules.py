@@ -5,6 +5,11 @@ import enum
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
+_STAKES = np.array([[0.2], [0.5], [0.8], [0.95]])
+_LONGEST = 5  # with a confidence, confirmation may take this many times its episodes
+
 
 class Stage(enum.IntEnum):
     REJECTED = 0
@@ -20,9 +25,16 @@ class GateRules:
     strict_episodes: int = 10
     screening_episodes: int = 20
     confirmation_episodes: int = 100
+    confidence: float | None = None
 
-    def stage(self, scores: Sequence[float]) -> Stage:
-        """Where one snapshot stands after these episodes. A rejection is final."""
+    def stage(self, scores: Sequence[float], worst: float = 0.0, confirmations: int = 1) -> Stage:
+        """Where one snapshot stands after these episodes. A rejection is final.
+
+        Args:
+            scores: Its own.
+            worst: The lowest return that the run has seen.
+            confirmations: How many snapshots have reached confirmation, with this one.
+        """
         screening = scores[: self.screening_episodes]
         if any(self._rejects(screening[:played]) for played in range(1, len(screening) + 1)):
             return Stage.REJECTED
@@ -31,15 +43,31 @@ class GateRules:
         confirmation = self.confirmation(scores)
         if len(confirmation) < self.confirmation_episodes:
             return Stage.CONFIRMING
-        return Stage.SOLVED if fmean(confirmation) > self.target else Stage.REJECTED
+        if not fmean(confirmation) > self.target:
+            return Stage.REJECTED
+        if not self.confidence or self.bound(confirmation, worst, confirmations) > self.target:
+            return Stage.SOLVED
+        # Go on only if more of the same would do it.
+        hoped_for = np.resize(confirmation, _LONGEST * self.confirmation_episodes).tolist()
+        has_hope = self.bound(hoped_for, worst, confirmations) > self.target
+        return Stage.CONFIRMING if has_hope else Stage.REJECTED
+
+    def bound(self, confirmation: Sequence[float], worst: float, confirmations: int) -> float:
+        """A lower bound on the mean. The risks of all tries add up to `1 - confidence`."""
+        assert self.confidence is not None
+        risk = (1 - self.confidence) / (confirmations * (confirmations + 1))
+        # A failure that the run has never seen is still taken to be possible.
+        floor = min(worst, *confirmation, self.target - abs(self.target))
+        return lower_bound(confirmation, floor, risk)
 
     def confirmation(self, scores: Sequence[float]) -> list[float]:
-        return list(scores[self.screening_episodes :][: self.confirmation_episodes])
+        most = self.confirmation_episodes * (_LONGEST if self.confidence else 1)
+        return list(scores[self.screening_episodes :][:most])
 
     def next_wave(self, played: int) -> int:
         """How many episodes to play at once. Waves double, as most snapshots fail early."""
         end = self.screening_episodes
-        if played >= end:
+        while played >= end:
             end += self.confirmation_episodes
         return min(max(2, played), end - played)
 
@@ -50,3 +78,20 @@ class GateRules:
         if left:  # even if all the rest equalled the best so far
             return sum(scores) + max(scores) * left < self.screening_bar * self.screening_episodes
         return not fmean(scores) > self.screening_bar
+
+
+def lower_bound(scores: Sequence[float], floor: float, risk: float) -> float:
+    """The true mean is below this with a chance of at most `risk`, if no score is below `floor`.
+
+    It is the largest mean that a gambler who bets on higher scores would have beaten `1 / risk`
+    times over (Waudby-Smith and Ramdas 2024). Unlike Student's interval, it holds for rare, costly
+    failures, and however often it is looked at.
+    """
+    gains = np.array(scores) - floor
+    low, high = 0.0, float(gains.mean())
+    for _ in range(40 if high else 0):
+        middle = (low + high) / 2
+        log_wealth = np.log1p(_STAKES * (gains / middle - 1)).sum(axis=1)
+        is_beaten = np.logaddexp.reduce(log_wealth) >= np.log(len(_STAKES) / risk)
+        low, high = (middle, high) if is_beaten else (low, middle)
+    return floor + low

@@ -5,6 +5,7 @@ from lightning.pytorch.callbacks import ProgressBar
 
 from lit_dppo.callbacks.evaluation import Evaluation
 from lit_dppo.callbacks.progress import ProgressDisplay
+from lit_dppo.callbacks.rank_watch import RankWatch
 from lit_dppo.callbacks.summary import Summary
 
 
@@ -20,4 +21,5 @@ def with_standard(
             callbacks.append(evaluation)
     if show_progress and not any(isinstance(callback, ProgressBar) for callback in given):
         callbacks.append(ProgressDisplay())
-    return [Summary(), *callbacks]
+    summary = Summary()
+    return [summary, RankWatch(summary.write), *callbacks]

@@ -62,6 +62,7 @@ class Summary(RunCallback):
             "env": settings.env,
             "seed": settings.seed,
             "env_steps": progress.env_steps,
+            "iterations": progress.iteration,
             "seconds": progress.seconds,
             "steps_per_second": progress.env_steps / (progress.seconds or math.inf),
             "return_mean": progress.return_mean,

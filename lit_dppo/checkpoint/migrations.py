@@ -14,7 +14,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 described the critics in the architecture, and filtered pictures as vectors."""
+    """Format 1 had the critics in the architecture, filtered pictures, and left normalisers on."""
     architecture = dict(checkpoint["architecture"])
     q_critics, shared_trunk = architecture.pop("q_critics"), architecture.pop("shared_trunk")
     if q_critics:
@@ -24,7 +24,9 @@ def _checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     builder = {"class_path": class_path, "arguments": arguments, "hooks": []}
     architecture |= {"pictures": [], "builder": builder}
     learner = checkpoint.get("learner", {}) | {"optimization": None}  # the rates were always ours
-    return checkpoint | {"format_version": 2, "architecture": architecture, "learner": learner}
+    env = checkpoint["env"] | {"keeps_normalizer": True}
+    changes = {"architecture": architecture, "learner": learner, "env": env}
+    return checkpoint | changes | {"format_version": 2}
 
 
 def upgrade_experience(saved: dict[str, Any], layout: Observations) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 
 from lit_dppo.errors import RunError, UsageError, suggestion
+from lit_dppo.streams import surviving_closed_output
 from lit_dppo.version import __version__
 
 _COMMANDS = {
@@ -36,6 +37,7 @@ def main(arguments: list[str] | None = None) -> int:
     return exit_status(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
 
 
+@surviving_closed_output()
 def exit_status(work: Callable[[], int | None]) -> int:
     try:
         return work() or 0

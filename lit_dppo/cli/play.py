@@ -20,18 +20,19 @@ def main(arguments: list[str]) -> None:
 
     from lit_dppo.deploy import video
     from lit_dppo.deploy.policy import Policy
+    from lit_dppo.envs.rendering import has_display
 
     trial = trial_of(options)
+    target = options.video and options.video.absolute()  # the environment may change directory
     (model, max_steps), seeds = trial.open(options.run), trial.seeds
     if options.video:
         fps = _FRAMES_PER_SECOND[options.video.suffix.lower()]
-        with video.open_for_filming(model.env) as env:
-            film = video.film(env, Policy(model), seeds, max_steps, fps, report=True)
-            video.write_video(film, options.video)
+        with video.filming(model.env) as copy:
+            video.write_video(video.film(copy, Policy(model), seeds, max_steps, fps, True), target)
         print(f"Wrote {options.video}")
         return
-    if not video.has_display():
+    if not has_display():
         raise UsageError("there is no display to open a window on. Record with --video FILE.mp4")
-    with video.open_for_watching(model.env, "human") as env:
-        for _ in video.perform(env, Policy(model), seeds, max_steps, report=True):
+    with video.watching(model.env, "human") as copy:
+        for _ in video.perform(copy, Policy(model), seeds, max_steps, report=True):
             pass

@@ -104,9 +104,9 @@ def _model_arguments(config: Config, model_class: type[Agent], known: list[str])
 def _make_data(given: dict[str, Any], model: Agent, **budget: int) -> RolloutData:
     """Not through the parser, which would build any class that the environment's kwargs name."""
     _require_known("data", given, DataSettings.declared(), "", {"model": model.settings})
-    sizes = {"num_envs": model.default_num_envs, "rollout_steps": model.default_rollout_steps}
-    missing = {k: v for k, v in (sizes | {"env": "none"}).items() if given.get(k) is None}
-    return RolloutData(**given | missing, **budget)
+    data = RolloutData(**given | {"env": given.get("env") or "none"}, **budget)
+    data._settings.fill_in(model.default_num_envs, model.default_rollout_steps)
+    return data
 
 
 def _configure_optimizers(model: Agent, optimizer: Any = None, lr_scheduler: Any = None) -> Any:

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from lit_dppo.data.machine import require_memory
-from lit_dppo.data.pools import open_pool
+from lit_dppo.data.pools import evaluation_pool, open_pool
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Episode, Job, Segment, Snapshot, share
+from lit_dppo.rollout.pool import Pool
 
 
 @dataclasses.dataclass
@@ -33,6 +35,8 @@ class Collector:
     def start(self) -> None:
         self.pool, self.store = open_pool(self.job, self.settings, self.ranks, self._cleanup)
         self._cleanup.callback(lambda: self.pool.close(self.patience))
+        if self.settings.exclusive and self.job.evaluates:
+            _ = self._evaluation_pool  # it packs the user's classes, while no inline copy is open
         self.pool.start()
 
     def close(self) -> None:
@@ -63,7 +67,7 @@ class Collector:
         """Evaluation episodes, shared among all workers. Every rank gets them all, in order."""
         self._free_the_workers()
         own = [seeds[index] for index in share(len(seeds), self.ranks.size, self.ranks.rank)]
-        shares = self.ranks.gather(self.pool.play(snapshot, own, max_steps))
+        shares = self.ranks.gather(self._players().play(snapshot, own, max_steps))
         return [episode for episodes in shares for episode in episodes]
 
     def save_environments(self) -> dict[str, Any]:
@@ -85,6 +89,18 @@ class Collector:
             segment = Segment.from_plain(ahead["segment"]).select(own)
             self._next = _Pending(Filter.from_plain(ahead["filter"]), segment)
         return [problem for of_rank in problems for problem in of_rank]
+
+    @functools.cached_property
+    def _evaluation_pool(self) -> Pool:
+        pool = evaluation_pool(self.pool)
+        self._cleanup.callback(lambda: pool.close(self.patience))
+        return pool
+
+    def _players(self) -> Pool:
+        pool = self._evaluation_pool if self.settings.exclusive else self.pool
+        if not pool.handles:
+            pool.start()
+        return pool
 
     def _finish(self, pending: _Pending) -> Segment:
         if pending.segment is None:

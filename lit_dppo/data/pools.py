@@ -20,6 +20,8 @@ from lit_dppo.rollout.process_pool import ProcessPool
 
 def check_world(settings: DataSettings, size: int) -> None:
     """Refuse counts that leave a rank with nothing to do."""
+    if settings.exclusive and settings.workers == 0 and size > 1:
+        raise SettingError("data.exclusive", "needs worker processes when there are several ranks")
     for key in ("num_envs", "workers"):
         if 0 < (settings[key] or 0) < size:
             problem = f"is {settings[key]}, but it is a total, and there are {size} ranks"
@@ -35,15 +37,37 @@ def open_pool(
     if settings.workers == 0:
         return InlinePool(_jobs(whole, ranks.size, ranks), settings.step_timeout), None
     cores_by_host = dict(ranks.gather((socket.gethostname(), usable_cores())))
-    workers = settings.workers or sum(cores_by_host.values())
+    workers = _wanted_workers(settings) or sum(cores_by_host.values())
     return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
+
+
+def evaluation_pool(training: Pool) -> Pool:
+    """For `exclusive`: a few more workers, of the same kind unless those work inline."""
+    jobs = [
+        dataclasses.replace(job, trains=False) for job in training.jobs[: min(8, usable_cores())]
+    ]
+    if isinstance(training, InlinePool | ProcessPool):
+        return ProcessPool(jobs, training.step_timeout)
+    from lit_dppo.rollout.ray_pool import RayPool
+
+    assert isinstance(training, RayPool)
+    return RayPool(jobs, training.step_timeout, training.store, 0, bool(training.home))
+
+
+def _wanted_workers(settings: DataSettings) -> int | None:
+    return settings.num_envs if settings.exclusive else settings.workers
 
 
 def _jobs(whole: Job, workers: int, ranks: Ranks) -> list[Job]:
     own = share(len(whole.envs), ranks.size, ranks.rank)
     count = min(len(own), max(1, len(share(workers, ranks.size, ranks.rank))))
     parts = (share(len(own), count, index) for index in range(count))
-    return [dataclasses.replace(whole, envs=own[part.start : part.stop]) for part in parts]
+    jobs = [dataclasses.replace(whole, envs=own[part.start : part.stop]) for part in parts]
+    # One worker speaks for all, and the last holds the most copies.
+    checks = whole.checks_independence and (whole.evaluates or len(jobs[-1].envs) > 1)
+    return [
+        dataclasses.replace(job, checks_independence=checks and job is jobs[-1]) for job in jobs
+    ]
 
 
 def _open_on_ray(
@@ -66,7 +90,7 @@ def _open_on_ray(
     free = ranks.first(ray.available_resources().get("CPU", 0))
     if store is None:
         store = ray.get_actor(name)
-    workers = min(settings.workers or max(1, int(free)), len(whole.envs))
+    workers = min(_wanted_workers(settings) or max(1, int(free)), len(whole.envs))
     # More workers than free CPUs share them, where Ray would leave the rest waiting.
     cpus = 1 / math.ceil(max(workers, ranks.size) / int(free)) if free >= 1 else 0
     jobs = _jobs(whole, workers, ranks)

@@ -19,6 +19,7 @@ class Progress:
     updates: int = 0
     seconds: float = 0.0
     worker_restarts: int = 0
+    unstable_steps: int = 0
     recent_returns: list[float] = dataclasses.field(default_factory=list)
     recent_lengths: list[int] = dataclasses.field(default_factory=list)
 

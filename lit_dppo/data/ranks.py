@@ -16,7 +16,7 @@ class Ranks:
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.size = distributed.get_world_size() if joined else 1
-        self.group = None
+        self.group, self.waits = None, 0
         if joined and distributed.get_backend() != "gloo":
             self.group = distributed.new_group(backend="gloo")  # these messages live on the CPU
 
@@ -41,6 +41,7 @@ class Ranks:
     def wait(self) -> None:
         """A barrier. It waits in Python, so a second Ctrl-C is heard while a rank lags."""
         if self.size > 1:
+            self.waits += 1
             work: Any = distributed.barrier(self.group, async_op=True)
             done = threading.Event()
             work.get_future().add_done_callback(lambda _: done.set())

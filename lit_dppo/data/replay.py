@@ -11,6 +11,8 @@ from lit_dppo.envs.shaping import Shaping
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Segment
 
+_PIECE_BYTES = 2**21
+
 
 class Transitions(NamedTuple):
     """The n-step target is `rewards + discounts * Q(next_observations)`."""
@@ -102,21 +104,28 @@ class Replay:
         return saved
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """Into a replay of any size, which keeps the newest transitions."""
+        """Into a replay of any size, which keeps the newest transitions. It reads slices only."""
         count = len(saved["arrays"]["rewards"])
-        oldest_first = np.arange(saved["added"] - count, saved["added"]) % max(count, 1)
         self.added = saved["added"] - count if count == self.capacity else 0
-        indices = self._write(saved["arrays"], oldest_first)
+        piece = max(1, _PIECE_BYTES * self.capacity // self.bytes)
+        position = saved["added"] - min(count, self.capacity)
+        while position < saved["added"]:
+            first = position % count
+            rows = slice(first, min(count, first + piece, first + saved["added"] - position))
+            indices = self._write({name: array[rows] for name, array in saved["arrays"].items()})
+            position += len(indices)
+            if self.priorities:
+                leaves = (
+                    saved["priorities"][rows] if "priorities" in saved else np.ones(len(indices))
+                )
+                self.priorities.tree.set(indices, leaves)
         if self.priorities:
             self.priorities.largest = saved.get("largest", 1.0)
-            leaves = saved.get("priorities", np.ones(count))[oldest_first]
-            self.priorities.tree.set(indices, leaves[-self.capacity :])
 
-    def _write(self, rows: dict[str, np.ndarray], order: np.ndarray | None = None) -> np.ndarray:
-        order = np.arange(len(rows["rewards"])) if order is None else order
-        order = order[-self.capacity :]
-        indices = (self.added + np.arange(len(order))) % self.capacity
+    def _write(self, rows: dict[str, np.ndarray]) -> np.ndarray:
+        count = min(len(rows["rewards"]), self.capacity)
+        indices = (self.added + np.arange(count)) % self.capacity
         for name, array in self.arrays.items():
-            array[indices] = rows[name][order]
-        self.added += len(order)
+            array[indices] = rows[name][-count:]
+        self.added += count
         return indices

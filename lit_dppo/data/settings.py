@@ -28,6 +28,18 @@ class DataSettings(BaseSettings):
         "Applied in order. Each is a class, its name (`TimeLimit` means Gymnasium's, "
         "`module.Class` your own), or `{class_path, init_args}`.",
     )
+    exclusive = Setting(
+        FLAG,
+        False,
+        "At most one copy is open in a process. Each worker then holds one, and evaluation gets "
+        "workers of its own.",
+    )
+    index_kwarg = Setting(
+        rules.TEXT.or_null(),
+        None,
+        "An argument of the environment, or of a wrapper, that gives each open copy its own whole "
+        "number, for a port or a file name. A value that you give it is where the numbers start.",
+    )
     backend = Setting(
         rules.one_of("auto", "gymnasium", "mujoco", "envpool"),
         "auto",
@@ -88,12 +100,20 @@ class DataSettings(BaseSettings):
 
     @property
     def spec(self) -> EnvSpec:
-        return EnvSpec.of(self.env, self.env_kwargs, self.wrappers)
+        options = {"exclusive": self.exclusive, "index_kwarg": self.index_kwarg}
+        return EnvSpec.of(self.env, self.env_kwargs, self.wrappers, **options)
 
     @property
     def shaping(self) -> Shaping:
         limits = (self.reward_min, self.reward_max, self.timeout_reward)
         return Shaping(self.reward_scale, *limits, self.bootstrap_finish, self.final_reward_min)
+
+    def fill_in(self, num_envs: int, rollout_steps: int) -> None:
+        """With a model's defaults."""
+        if self.exclusive and self.workers is not None:
+            num_envs = max(1, self.workers)
+        self.num_envs = self.num_envs or num_envs
+        self.rollout_steps = self.rollout_steps or rollout_steps
 
     def check_together(self) -> None:
         for key in ("reward_min", "final_reward_min"):
@@ -101,5 +121,9 @@ class DataSettings(BaseSettings):
                 raise SettingError(f"data.{key}", f"is above data.reward_max ({self.reward_max})")
         if self.final_reward_min is not None and self.reward_min is None:
             raise SettingError("data.final_reward_min", "needs a data.reward_min to start from")
+        is_fixed = self.exclusive and self.num_envs and self.workers is not None
+        if is_fixed and max(1, self.workers or 0) < (self.num_envs or 0):
+            problem = f"needs a worker for each of the {self.num_envs} environments (data.num_envs)"
+            raise SettingError("data.exclusive", f"{problem}, but data.workers is {self.workers}")
         if self.ray and self.workers == 0:
             raise SettingError("data.workers", "is 0, which means inline, but data.ray is set")

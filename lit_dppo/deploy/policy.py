@@ -101,7 +101,7 @@ class Policy:
                 rows = [{**row, **unread} for row in rows]
             records = layout.encode(rows)
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise ValueError(f"expected one observation from {space}: {error!r}") from error
+            raise ValueError(f"expected one observation from {space}: {error}") from error
         if not (finite := np.isfinite(layout.vectors(records)).all(axis=0)).all():
             raise ValueError(f"{layout.label(int(np.argmin(finite)))} is not finite")
         return records

@@ -1,8 +1,7 @@
 """Watching a policy, in a window or in a file."""
 
+import contextlib
 import os
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,11 +12,14 @@ from PIL import Image
 
 from lit_dppo.checkpoint.files import replacing
 from lit_dppo.deploy.policy import Policy
-from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.errors import RunError, UsageError, import_extra, install_hint, tell
+from lit_dppo.envs import rendering
+from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.seeds import keeping_globals, seed_globals
+from lit_dppo.envs.spec import EnvSpec, explain
+from lit_dppo.errors import RunError, UsageError, import_extra, tell
+from lit_dppo.rollout import stability
 
 _GIF_WIDTH = 320
-_RENDERER_TEST = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8)"
 
 
 class Film(NamedTuple):
@@ -25,29 +27,38 @@ class Film(NamedTuple):
     fps: float
 
 
-def has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
-
-
 def perform(
-    env: gym.Env, policy: Policy, seeds: Sequence[int], max_steps: int, report: bool = False
+    copy: EnvCopy, policy: Policy, seeds: Sequence[int], max_steps: int, report: bool = False
 ) -> Iterator[None]:
     """Plays one episode per seed, and yields before each step."""
     for seed in seeds:
-        observation, _ = env.reset(seed=seed)
+        seed_globals(seed)
+        observation = copy.reset(seed)
         policy.reset()
         score, steps, ended = 0.0, 0, False
         while not ended and steps < max_steps:
             yield
-            observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
-            score, steps, ended = score + float(reward), steps + 1, terminated or truncated
+            if (outcome := copy.step(policy.act(observation))) is None:
+                tell(f"Warning: {stability.notice(copy.name)}")
+                break
+            observation, reward, terminated, truncated, _ = outcome
+            score, steps, ended = score + reward, steps + 1, terminated or truncated
         if report:
             tell(f"return {score:,.1f} in {steps:,} steps")
 
 
-def open_for_watching(spec: EnvSpec, render_mode: str) -> gym.Env:
+@contextlib.contextmanager
+def watching(spec: EnvSpec, render_mode: str, number: int = 0) -> Iterator[EnvCopy]:
+    """An open copy. The working directory and the global generators are put back after it."""
+    with contextlib.chdir(os.getcwd()), keeping_globals():
+        seed_globals(0)
+        with spec.open_or_explain(number, render_mode=render_mode) as copy:
+            _follow_the_robot(copy.env, spec)
+            yield copy
+
+
+def _follow_the_robot(env: gym.Env, spec: EnvSpec) -> None:
     """Gymnasium's default MuJoCo camera stands still, and a good policy soon runs out of view."""
-    env = spec.make_or_explain(render_mode=render_mode)
     renderer = getattr(env.unwrapped, "mujoco_renderer", None)
     if renderer and not {"camera_id", "camera_name", "default_camera_config"} & spec.kwargs.keys():
         import mujoco
@@ -59,34 +70,33 @@ def open_for_watching(spec: EnvSpec, render_mode: str) -> gym.Env:
                 "type": mujoco.mjtCamera.mjCAMERA_FIXED,
                 "fixedcamid": camera,
             }
-    return env
 
 
-def open_for_filming(spec: EnvSpec) -> gym.Env:
-    with spec.make_or_explain() as env:
-        if "rgb_array" not in env.metadata.get("render_modes", []):
+@contextlib.contextmanager
+def filming(spec: EnvSpec, number: int = 0) -> Iterator[EnvCopy]:
+    """The same, once it has drawn a frame."""
+    with contextlib.chdir(os.getcwd()), spec.open_or_explain(number) as copy:
+        if "rgb_array" not in copy.env.metadata.get("render_modes", []):
             raise UsageError(f"{spec.name} cannot be filmed: it has no rgb_array render mode")
-        uses_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
-    if not has_display():
+    rendering.choose_renderer()
+    if not rendering.has_display():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        if uses_mujoco and "MUJOCO_GL" not in os.environ:
-            os.environ["MUJOCO_GL"] = _working_renderer()
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    env = open_for_watching(spec, "rgb_array")
-    try:
-        env.reset(seed=0)
-        env.render()
-    except gym.error.DependencyNotInstalled:
-        raise UsageError(
-            f"drawing {spec.name} needs the video extra. {install_hint('video')}"
-        ) from None
-    except Exception as error:
-        raise RunError(f"{spec.name} cannot be drawn: {type(error).__name__}: {error}") from error
-    return env
+    with watching(spec, "rgb_array", number) as copy:
+        try:
+            copy.reset(seed=0)
+            copy.env.render()
+        except Exception as error:
+            is_setup = (
+                isinstance(error, gym.error.DependencyNotInstalled) or rendering.lacks_renderer()
+            )
+            kind = UsageError if is_setup else RunError
+            raise kind(f"{spec.name} cannot be drawn: {explain(error)}") from error
+        yield copy
 
 
 def film(
-    env: gym.Env,
+    copy: EnvCopy,
     policy: Policy,
     seeds: Sequence[int],
     max_steps: int,
@@ -94,10 +104,10 @@ def film(
     report: bool = False,
 ) -> Film:
     """Frames in real time, at about `fps`. Rendering is the slow part, so the rest are skipped."""
-    steps_per_second = env.metadata.get("render_fps") or 30
+    steps_per_second = copy.env.metadata.get("render_fps") or 30
     stride = max(1, round(steps_per_second / fps))
-    steps = enumerate(perform(env, policy, seeds, max_steps, report))
-    frames = (np.array(env.render()) for step, _ in steps if step % stride == 0)
+    steps = enumerate(perform(copy, policy, seeds, max_steps, report))
+    frames = (np.array(copy.env.render()) for step, _ in steps if step % stride == 0)
     return Film(frames, steps_per_second / stride)
 
 
@@ -137,16 +147,3 @@ def _write_mp4(film: Film, path: Path) -> None:
         writer.send(np.ascontiguousarray(frame[:height, :width, :3]))
     if writer:
         writer.close()
-
-
-def _working_renderer() -> str:
-    """Tried in other processes, because a failed OpenGL set-up cannot be undone."""
-    for name in ("egl", "osmesa"):
-        environment = os.environ | {"MUJOCO_GL": name, "PYOPENGL_PLATFORM": name}
-        command = [sys.executable, "-P", "-c", _RENDERER_TEST]
-        if subprocess.run(command, env=environment, capture_output=True).returncode == 0:
-            return name
-    raise UsageError(
-        "there is no display, and MuJoCo has no working renderer without one. On Debian or "
-        "Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri (or libosmesa6)"
-    )

@@ -32,7 +32,7 @@ class InfoTotals(dict[str, list[float]]):
             self.add(key, total, count)
 
     def means(self) -> dict[str, float]:
-        return {key: float(total / count) for key, (total, count) in self.items()}
+        return {key: float(total / count) for key, (total, count) in self.items() if count}
 
 
 class BatchedEnv(abc.ABC):
@@ -40,6 +40,10 @@ class BatchedEnv(abc.ABC):
 
     `ids` are sorted positions in the batch, and observations are records of `layout`. `pulse` is
     called whenever the simulator has shown that it is alive.
+
+    Attributes:
+        unstable: The positions whose simulation diverged in the latest step. Their rows of that
+            step mean nothing, and they need a reset.
     """
 
     def __init__(
@@ -47,6 +51,7 @@ class BatchedEnv(abc.ABC):
     ) -> None:
         self.layout, self.pulse = layout, pulse
         self.infos = InfoTotals()
+        self.unstable: list[int] = []
 
     @abc.abstractmethod
     def reset(self, ids: np.ndarray) -> np.ndarray: ...

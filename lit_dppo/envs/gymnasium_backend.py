@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.independence import same_object_error
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.envs.state import UnsavableState, restore_state, save_state
+from lit_dppo.envs.state import EnvState, UnsavableState
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _SUCCESS_KEYS = ("is_success", "success")
@@ -17,36 +19,54 @@ _SUCCESS_KEYS = ("is_success", "success")
 
 class GymnasiumBackend(BatchedEnv):
     def __init__(
-        self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], pulse: Pulse
+        self,
+        spec: EnvSpec,
+        layout: Observations,
+        seeds: Sequence[int],
+        pulse: Pulse,
+        first_number: int = 0,
     ) -> None:
         super().__init__(spec, layout, seeds, pulse)
-        self.envs = []
-        for _ in seeds:
-            self.envs.append(spec.make())
-            pulse()
+        self.copies: list[EnvCopy] = []
+        self.states: list[EnvState] = []
+        self._warns = first_number == 0  # one warning is enough for a run
+        try:
+            for number in range(first_number, first_number + len(seeds)):
+                self.copies.append(spec.open(number))
+                self.states.append(EnvState(self.copies[-1].env))
+                pulse()
+            if len({id(copy.env.unwrapped) for copy in self.copies}) < len(seeds):
+                raise same_object_error(spec.name)
+        except Exception:
+            self.close()
+            raise
         self.next_seeds = dict(enumerate(seeds))  # each is used by one reset
         self.last_infos: list[dict[str, Any]] = [{} for _ in seeds]
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
         records = np.empty(len(ids), self.layout.dtype)
         for row, index in enumerate(ids.tolist()):
-            observation, _ = self.envs[index].reset(seed=self.next_seeds.pop(index, None))
+            observation = self.copies[index].reset(self.next_seeds.pop(index, None))
             self.layout.write(records, row, observation)
             self.pulse()
         return records
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
-        records, outcomes = np.empty(len(ids), self.layout.dtype), []
+        records, outcomes, self.unstable = np.empty(len(ids), self.layout.dtype), [], []
         for row, (index, action) in enumerate(zip(ids.tolist(), actions, strict=True)):
-            observation, reward, terminated, truncated, info = self.envs[index].step(action)
-            self.layout.write(records, row, observation)
-            outcomes.append((reward, bool(terminated), bool(truncated)))
-            self.last_infos[index] = info
-            self._count(info, bool(terminated or truncated))
+            outcome = self.copies[index].step(action)
             self.pulse()
-        rewards, ends, timeouts = zip(*outcomes, strict=True)
-        flat_rewards = np.array(rewards, float).reshape(len(ids))
-        return Step(records, flat_rewards, np.array(ends), np.array(timeouts))
+            if outcome is None:
+                self.unstable.append(index)
+                outcomes.append((0.0, False, False))
+                self.last_infos[index] = {}
+                continue
+            observation, reward, terminated, truncated, info = outcome
+            self.layout.write(records, row, observation)
+            outcomes.append((reward, terminated, truncated))
+            self.last_infos[index] = info
+            self._count(info, terminated or truncated)
+        return Step(records, *map(np.array, zip(*outcomes, strict=True)))
 
     def success(self, index: int) -> bool | None:
         """What the environment's latest `info` says about success, if anything."""
@@ -67,13 +87,14 @@ class GymnasiumBackend(BatchedEnv):
 
     def save(self, index: int) -> bytes | None:
         try:
-            return save_state(self.envs[index])
+            return self.states[index].save()
         except UnsavableState:
             return None
 
     def restore(self, index: int, state: bytes) -> None:
-        restore_state(self.envs[index], state)
+        self.states[index].restore(state)
+        self.copies[index].watch_anew()
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        for position, copy in enumerate(self.copies):
+            copy.close(warn=self._warns and position == 0)

@@ -6,9 +6,7 @@ An object handed over from Python (perhaps defined in a notebook) is remembered 
 
 import importlib
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -16,7 +14,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.errors import INSTALLED, UsageError, describe, suggestion
 
 _OBJECT = "<Python object "
 _remembered: dict[str, Any] = {}
@@ -96,7 +94,9 @@ def import_module(name: str) -> ModuleType:
     except Exception as error:
         nearby = [file[:-3] for file in os.listdir() if file.endswith(".py")]
         hint = "" if name in nearby else suggestion(name, nearby)
-        raise UsageError(f"cannot import {name}: {type(error).__name__}: {error}.{hint}") from error
+        is_missing = isinstance(error, ModuleNotFoundError) and name.startswith(str(error.name))
+        cause = f"{type(error).__name__}: {error}" if is_missing else describe(error)
+        raise UsageError(f"cannot import {name}: {cause}.{hint}") from error
 
 
 def import_class(path: str, base: type) -> Any:
@@ -162,12 +162,4 @@ def _is_users_own(module: Any) -> bool:
     if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
         return False
     file = vars(module).get("__file__") or ""
-    return file.endswith(".py") and os.path.isabs(file) and not file.startswith(_INSTALLED)
-
-
-_INSTALLED = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-)
+    return file.endswith(".py") and os.path.isabs(file) and not file.startswith(INSTALLED)

@@ -7,14 +7,14 @@ shape. Pictures stay bytes. Every other group is a *vector*: floats, which the f
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from lit_dppo.envs.spaces import space_to_plain
-from lit_dppo.errors import SettingError, suggestion
+from lit_dppo.errors import SettingError, UsageError, suggestion
 
 Path = tuple[Any, ...]  # the keys and indices that lead to a part
 
@@ -55,6 +55,27 @@ class Group:
             observation = observation[step]
         return observation
 
+    def checked(self, observation: Any) -> Any:
+        """`pick`, refusing a missing entry and a wrong shape. Axes of length 1 do not matter."""
+        try:
+            value = self.pick(observation)
+        except (KeyError, IndexError, TypeError):
+            keys = f": it has {list(observation)}" if isinstance(observation, Mapping) else ""
+            raise UsageError(f"{self.label} is missing{keys}") from None
+        if (wanted := self.space.shape) is not None and (shape := np.shape(value)) != wanted:
+            if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
+                raise UsageError(f"{self.label} has the shape {shape}, but its space has {wanted}")
+            return np.reshape(value, wanted)[()]
+        return value
+
+    @property
+    def outline(self) -> str:
+        """What a policy relies on. Bounds may differ."""
+        if isinstance(self.space, spaces.Box):
+            return f"a Box of shape {tuple(n for n in self.shape if n != 1) or (1,)}"
+        plain = space_to_plain(self.space)
+        return " ".join(f"{key}={value}" for key, value in plain.items() if key != "dtype")[5:]
+
 
 class Observations:
     """The groups of a space. `pictures` names those to treat as such; the default is all."""
@@ -87,17 +108,17 @@ class Observations:
 
     def write(self, records: np.ndarray, row: int, observation: Any) -> None:
         """Copies at once, because environments may reuse their arrays."""
-        if self._is_one_vector:
-            records["observation"][row] = np.asarray(observation).reshape(self.size)
+        if self._is_one_vector and getattr(observation, "shape", None) == (self.size,):
+            records["observation"][row] = observation
             return
         for group in self.groups:
-            value, field = group.pick(observation), records[group.name]
+            value, field = group.checked(observation), records[group.name]
             if not isinstance(group.space, spaces.Box):
                 value = spaces.flatten(group.space, value)
             value = np.asarray(value).reshape(field.shape[1:])
             field[row] = value
             if group.is_picture and value.dtype != field.dtype and (field[row] != value).any():
-                raise ValueError(f"{group.label} has values that its {field.dtype} Box cannot hold")
+                raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
 
     def from_flat(self, flat: np.ndarray) -> np.ndarray:
         """Records from rows that are laid out as `gymnasium.spaces.flatten` lays them."""
@@ -140,6 +161,20 @@ class Observations:
                 hint = suggestion(key, self.space) or f" There are: {', '.join(self.space)}."
                 raise SettingError(setting, f"names {key!r}, which is not observed.{hint}")
         return _columns_of([group for group in self.groups if group.path[0] in keys]).tolist()
+
+    def mismatch(self, other: "Observations") -> str | None:
+        """The first part that `other` lacks, adds or has otherwise. The order does not matter."""
+        ours, theirs = ({g.label: g.outline for g in each.groups} for each in (self, other))
+        for label in [*ours, *theirs]:
+            if ours.get(label) != theirs.get(label):
+                return f"{label} is {theirs.get(label, 'absent')}, not {ours.get(label, 'absent')}"
+        return None
+
+    def vector_order_in(self, other: "Observations") -> np.ndarray:
+        """Where each entry of `vectors` lies in those of `other`, which has the same parts."""
+        theirs = {group.path: group for group in other.groups}
+        columns = _columns_of([theirs[group.path] for group in self._vectors])
+        return np.searchsorted(other.vector_columns, columns)
 
     def label(self, index: int) -> str:
         """A name for one entry of `vectors`, for messages."""

@@ -1,6 +1,11 @@
 """Every random stream of a run, derived from its one seed."""
 
+import contextlib
 import enum
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -26,3 +31,35 @@ def derive_seed(seed: int, stream: Stream, *position: int) -> int:
     """An integer seed. Those of `Stream.TRAINING` never coincide with any other stream's."""
     offset = _HALF if stream is Stream.TRAINING else 0
     return offset + int(generator(seed, stream, *position).integers(_HALF))
+
+
+# The global generators, which some environments draw from. torch's counts where it is in use.
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+def globals_state() -> tuple[Any, ...]:
+    torch = sys.modules.get("torch")
+    return random.getstate(), np.random.get_state(), torch and torch.get_rng_state().numpy()
+
+
+def restore_globals(state: tuple[Any, ...]) -> None:
+    python, numpy, *rest = state
+    random.setstate(python)
+    np.random.set_state(numpy)
+    if (torch := sys.modules.get("torch")) and rest and rest[0] is not None:
+        torch.set_rng_state(torch.tensor(rest[0]))
+
+
+@contextlib.contextmanager
+def keeping_globals() -> Iterator[None]:
+    state = globals_state()
+    try:
+        yield
+    finally:
+        restore_globals(state)

@@ -8,22 +8,33 @@ from gymnasium import spaces
 from lit_dppo.errors import UsageError
 
 _NO_BOUND = 1e30  # some environments write the largest float where they mean infinity
+_NO_INTEGER_BOUND = 2**31 - 3
 
 
 class Actions:
     """Maps a network's output to a valid action: `clip(offset + scale * output, low, high)`.
 
     A bounded dimension spans -1 to 1 for the network. A discrete one is the index of a choice.
+    With `shift_half_bounded`, one that has a single bound is centred at least 1 inside it. Outside,
+    every sample would be clipped to the same action.
     """
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, shift_half_bounded: bool = True) -> None:
         self.space = space
         self.choices: list[int] = []
         if isinstance(space, spaces.Box):
             self.low, self.high = (np.ravel(end).astype(float) for end in (space.low, space.high))
-            bounded = (self.low > -_NO_BOUND) & (self.high < _NO_BOUND)
+            # An integer Box holds an infinite bound as the largest number of its type.
+            limit = (
+                _NO_INTEGER_BOUND if shift_half_bounded and space.dtype.kind != "f" else _NO_BOUND
+            )
+            bounded = (self.low > -limit) & (self.high < limit)
             low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
             self.offset, self.scale = (high + low) / 2, (high - low) / 2
+            if shift_half_bounded:
+                self.offset = np.where(
+                    bounded, self.offset, np.clip(0, self.low + 1, self.high - 1)
+                )
             self.bounded = bool(bounded.all())
         else:
             counts, start = _choices(space)
@@ -54,6 +65,16 @@ def _choices(space: spaces.Space) -> tuple[Any, Any]:
         f"{type(space).__name__} actions are not supported. "
         "Use Box, Discrete, MultiDiscrete or MultiBinary, through a wrapper if need be."
     )
+
+
+def in_order_of(space: spaces.Space, model: spaces.Space) -> spaces.Space:
+    """`space`, with the keys of each Dict in the order that `model` has them, where they match."""
+    if isinstance(space, spaces.Dict) and isinstance(model, spaces.Dict):
+        if space.keys() == model.keys():
+            return spaces.Dict([(key, in_order_of(space[key], model[key])) for key in model.keys()])  # noqa: SIM118
+    elif isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple):
+        return spaces.Tuple(map(in_order_of, space, model)) if len(space) == len(model) else space
+    return space
 
 
 def space_to_plain(space: spaces.Space) -> dict[str, Any]:

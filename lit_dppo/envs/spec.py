@@ -2,16 +2,26 @@
 
 import contextlib
 import dataclasses
+import functools
+import inspect
+import os
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
-from gymnasium.envs.registration import find_highest_version, parse_env_id
 
-from lit_dppo.envs import naming
-from lit_dppo.errors import SettingError, UsageError, install_hint, suggestion
+from lit_dppo.envs import naming, rendering
+from lit_dppo.envs.copies import OLD_API, EnvCopy
+from lit_dppo.envs.registry import look_up
+from lit_dppo.envs.seeds import keeping_globals
+from lit_dppo.envs.simulations import silence_mujoco
+from lit_dppo.envs.wrappers import bypass_normalizers, episode_limit
+from lit_dppo.errors import SettingError, UsageError, describe, install_hint
+
+_EXTRAS = {"box2d": "box2d", "pygame": "video"}  # a package, and our extra that has it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +30,7 @@ class EnvFacts:
     action_space: gym.Space
     episode_limit: int | None
     reward_threshold: float | None
+    bypassed: Sequence[str] = ()  # the names of its normalisers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +40,30 @@ class EnvSpec:
     name: str
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     wrappers: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    exclusive: bool = False  # a process may have only one copy open
+    index_kwarg: str | None = None  # takes each open copy's number
+    keeps_normalizer: bool = False  # the policy has learnt from NormalizeObservation's outputs
 
     @classmethod
     def of(
         cls,
-        env: str | Callable[..., gym.Env],
+        name: str | Callable[..., gym.Env],
         kwargs: dict[str, Any] | None = None,
         wrappers: Sequence[Any] | None = None,
+        **options: Any,
     ) -> "EnvSpec":
-        name = env if isinstance(env, str) else name_of(env)
+        name = name if isinstance(name, str) else name_of(name)
         plain_wrappers = [plain_wrapper(item) for item in wrappers or []]
-        return cls(name, naming.to_plain(kwargs or {}), plain_wrappers)
+        return cls(name, naming.to_plain(kwargs or {}), plain_wrappers, **options)
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it is Gymnasium's own code throughout, whose copies are known to behave."""
+        paths = [
+            getattr(self.source(), "entry_point", ""),
+            *(w["class_path"] for w in self.wrappers),
+        ]
+        return all(str(path).startswith("gymnasium.") for path in paths)
 
     def source(self) -> Registration | Callable[..., gym.Env]:
         """What builds the environment. It is remembered, so that it reaches the workers."""
@@ -49,49 +73,89 @@ class EnvSpec:
         found = naming.recall(self.name)
         if callable(found) or (found and self.name.rpartition(":")[2] not in gym.registry):
             return found
-        found = _look_up(self.name)
+        found = look_up(self.name)
         naming.remember(found, self.name)
         return found
 
-    def make(self, **extra: Any) -> gym.Env:
-        source, kwargs = self.source(), naming.from_plain(self.kwargs) | extra
+    def takes(self, name: str | None) -> bool:
+        """Whether the environment or one of its wrappers has an argument of that name."""
+        return any(_takes(builder, name) for builder in (self.source(), *self._wrapper_classes()))
+
+    def make(self, number: int = 0, **extra: Any) -> gym.Env:
+        """`number` is for `index_kwarg`, and must differ between the copies that are open."""
+        return self._make(number, extra)[0]
+
+    def open(self, number: int = 0) -> EnvCopy:
+        return EnvCopy(self.make(number), self.name)
+
+    def open_or_explain(self, number: int = 0, **extra: Any) -> EnvCopy:
+        """With any failure turned into a message for the user."""
+        return EnvCopy(self._make_or_explain(number, extra)[0], self.name)
+
+    def inspect(self, number: int = 0) -> EnvFacts:
+        self.source()  # its module may change the working directory, and rely on that
+        with contextlib.chdir(os.getcwd()), keeping_globals():
+            env, bypassed = self._make_or_explain(number, {})
+            registration = getattr(env.unwrapped, "spec", None)
+            threshold = registration.reward_threshold if registration else None
+            spaces = env.observation_space, env.action_space
+            facts = EnvFacts(*spaces, episode_limit(env), threshold, bypassed)
+            EnvCopy(env, self.name).close()
+        return facts
+
+    @functools.cached_property
+    def _home(self) -> str:
+        """Each copy is built from here, even if an earlier one has changed the directory."""
+        return os.getcwd()
+
+    def _wrapper_classes(self) -> list[Any]:
+        return [naming.import_class(each["class_path"], gym.Wrapper) for each in self.wrappers]
+
+    def _make(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, list[str]]:
+        source, classes = self.source(), self._wrapper_classes()
+        kwargs = naming.from_plain(self.kwargs) | extra
+        arguments = [naming.from_plain(wrapper["init_args"]) for wrapper in self.wrappers]
+        if key := self.index_kwarg:
+            pairs = zip([source, *classes], [kwargs, *arguments], strict=True)
+            for own in [own for taker, own in pairs if _takes(taker, key)] or [kwargs]:
+                own[key] = (own.get(key) or 0) + number
+        os.chdir(self._home)
+        if "mujoco" in sys.modules or "mujoco" in str(getattr(source, "entry_point", "")):
+            _prepare_mujoco()
         with warnings.catch_warnings(action="ignore"):  # `lit-dppo check` reports these
             if isinstance(source, Registration):
-                if "mujoco" in str(source.entry_point):
-                    silence_mujoco()
                 env = gym.make(source, **{"disable_env_checker": True, **kwargs})
             else:
                 env = source(**kwargs)
             if not isinstance(env, gym.Env):
-                raise UsageError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env")
-            for wrapper in self.wrappers:
-                wrapper_class = naming.import_class(wrapper["class_path"], gym.Wrapper)
+                is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
+                problem = f"gave a {type(env).__name__}, not a gymnasium.Env"
+                raise UsageError(f"{self.name} {OLD_API if is_old else problem}")
+            for wrapper, wrapper_class, own in zip(self.wrappers, classes, arguments, strict=True):
                 naming.remember(wrapper_class, wrapper["class_path"])
-                env = wrapper_class(env, **naming.from_plain(wrapper["init_args"]))
-        return env
+                env = wrapper_class(env, **own)
+        if "mujoco" in sys.modules:  # it may have been imported only now
+            _prepare_mujoco()
+        return env, bypass_normalizers(env, self.keeps_normalizer)
 
-    def make_or_explain(self, **extra: Any) -> gym.Env:
-        """`make`, with any failure turned into a message for the user."""
+    def _make_or_explain(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, list[str]]:
         try:
-            return self.make(**extra)
+            return self._make(number, extra)
         except UsageError:
             raise
-        except gym.error.DependencyNotInstalled as error:
-            extra_name = "box2d" if "box2d" in str(error).lower() else "video"
-            raise UsageError(
-                f"{self.name} needs the {extra_name} extra. {install_hint(extra_name)}"
-            ) from error
         except Exception as error:
-            cause = str(error).partition(" was raised from the environment creator")[0]
-            raise UsageError(
-                f"cannot build {self.name}: {type(error).__name__}: {cause}"
-            ) from error
+            raise UsageError(f"cannot build {self.name}: {explain(error)}") from error
 
-    def inspect(self) -> EnvFacts:
-        with contextlib.closing(self.make_or_explain()) as env:
-            registration = getattr(env.unwrapped, "spec", None)
-            threshold = registration.reward_threshold if registration else None
-            return EnvFacts(env.observation_space, env.action_space, episode_limit(env), threshold)
+
+def explain(error: BaseException) -> str:
+    """Why an environment failed."""
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        return _missing_dependency(error)
+    if rendering.is_opengl_failure(error) and rendering.lacks_renderer():
+        return rendering.NO_RENDERER
+    if "inherit from the gymnasium.Env" in str(error) or "`gym.Env` to" in str(error):
+        return f"it {OLD_API}"
+    return describe(error)
 
 
 def name_of(env: Callable[..., gym.Env]) -> str:
@@ -122,47 +186,19 @@ def plain_wrapper(wrapper: Any) -> dict[str, Any]:
     return {"class_path": path, "init_args": naming.to_plain(arguments)}
 
 
-def layers(env: gym.Env) -> list[Any]:
-    """The wrappers from the outside in, and last the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+def _prepare_mujoco() -> None:
+    silence_mujoco()
+    rendering.choose_when_needed()
 
 
-def episode_limit(env: gym.Env) -> int | None:
-    timers = [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
-    return min((timer._max_episode_steps for timer in timers), default=None)
+def _takes(source: Any, name: str | None) -> bool:
+    """Whether a registration, class or function has an argument of that name."""
+    entry = source.entry_point if isinstance(source, Registration) else source
+    return callable(entry) and name in inspect.signature(entry).parameters
 
 
-def silence_mujoco() -> None:
-    """By default MuJoCo prints its warnings and drops MUJOCO_LOG.TXT in the current folder."""
-    import mujoco
-
-    config = mujoco.MjLogConfig.get()
-    config.logto_console = config.logto_file = False
-    config.set()
-
-
-def _portable(registration: Registration) -> Registration:
-    """With the user's class in place of its name, which a worker may be unable to import."""
-    entry = registration.entry_point
-    if not isinstance(entry, str) or entry.startswith("gymnasium."):
-        return registration
-    module_name, _, name = entry.partition(":")
-    module = naming.import_module(module_name)
-    return dataclasses.replace(registration, entry_point=getattr(module, name, entry))
-
-
-def _look_up(name: str) -> Registration | type[gym.Env]:
-    module_name, _, env_id = name.rpartition(":")
-    module = naming.import_module(module_name) if module_name else None
-    if env_id in gym.registry:
-        return _portable(gym.registry[env_id])
-    if module and (hasattr(module, env_id) or module_name == "__main__"):
-        return naming.import_class(f"{module.__name__}.{env_id}", gym.Env)
-    try:
-        namespace, base, _ = parse_env_id(env_id)
-        newest = find_highest_version(namespace, base)
-    except gym.error.Error:
-        newest = None
-    choices = list(gym.registry) if newest is None else [f"{base}-v{newest}"]
-    hint = suggestion(env_id, [*choices, *(dir(module) if module else [])])
-    raise UsageError(f"unknown environment {name}.{hint or ' Name your own as module:ID.'}")
+def _missing_dependency(error: BaseException) -> str:
+    """Gymnasium's own advice, and ours where one of our extras has the package."""
+    extras = [extra for word, extra in _EXTRAS.items() if word in str(error).lower()]
+    ours = f" Our {extras[0]} extra has it. {install_hint(extras[0])}" if extras else ""
+    return f"{str(error).rstrip('.')}.{ours}"

@@ -7,62 +7,87 @@ Each layer (the wrappers and the environment) is saved by its own `state_dict` a
 import io
 import pickle
 import sys
+import zlib
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-import numpy as np
 from gymnasium.utils import EzPickle
 
-from lit_dppo.envs.spec import layers
-
-# The parts of a MuJoCo model that domain randomisation changes. Textures and meshes are large.
-_MODEL_PARTS = ("body_", "geom_", "site_", "jnt_", "dof_", "actuator_", "tendon_", "hfield_")
+from lit_dppo.envs.simulations import Simulations, restore_arrays
+from lit_dppo.envs.wrappers import layers
 
 
 class UnsavableState(Exception):
     pass
 
 
-def save_state(env: gym.Env) -> bytes:
-    fixtures = _fixtures(env)
+class EnvState:
+    """Make it as soon as the environment is built."""
 
-    class Pickler(cloudpickle.Pickler):
-        def persistent_id(self, thing: Any) -> int | None:
-            position = next((i for i, fixture in enumerate(fixtures) if fixture is thing), None)
-            if position is None and isinstance(thing, EzPickle):
-                raise UnsavableState(f"pickling a {type(thing).__name__} loses its state")
-            return position
+    def __init__(self, env: gym.Env) -> None:
+        self._layers, self._core = layers(env), env.unwrapped
+        self._simulations = None if _has_hook(self._core) else Simulations(env)
+        # Objects that the new environment has its own of, and that references must keep to.
+        self._fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]  # type: ignore[attr-defined]
+        self._fixtures += self._simulations.fixtures if self._simulations else []
 
-    file = io.BytesIO()
-    try:
-        Pickler(file).dump([_save_layer(layer) for layer in layers(env)])
-    except Exception as error:
-        raise UnsavableState(str(error)) from error
-    return file.getvalue()
+    def save(self) -> bytes:
+        positions = {id(fixture): position for position, fixture in enumerate(self._fixtures)}
+
+        class Pickler(cloudpickle.Pickler):
+            def persistent_id(self, thing: Any) -> int | None:
+                if id(thing) not in positions and isinstance(thing, EzPickle):
+                    raise UnsavableState(f"pickling a {type(thing).__name__} loses its state")
+                return positions.get(id(thing))
+
+        file = io.BytesIO()
+        try:
+            simulations = self._simulations and self._simulations.save()
+            pickle.dump(simulations, file)
+            Pickler(file).dump([_save_layer(layer) for layer in self._layers])
+        except Exception as error:
+            raise UnsavableState(str(error)) from error
+        return zlib.compress(file.getvalue(), 1)
+
+    def restore(self, state: bytes) -> None:
+        if state.startswith(pickle.PROTO):
+            self._restore_format_1(state)
+            return
+        file = io.BytesIO(zlib.decompress(state))
+        if (simulations := pickle.load(file)) and self._simulations:
+            self._simulations.restore(simulations)
+        for layer, saved in zip(self._layers, _unpickle(file, self._fixtures), strict=True):
+            _restore_layer(layer, saved)
+
+    def _restore_format_1(self, state: bytes) -> None:
+        """It was not compressed, and held a MujocoEnv's simulation beside its attributes."""
+        core: Any = self._core
+        simulator = [core.model, core.data, core.mujoco_renderer] if _is_mujoco(core) else []
+        states = _unpickle(io.BytesIO(state), [*self._layers, *simulator])
+        if simulator and not _has_hook(core):
+            states[-1], data, arrays, core.model.opt.gravity[:] = states[-1]
+            restore_arrays(core.model, arrays)
+            sys.modules["mujoco"].mj_copyData(core.data, core.model, pickle.loads(data))
+        for layer, saved in zip(self._layers, states, strict=True):
+            _restore_layer(layer, saved)
 
 
-def restore_state(env: gym.Env, state: bytes) -> None:
-    fixtures = _fixtures(env)
-
+def _unpickle(file: io.BytesIO, fixtures: list[Any]) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, position: int) -> Any:
             return fixtures[position]
 
-    for layer, saved in zip(layers(env), Unpickler(io.BytesIO(state)).load(), strict=True):
-        _restore_layer(layer, saved)
+    return Unpickler(file).load()
 
 
-def _fixtures(env: gym.Env) -> list[Any]:
-    """Objects that the new environment has its own of, and that references must keep to."""
-    core: Any = env.unwrapped
-    simulator = [core.model, core.data, core.mujoco_renderer] if _is_mujoco(core) else []
-    return [*layers(env), *simulator]
-
-
-def _is_mujoco(layer: Any) -> bool:
+def _is_mujoco(env: Any) -> bool:
     module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
-    return module is not None and isinstance(layer, module.MujocoEnv)
+    return module is not None and isinstance(env.unwrapped, module.MujocoEnv)
+
+
+def _is_mujoco_core(layer: Any) -> bool:
+    return layer is layer.unwrapped and _is_mujoco(layer)
 
 
 def _has_hook(layer: Any) -> bool:
@@ -72,10 +97,8 @@ def _has_hook(layer: Any) -> bool:
 def _save_layer(layer: Any) -> Any:
     if _has_hook(layer):
         return layer.state_dict(), layer.np_random.bit_generator.state
-    if _is_mujoco(layer):
-        parts = {n: getattr(layer.model, n) for n in dir(layer.model) if n.startswith(_MODEL_PARTS)}
-        arrays = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
-        return vars(layer), pickle.dumps(layer.data), arrays, layer.model.opt.gravity
+    if _is_mujoco_core(layer):
+        return vars(layer)
     if isinstance(layer, EzPickle):
         raise UnsavableState(f"pickling a {type(layer).__name__} loses its state")
     return layer.__getstate__()
@@ -85,17 +108,7 @@ def _restore_layer(layer: Any, saved: Any) -> None:
     if _has_hook(layer):
         layer.load_state_dict(saved[0])
         layer.np_random.bit_generator.state = saved[1]
-    elif _is_mujoco(layer):
-        import mujoco
-
-        attributes, data, arrays, gravity = saved
-        vars(layer).update(attributes)
-        for name, array in arrays.items():
-            if not np.array_equal(getattr(layer.model, name), array):
-                getattr(layer.model, name)[...] = array
-        layer.model.opt.gravity[:] = gravity
-        mujoco.mj_copyData(layer.data, layer.model, pickle.loads(data))
-    elif hasattr(type(layer), "__setstate__"):
+    elif hasattr(type(layer), "__setstate__") and not _is_mujoco_core(layer):
         layer.__setstate__(saved)
     else:
         vars(layer).update(saved or {})

@@ -11,6 +11,7 @@ from lit_dppo.errors import SettingError
 LEAKY_SLOPE = 0.25
 BETA_LIMIT = 1 - 1e-6  # in float32 a sample could land on a bound, where the density is zero
 MIN_VARIANCE = 0.05854983152431917  # 1 / (2 pi e), at which a Gaussian's entropy is zero
+_UNITS = ("pictures", "shift_half_bounded")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Architecture:
     output_gain: float = 1.0
     log_std_init: float = 0.0
     pictures: list[str] = dataclasses.field(default_factory=list)  # scaled, and not filtered
+    shift_half_bounded: bool = False  # see `Actions`
     # How to make all the networks again: a model's `class_path`, its `arguments`, and the
     # `hooks` to call after its `build`.
     builder: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -45,7 +47,7 @@ class Architecture:
 
     @cached_property
     def actions(self) -> Actions:
-        return Actions(space_from_plain(self.action_space))
+        return Actions(space_from_plain(self.action_space), self.shift_half_bounded)
 
     @cached_property
     def actor_columns(self) -> list[int] | None:
@@ -60,8 +62,12 @@ class Architecture:
         """The LSTM's hidden and cell state, side by side."""
         return 2 * self.recurrent_size if self.recurrent else 0
 
+    def with_units_of(self, stored: "Architecture") -> "Architecture":
+        """Weights fit the way in which their own run scaled pictures and actions."""
+        return dataclasses.replace(self, **{name: getattr(stored, name) for name in _UNITS})
+
     def has_layers_of(self, other: "Architecture") -> bool:
-        unrelated = {"pictures": [], "builder": {}, "custom_actor": False}
+        unrelated = dict.fromkeys((*_UNITS, "builder", "custom_actor"))
         return dataclasses.asdict(self) | unrelated == dataclasses.asdict(other) | unrelated
 
     def check(self) -> None:

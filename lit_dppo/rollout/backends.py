@@ -16,11 +16,8 @@ _ENVPOOL_BY_DEFAULT = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 
 
 def choose_backend(spec: EnvSpec, wanted: str) -> str:
-    is_stock = (
-        str(getattr(spec.source(), "entry_point", "")).startswith("gymnasium.envs.")
-        and not spec.wrappers
-        and set(spec.kwargs) <= {"max_episode_steps"}
-    )
+    is_changed = spec.wrappers or spec.exclusive or spec.index_kwarg
+    is_stock = spec.is_stock and not is_changed and set(spec.kwargs) <= {"max_episode_steps"}
     if wanted == "auto":
         if is_stock and spec.name in TASKS:
             return "mujoco"
@@ -33,7 +30,7 @@ def choose_backend(spec: EnvSpec, wanted: str) -> str:
     if spec.name not in offered:
         raise SettingError("data.backend", f"is {wanted}, which lacks {spec.name}. Use auto.")
     if not is_stock:
-        problem = f"is {wanted}, which cannot honour wrappers or kwargs. Use auto."
+        problem = f"is {wanted}, which cannot honour wrappers, kwargs or data.exclusive. Use auto."
         raise SettingError("data.backend", problem)
     return wanted
 
@@ -44,9 +41,12 @@ def make_backend(
     layout: Observations,
     seeds: Sequence[int],
     pulse: Pulse = lambda: None,
+    first_number: int = 0,
 ) -> BatchedEnv:
     if name == "mujoco":
         from lit_dppo.tasks.backend import MujocoBackend  # MuJoCo costs a worker 20 MB
 
         return MujocoBackend(spec, layout, seeds, pulse)
-    return (EnvPoolBackend if name == "envpool" else GymnasiumBackend)(spec, layout, seeds, pulse)
+    if name == "envpool":
+        return EnvPoolBackend(spec, layout, seeds, pulse)
+    return GymnasiumBackend(spec, layout, seeds, pulse, first_number)

@@ -37,16 +37,21 @@ class Episodes:
     def step(self, ids: np.ndarray, actions: np.ndarray, states: np.ndarray) -> Step:
         """`actions` are in the network's units, and `states` are those that followed them."""
         step = self.backend.step(self.architecture.actions.decode(actions), ids)
+        observations, rewards = step.observations, step.rewards
+        if self.backend.unstable:  # those episodes stay as they were
+            sound = ~np.isin(ids, self.backend.unstable)
+            ids, states = ids[sound], states[sound]
+            observations, rewards = observations[sound], rewards[sound]
         rows = slice(None) if len(ids) == len(self.envs) else ids
-        self.observations[rows], self.states[rows] = step.observations, states
-        self.scores[rows] += step.rewards
+        self.observations[rows], self.states[rows] = observations, states
+        self.scores[rows] += rewards
         self.lengths[rows] += 1
-        self._require_finite(ids, step.observations, step.rewards)
+        self._require_finite(ids, observations, rewards)
         return step
 
-    def episode(self, index: int, step: int = 0, cut_off: bool = False) -> Episode:
+    def episode(self, index: int, step: int = 0) -> Episode:
         score, length = float(self.scores[index]), int(self.lengths[index])
-        return Episode(score, length, self.envs[index], step, cut_off)
+        return Episode(score, length, self.envs[index], step)
 
     def save(self, index: int) -> list[Any] | None:
         simulator = self.backend.save(index)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lit_dppo.envs.batched import Pulse
 from lit_dppo.envs.gymnasium_backend import GymnasiumBackend
+from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.acting import ActingPolicy
@@ -17,31 +18,53 @@ class Evaluator:
     """Keeps `width` environments, which no training uses."""
 
     def __init__(
-        self, spec: EnvSpec, architecture: Architecture, width: int, pulse: Pulse = lambda: None
+        self,
+        spec: EnvSpec,
+        architecture: Architecture,
+        width: int,
+        pulse: Pulse = lambda: None,
+        first_number: int = 0,
     ) -> None:
-        self.backend = GymnasiumBackend(spec, architecture.observations, [0] * width, pulse)
+        self.layout = architecture.observations
+        with keeping_globals():
+            seed_globals(0)
+            self.backend = GymnasiumBackend(spec, self.layout, [0] * width, pulse, first_number)
         self.running = Episodes(self.backend, architecture, spec.name, range(width))
 
+    @keeping_globals()
     def play(self, policy: ActingPolicy, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         """One episode per seed, in the order of the seeds and not of finishing."""
         running = self.running
         waiting = list(enumerate(seeds))
         playing: dict[int, int] = {}  # environment -> the position of its seed
+        starts: dict[int, tuple[float, ...]] = {}
         finished: dict[int, Episode] = {}
         while waiting or playing:
             for index in range(len(running.envs)):
                 if waiting and index not in playing:
-                    playing[index], self.backend.next_seeds[index] = waiting.pop(0)
-                    running.reset(np.array([index]))
+                    playing[index], seed = waiting.pop(0)
+                    starts[index] = self._begin(index, seed)
             ids = np.array(sorted(playing))
             outputs, states = policy(running.observations[ids], running.states[ids])
             step = running.step(ids, policy.actor.mean(outputs), states)
             ended = step.terminated | step.truncated
+            if unstable := self.backend.unstable:
+                ended |= np.isin(ids, unstable)
             for row in np.flatnonzero(ended | (running.lengths[ids] >= max_steps)):
-                episode = running.episode(ids[row], cut_off=not ended[row])
-                success = self.backend.success(ids[row])
-                finished[playing.pop(ids[row])] = episode._replace(success=success)
+                index = int(ids[row])
+                finished[playing.pop(index)] = running.episode(index)._replace(
+                    cut_off=not ended[row],
+                    success=self.backend.success(index),
+                    unstable=index in unstable,
+                    start=starts[index],
+                )
         return [finished[position] for position in range(len(seeds))]
+
+    def _begin(self, index: int, seed: int) -> tuple[float, ...]:
+        seed_globals(seed)
+        self.backend.next_seeds[index] = seed
+        self.running.reset(np.array([index]))
+        return tuple(self.layout.vectors(self.running.observations[[index]])[0].tolist())
 
     def close(self) -> None:
         self.backend.close()

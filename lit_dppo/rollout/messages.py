@@ -28,6 +28,10 @@ class Job:
     episode_limit: int | None = None
     sequence_length: int = 1  # how often the recurrent state is recorded
     in_numpy: bool = False  # the NumPy actor may stand in for torch
+    total_envs: int = 0  # of the run; evaluation's copies are numbered from there
+    evaluates: bool = False  # a callback is known to play episodes
+    checks_independence: bool = False  # as it starts
+    trains: bool = True  # under `exclusive`, other workers evaluate
     # Both enter the seeds, so that a resume or a replacement repeats none.
     first_iteration: int = 0
     restart_count: int = 0
@@ -51,6 +55,8 @@ class Episode(NamedTuple):
     step: int = 0  # of the rollout in which it ended
     cut_off: bool = False  # it had not ended by itself
     success: bool | None = None  # as an evaluation's last `info` reports it
+    unstable: bool = False  # MuJoCo diverged in the step that would have come next
+    start: tuple[float, ...] = ()  # in evaluation, the first observation's vectors
 
 
 @dataclasses.dataclass

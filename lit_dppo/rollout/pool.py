@@ -6,12 +6,13 @@ import contextlib
 import dataclasses
 import os
 import time
-import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from lit_dppo.errors import RunError, tell
+from lit_dppo.envs.spec import explain
+from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
+from lit_dppo.rollout.stability import UnstableError
 from lit_dppo.rollout.worker import Worker
 
 FAULTS_IN_A_ROW = 3  # one worker's limits, beyond which the run fails
@@ -19,15 +20,17 @@ RESTARTS_PER_MINUTE = 10
 
 
 class WorkerFault(Exception):
-    """Its text completes the sentence "Worker 3 ..."."""
+    """Its text completes the sentence "Worker 3 ...". `error` is the cause, if it is our own."""
+
+    error: UsageError | RunError | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> "WorkerFault":
-        if isinstance(error, RunError):
-            return cls(f"stopped: {error}")
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"{os.path.basename(frame.filename)}, line {frame.lineno}, in {frame.name}"
-        return cls(f"raised {type(error).__name__}: {error} ({place})")
+        if not isinstance(error, UsageError | RunError):
+            return cls(f"raised {explain(error)}")
+        fault = cls(f"stopped: {error}")
+        fault.error = error
+        return fault
 
 
 class Handle(Protocol):
@@ -130,6 +133,9 @@ class Pool(abc.ABC):
                     self.handles[index].send(*request)
                 return self.handles[index].receive()
             except WorkerFault as fault:
+                is_refusal = request[0] == "start" and isinstance(fault.error, UsageError)
+                if fault.error and (is_refusal or isinstance(fault.error, UnstableError)):
+                    raise fault.error from None
                 self._report(index, fault, faults + 1)
 
     def _report(self, index: int, fault: WorkerFault, in_a_row: int) -> None:
@@ -158,24 +164,35 @@ class InlineHandle:
 
     worker: Worker | None = None
 
+    def __init__(self) -> None:
+        self._directory = os.getcwd()  # its environments may change it, but not for the learner
+
     def send(self, method: str, *arguments: Any) -> None:
         self.request = method, arguments
 
     def receive(self) -> Any:
         method, arguments = self.request
         try:
-            if method == "start":
-                self.worker = Worker(*arguments)
-                return None
-            return getattr(self.worker, method)(*arguments)
+            with self._in_own_directory():
+                if method == "start":
+                    self.worker = Worker(*arguments)
+                    return None
+                return getattr(self.worker, method)(*arguments)
         except Exception as error:
             raise WorkerFault.of(error) from error
 
     def close(self, patience: float) -> None:
         worker, self.worker = self.worker, None
         if worker:
-            with contextlib.suppress(Exception):  # a broken simulator may fail to close, too
+            # A broken simulator may fail to close, too.
+            with contextlib.suppress(Exception), self._in_own_directory():
                 worker.close()
+
+    @contextlib.contextmanager
+    def _in_own_directory(self) -> Iterator[None]:
+        with contextlib.chdir(self._directory):
+            yield
+            self._directory = os.getcwd()
 
 
 class InlinePool(Pool):

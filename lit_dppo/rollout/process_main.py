@@ -8,6 +8,7 @@ from lit_dppo.rollout.channel import Channel
 from lit_dppo.rollout.children import ignore_stop_signals
 from lit_dppo.rollout.pool import WorkerFault
 from lit_dppo.rollout.worker import Worker
+from lit_dppo.streams import surviving_closed_output
 
 
 def serve(channel: Channel) -> None:
@@ -34,4 +35,5 @@ def serve(channel: Channel) -> None:
 
 if __name__ == "__main__":
     ignore_stop_signals()
-    serve(Channel(*map(int, sys.argv[1:])))
+    with surviving_closed_output():
+        serve(Channel(*map(int, sys.argv[1:])))

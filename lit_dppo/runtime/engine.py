@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.utilities import rank_zero_only
 from torch.optim import Optimizer
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.algorithms.soap import Soap
+from lit_dppo.checkpoint.experience import Experience
 from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.pools import check_world
@@ -21,7 +23,10 @@ from lit_dppo.data.progress import Progress
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
+from lit_dppo.envs.spaces import in_order_of
+from lit_dppo.envs.wrappers import describe_bypass
 from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.filter import Moments
 from lit_dppo.rollout.messages import Job
@@ -50,14 +55,18 @@ class Engine:
         resume_from: Path | None = None,
     ) -> None:
         data = DataSettings(data)
-        data.num_envs = data.num_envs or agent.default_num_envs
-        data.rollout_steps = data.rollout_steps or agent.default_rollout_steps
-        facts, architecture = data.spec.inspect(), getattr(agent, "architecture", None)
+        data.fill_in(agent.default_num_envs, agent.default_rollout_steps)
+        # Ranks look at the same time, so each has its own number for its copy.
+        facts = data.spec.inspect(vars(rank_zero_only)["rank"])
+        architecture = getattr(agent, "architecture", None)
         self.agent = agent
         self._earlier_weights = agent.state_dict(keep_vars=True) if architecture else {}
-        described = agent.describe(facts)
-        if architecture and agent.loaded_checkpoint:  # its filter fits its own pictures
-            described = dataclasses.replace(described, pictures=architecture.pictures)
+        checkpoint = read_checkpoint(resume_from) if resume_from else agent.loaded_checkpoint
+        stored = Architecture(**checkpoint["architecture"]) if checkpoint else None
+        if stored:  # the weights read the entries in their own order
+            space = in_order_of(facts.observation_space, stored.observations.space)
+            facts = dataclasses.replace(facts, observation_space=space)
+        described = agent.describe(facts).with_units_of(stored) if stored else agent.describe(facts)
         if not (architecture and architecture.has_layers_of(described)):
             agent.build(described, derive_seed(data.seed or 0, Stream.WEIGHTS))
         agent.architecture, agent.lr_factor = described, 1.0
@@ -65,12 +74,13 @@ class Engine:
             data.spec,
             choose_backend(data.spec, data.backend),
             described,
-            range(data.num_envs),
+            range(data["num_envs"]),
             data.seed or 0,
-            data.rollout_steps,
+            data["rollout_steps"],
             data.whole_episodes,
             facts.episode_limit,
             agent.settings.get("sequence_length", 1),
+            total_envs=data["num_envs"],
         )
         self.rollouts, agent.buffer = Rollouts(job, data), agent.make_buffer(job)
         self.checkpoints = Checkpoints(agent, self.rollouts)
@@ -82,10 +92,10 @@ class Engine:
         self._store_link = StoreLink()
         self._cleanup = contextlib.ExitStack()
         self._started = self._finished = self._closed = self._said_rate_is_theirs = False
-        if resume_from:
-            self.take_up(read_checkpoint(resume_from), resume_from)
-        elif agent.loaded_checkpoint:
-            self._take_statistics(agent.loaded_checkpoint)
+        if checkpoint and resume_from:
+            self.take_up(checkpoint, resume_from)
+        elif checkpoint:
+            self._take_statistics(checkpoint)
         self.set_callbacks(callbacks)
 
     def set_callbacks(self, callbacks: Sequence[Callback]) -> None:
@@ -99,8 +109,9 @@ class Engine:
         """All of a resume that the driver does not do, which loads weights and callbacks."""
         agent, run = self.agent, self.run
         resume.require_same_run(agent, run.data, checkpoint)
-        if (pictures := checkpoint["architecture"]["pictures"]) != agent.architecture.pictures:
-            self._use_architecture(dataclasses.replace(agent.architecture, pictures=pictures))
+        stored = Architecture(**checkpoint["architecture"])
+        if (architecture := agent.architecture.with_units_of(stored)) != agent.architecture:
+            self._use_architecture(architecture)
             agent.buffer = agent.make_buffer(self.rollouts.job)
         agent.buffer.check_resume(checkpoint["data"])
         self.restored, self.restored_path, run.resumed = checkpoint, path, True
@@ -155,8 +166,14 @@ class Engine:
         send_hyperparameters(run)
         if self._started:  # by Lightning's rate finder
             return
+        spec = rollouts.job.spec
+        if line := describe_bypass(run.env.bypassed, spec.keeps_normalizer):
+            self.say(line)
         rollouts.job = dataclasses.replace(
-            rollouts.job, in_numpy=numpy_actor.can_act(agent.architecture)
+            rollouts.job,
+            in_numpy=numpy_actor.can_act(agent.architecture),
+            evaluates=any(getattr(callback, "_plays", False) for callback in run.callbacks),
+            checks_independence=not (spec.is_stock or spec.exclusive or run.resumed),
         )
         collector = rollouts.start(run.ranks)
         if self.restored:
@@ -268,7 +285,7 @@ class Engine:
             if run.status != "failed":
                 run.metrics.send_held()
 
-    def gather_experience(self) -> resume.Experience:
+    def gather_experience(self) -> Experience:
         assert self.rollouts.collector is not None
         parts = self.rollouts.collector, self.agent.buffer, self.run.progress
         return resume.gather_experience(*parts)
@@ -286,6 +303,9 @@ class Engine:
         self.agent.buffer.load_state_dict(checkpoint["learner"])
         moments, frozen = Moments.from_plain(checkpoint["filter"]), checkpoint["filter"]["frozen"]
         self.run.filter = dataclasses.replace(self.run.filter, moments=moments, frozen=frozen)
+        job, keeps = self.rollouts.job, checkpoint["env"]["keeps_normalizer"]
+        spec = dataclasses.replace(job.spec, keeps_normalizer=keeps)
+        self.rollouts.job = dataclasses.replace(job, spec=spec)
 
     def _seed_torch(self, *position: int) -> None:
         seed = derive_seed(self.rollouts.job.seed, Stream.WEIGHTS, *position)

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
-from lit_dppo.runtime.resume import Experience, path_in_folder, write_experience
+from lit_dppo.checkpoint.experience import Experience, write_experience
+from lit_dppo.runtime.resume import path_in_folder
 from lit_dppo.runtime.run import Run
 
 _INTERVAL_SECONDS = 25  # leaves a margin below the 30 that are promised

@@ -87,6 +87,8 @@ class Metrics:
             point["rollout/return"] = float(np.mean([e.score for e in rollouts.episodes]))
             point["rollout/length"] = float(np.mean([e.length for e in rollouts.episodes]))
             point["rollout/return_last_100"] = progress.return_mean or 0.0
+        if progress.unstable_steps:
+            point["rollout/unstable_steps"] = progress.unstable_steps
         self.log(point)
         self._sent_at = progress.env_steps
         rollouts.infos.clear()

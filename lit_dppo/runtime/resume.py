@@ -1,11 +1,10 @@
 """What a resume needs beyond the checkpoint, and what it may not change."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
 from lit_dppo.algorithms.agent import Agent
-from lit_dppo.checkpoint.files import replacing
+from lit_dppo.checkpoint.experience import Experience, read_experience
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.checkpoint.migrations import FORMAT_VERSION, upgrade_experience
 from lit_dppo.data.buffer import Buffer
@@ -15,8 +14,6 @@ from lit_dppo.data.settings import DataSettings
 from lit_dppo.errors import UsageError, require_unchanged
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Job
-
-Experience = dict[str, Any]  # the environments' state, and any replay
 
 
 def require_same_run(agent: Agent, data: DataSettings, checkpoint: Checkpoint) -> None:
@@ -62,11 +59,6 @@ def gather_experience(collector: Collector, buffer: Buffer, progress: Progress) 
     }
 
 
-def write_experience(experience: Experience, path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        pickle.dump(experience, file, protocol=5)
-
-
 def restore_experience(
     collector: Collector, buffer: Buffer, progress: Progress, checkpoint: Path
 ) -> list[str]:
@@ -91,8 +83,7 @@ def _read(checkpoint: Path, progress: Progress, job: Job) -> tuple[Experience, s
         if not path.exists():
             continue
         try:
-            with path.open("rb") as file:
-                saved = upgrade_experience(pickle.load(file), job.architecture.observations)
+            saved = upgrade_experience(read_experience(path), job.architecture.observations)
         except Exception as error:
             return {}, f"{path} cannot be read ({error})"
         if saved.get("seconds", progress.seconds) == progress.seconds:

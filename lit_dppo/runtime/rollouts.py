@@ -1,5 +1,6 @@
 """Asks for a run's rollouts, and merges what they saw across workers and ranks."""
 
+import collections
 import dataclasses
 import math
 import time
@@ -10,9 +11,11 @@ from lit_dppo.data.progress import Progress
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.batched import InfoTotals
-from lit_dppo.errors import SettingError
+from lit_dppo.errors import SettingError, tell
+from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
+from lit_dppo.runtime.episode_starts import EpisodeStarts
 
 
 class Rollouts:
@@ -28,6 +31,9 @@ class Rollouts:
         self.filter = Filter(unseen, settings.filter_min_variance, settings.filter_clip)
         self.progress = Progress(Moments.empty(job.architecture.actions.size))
         self.seconds_waited = 0.0  # for the latest one
+        self._starts = EpisodeStarts(job.architecture.observations)
+        self._ended_unstable = collections.deque[bool](maxlen=100)
+        self._warned_of: set[str] = set()
         # Since they were last logged:
         self.episodes: list[Episode] = []
         self.infos = InfoTotals()
@@ -68,7 +74,23 @@ class Rollouts:
         assert self.collector is not None
         # Without a time limit, allow twice what training has seen, so that play always ends.
         max_steps = self.job.episode_limit or 2 * max([500, *self.progress.recent_lengths])
-        return self.collector.play(snapshot, seeds, max_steps)
+        episodes = self.collector.play(snapshot, seeds, max_steps)
+        if any(episode.unstable for episode in episodes):
+            self._warn_once("instability", stability.notice(self.settings.env))
+        if difference := self._starts.difference(episodes, self.filter):
+            self._warn_once(
+                "starts",
+                f"evaluation sees quite other observations than training does: {difference}. Some "
+                "state outlives a reset, such as a wrapper's running mean or a step counter, and "
+                "the saved policy will not have it. Try lit-dppo check.",
+            )
+        return episodes
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        assert self.collector is not None
+        if topic not in self._warned_of and self.collector.ranks.rank == 0:
+            tell(f"Warning: {message}")
+        self._warned_of.add(topic)
 
     def _episode_steps(self, fraction_done: float) -> int | None:
         first, last = self.settings.first_episode_steps, self.settings.episode_steps
@@ -89,10 +111,20 @@ class Rollouts:
             restarts += its_restarts
             self.infos.merge(infos)
         episodes.sort(key=lambda episode: (episode.step, episode.env))
+        self._count_unstable(episodes)
+        episodes = [episode for episode in episodes if episode.length]
         self.episodes += episodes
+        self._starts.add(segment)
         self.filter = self.filter.updated(observed)
         progress = self.progress
         progress.action_moments = progress.action_moments.merged(acted)
         progress.env_steps += int(sum(moments.count for moments in observed))
         progress.worker_restarts = restarts
         progress.add_episodes(episodes)
+
+    def _count_unstable(self, episodes: list[Episode]) -> None:
+        self._ended_unstable.extend(episode.unstable for episode in episodes)
+        if count := sum(episode.unstable for episode in episodes):
+            self.progress.unstable_steps += count
+            stability.require_stable(self.settings.env, self._ended_unstable)
+            self._warn_once("instability", stability.notice(self.settings.env))

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from lit_dppo.checkpoint.experience import Experience, write_experience
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.runtime.engine import Engine
-from lit_dppo.runtime.resume import Experience, path_beside, write_experience
+from lit_dppo.runtime.resume import path_beside
 
 
 class TrainerSaving:

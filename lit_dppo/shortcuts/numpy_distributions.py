@@ -17,7 +17,7 @@ class Distribution:
         self.weights = weights
 
     def draw_ahead(self, generators: Generators, steps: int) -> None:
-        """A promise that `sample` is called so many times, with these very generators."""
+        """A promise that `sample` is called so many times, with this very list."""
 
     def mean(self, outputs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -30,9 +30,11 @@ class Distribution:
 
 
 class Gaussian(Distribution):
-    _noise: Iterator[np.ndarray] | None = None
+    _noise: Iterator[np.ndarray]
+    _drawn_from: Generators | None = None
 
     def draw_ahead(self, generators: Generators, steps: int) -> None:
+        self._drawn_from = generators
         shape = (steps, self.size)  # the same numbers as step by step, in one call each
         self._noise = iter(np.stack([random.standard_normal(shape) for random in generators], 1))
 
@@ -43,7 +45,8 @@ class Gaussian(Distribution):
         return outputs
 
     def sample(self, outputs: np.ndarray, generators: Generators) -> np.ndarray:
-        noise = next(self._noise) if self._noise else _normal(generators, self.size)
+        is_drawn = generators is self._drawn_from
+        noise = next(self._noise) if is_drawn else _normal(generators, self.size)
         return self.mean(outputs) + np.exp(self.log_std(outputs)) * noise
 
     def log_prob(self, outputs: np.ndarray, actions: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
 from lit_dppo.envs.observations import Observations
-from lit_dppo.envs.spec import EnvSpec, episode_limit
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.wrappers import episode_limit
 from lit_dppo.shortcuts.profiler_off import unprofiled
 from lit_dppo.tasks.physics import BatchPhysics, ContactForcePhysics
 from lit_dppo.tasks.stock import TASKS
@@ -40,6 +41,7 @@ class MujocoBackend(BatchedEnv):
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
         with unprofiled():
             self.physics.step(ids, actions, self.substeps)
+        self.unstable = self.physics.diverged()
         self.pulse()
         sim = self.physics.sim
         rows = slice(None) if len(ids) == len(self.ages) else ids  # a slice is much cheaper
@@ -51,8 +53,9 @@ class MujocoBackend(BatchedEnv):
         healthy = self.task.healthy(sim)
         named_terms = self.task.reward_terms(sim, velocity, healthy)
         terms = np.array(list(named_terms.values()))[:, rows]
-        for name, total in zip(named_terms, terms.sum(axis=1).tolist(), strict=True):
-            self.infos.add(name, total, len(ids))
+        sound = terms[:, ~np.isin(ids, self.unstable)] if self.unstable else terms
+        for name, total in zip(named_terms, sound.sum(axis=1).tolist(), strict=True):
+            self.infos.add(name, total, sound.shape[1])
         timed_out = self.ages[rows] >= self.limit
         return Step(self._observe(rows), terms.sum(axis=0), ~healthy[rows], timed_out)
 

@@ -7,6 +7,8 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from lit_dppo.envs.simulations import divergence_rows
+
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
@@ -17,6 +19,7 @@ class BatchPhysics:
         self.batch = Batch(model, count, nthread=1)
         bound = {name: self.batch.bind(name) for name in ("qpos", "qvel", "ctrl", *fields)}
         self.sim = types.SimpleNamespace(**bound)
+        self._warnings = self.batch.warning[:, divergence_rows(), 1]
 
     def reset(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
         self.batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
@@ -27,6 +30,10 @@ class BatchPhysics:
         everyone = len(ids) == len(self.sim.ctrl)
         self.sim.ctrl[... if everyone else ids] = controls
         self.batch.step(None if everyone else ids, substeps)
+
+    def diverged(self) -> list[int]:
+        """The simulations that MuJoCo has reset by itself. Our own reset clears the counters."""
+        return np.flatnonzero(self._warnings.any(axis=1)).tolist() if self._warnings.any() else []
 
     def save(self, index: int) -> np.ndarray:
         return self.batch.state[index].copy()
@@ -48,6 +55,7 @@ class ContactForcePhysics:
         names = ("qpos", "qvel", "ctrl", *fields)
         self.views = {name: [getattr(data, name) for data in self.datas] for name in names}
         self.sim = types.SimpleNamespace()
+        self._warnings = [data.warning.number[divergence_rows()] for data in self.datas]
 
     def reset(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
         for row, index in enumerate(ids.tolist()):
@@ -63,6 +71,9 @@ class ContactForcePhysics:
             mujoco.mj_step(self.model, self.datas[index], substeps)
             mujoco.mj_rnePostConstraint(self.model, self.datas[index])
         self._gather()
+
+    def diverged(self) -> list[int]:
+        return np.flatnonzero(np.any(self._warnings, axis=1)).tolist()
 
     def _gather(self) -> None:
         for name, views in self.views.items():

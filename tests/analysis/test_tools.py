@@ -12,7 +12,7 @@ from PIL import Image
 from lit_dppo.analysis.chart import on_one_grid
 from lit_dppo.analysis.curves import Curve
 from lit_dppo.analysis.groups import group_runs
-from lit_dppo.analysis.statistics import bootstrap, interquartile_mean
+from lit_dppo.intervals import bootstrap, interquartile_mean
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,17 @@
+import json
+import sys
+
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from awkward_envs import slider_file
 from helpers import TINY, command, train
 from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_dppo.deploy import video
+from lit_dppo.envs import rendering
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.errors import UsageError
 
 
 @pytest.fixture(autouse=True)
@@ -16,11 +20,32 @@ def no_display(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture
+def renderer():
+    script = "import mujoco, os; from lit_dppo.envs.rendering import *; choose_renderer()"
+    if command(f"-c '{script}; print(lacks_renderer())'", program=[sys.executable]).split() != [
+        "False"
+    ]:
+        pytest.skip(rendering.NO_RENDERER)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("renderer")
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_users_own_renderer_needs_no_display(eager):
+    kwargs = json.dumps({"xml": slider_file(), "eager": eager})
+    film = "--trainer.callbacks+=lit_dppo.Evaluation --trainer.callbacks.video=true" * (not eager)
+    sizes = "--data.num_envs 2 --data.rollout_steps 16 --steps 32 --workers 1"
+    command(
+        f"run --env awkward_envs:BareSlider-v0 --env-kwargs '{kwargs}' {sizes} {film} --out run"
+    )
+    command("play run --video clip.gif")
+    red, green, _ = np.array(Image.open("clip.gif").convert("RGB"), int).T
+    assert red.shape == (64, 48) and (red - green).max() > 50  # the ball
+
+
+@pytest.mark.usefixtures("renderer")
 def test_mujoco_records_an_mp4_without_a_display():
-    try:
-        video._working_renderer()
-    except UsageError as error:
-        pytest.skip(str(error))
     run = train("HalfCheetah-v5", 64, data=TINY, model={"output_gain": 1.0})
     printed = command(
         f"play {run} --max-steps 6 --video '-a clip.mp4'".replace("--video ", "--video=")
@@ -32,8 +57,9 @@ def test_mujoco_records_an_mp4_without_a_display():
 
 
 def test_the_camera_follows_a_body_that_runs():
-    env = video.open_for_watching(EnvSpec("HalfCheetah-v5"), "rgb_array").unwrapped
-    assert env.model.camera(env.mujoco_renderer.camera_id).name == "track"
+    with video.watching(EnvSpec("HalfCheetah-v5"), "rgb_array") as copy:
+        env = copy.env.unwrapped
+        assert env.model.camera(env.mujoco_renderer.camera_id).name == "track"
 
 
 def test_a_gif_plays_in_real_time_and_evaluation_logs_one(cli):
@@ -51,7 +77,7 @@ def test_a_gif_plays_in_real_time_and_evaluation_logs_one(cli):
 def test_what_cannot_be_shown_is_explained(cli, monkeypatch):
     run = train("Hopper-v5", 64, data=TINY)
     assert "Record with --video" in cli(f"play {run}", status=2).err
-    monkeypatch.setattr(video, "_RENDERER_TEST", "raise SystemExit(1)")
+    monkeypatch.setattr(rendering, "_TEST", "raise SystemExit(1)")
     assert "apt-get install libegl1" in cli(f"play {run} --video a.gif", status=2).err
     blind = train("probe_envs:Endless-v0", 64, data=TINY)
     assert "no rgb_array render mode" in cli(f"play {blind} --video a.gif", status=2).err

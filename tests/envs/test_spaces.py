@@ -16,10 +16,10 @@ def test_a_space_survives_as_plain_data(name):
     np.testing.assert_array_equal(spaces.flatten(rebuilt, sample), spaces.flatten(space, sample))
 
 
-def test_actions_scale_per_dimension_and_leave_unbounded_ones_alone():
+def test_actions_scale_per_dimension_and_start_inside_a_single_bound():
     low, high = np.float32([0, -100, -np.inf, 2]), np.float32([1, 300, np.inf, np.inf])
     decoded = Actions(spaces.Box(low, high)).decode(np.array([[0, 0.5, 7, 7], [-9, 9, -7, -7]]))
-    np.testing.assert_array_equal(decoded, [[0.5, 200, 7, 7], [0, 300, -7, 2]])
+    np.testing.assert_array_equal(decoded, [[0.5, 200, 7, 10], [0, 300, -7, 2]])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,130 @@
+"""Finds out whether an environment's copies disturb each other, and what outlives a reset.
+
+Both compare short episodes that have the same seed and actions, so neither can judge an
+environment that does not repeat itself.
+"""
+
+import copy as copying
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from lit_dppo.envs.batched import Pulse
+from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.seeds import keeping_globals, seed_globals
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import UsageError, describe
+
+_MOST_STEPS, _FEWEST_STEPS, _SECONDS = 16, 2, 0.1  # of one trace
+_CONFIRMATIONS = 4  # so that a coin that no seed controls is not taken for a neighbour
+_ADVICE = (
+    "Set data.exclusive to true, which gives each copy a process of its own. If they share a file "
+    "or a port, name a kwarg for each copy's number in data.index_kwarg."
+)
+
+
+def same_object_error(name: str) -> UsageError:
+    return UsageError(
+        f"every call of {name} returned the same object, but each copy needs its own. "
+        "Build the environment inside the function."
+    )
+
+
+def require_independent(spec: EnvSpec, numbers: tuple[int, int], pulse: Pulse) -> None:
+    """Opens copies of its own, with these `numbers`, and closes them again."""
+    tracer = _Tracer(pulse)
+
+    def alone() -> np.ndarray:
+        with spec.open(numbers[0]) as copy:
+            return tracer.trace(copy)
+
+    def in_company() -> np.ndarray:
+        with spec.open(numbers[0]) as copy, _second(spec, numbers[1], copy) as neighbour:
+            return tracer.trace(copy, neighbour)
+
+    with keeping_globals():
+        with spec.open(numbers[0]) as first:
+            undisturbed = tracer.trace(first)
+            with _second(spec, numbers[1], first) as second:
+                if _equal(tracer.trace(second, neighbour=first), undisturbed):
+                    return
+        if not _equal(alone(), undisturbed) or _equal(disturbed := in_company(), undisturbed):
+            return
+        for _ in range(_CONFIRMATIONS):
+            if not (_equal(alone(), undisturbed) and _equal(in_company(), disturbed)):
+                return
+    raise UsageError(
+        f"copies of {spec.name} in one process disturb each other: an episode changes when "
+        f"another copy is stepped beside it. {_ADVICE}"
+    )
+
+
+def outlives_reset(spec: EnvSpec, wear: Callable[[EnvCopy], object]) -> bool:
+    """Whether a copy that `wear` has used plays another episode than a new copy does."""
+    tracer = _Tracer(lambda: None)
+    with keeping_globals():
+        with spec.open() as copy:
+            when_new = tracer.trace(copy)
+            wear(copy)
+            when_used = tracer.trace(copy)
+        with spec.open() as copy:
+            repeats = _equal(tracer.trace(copy), when_new)
+    return repeats and not _equal(when_used, when_new, tolerance=1e-3)
+
+
+class _Tracer:
+    def __init__(self, pulse: Pulse) -> None:
+        self._pulse, self._actions = pulse, list[object]()
+
+    def trace(self, copy: EnvCopy, neighbour: EnvCopy | None = None) -> np.ndarray:
+        """A row for each step. The first trace decides how many there are, by their time."""
+        layout, is_first = Observations(copy.env.observation_space, pictures=()), not self._actions
+        if is_first:
+            space = copying.deepcopy(copy.env.action_space)
+            space.seed(0)
+            self._actions = [space.sample() for _ in range(_MOST_STEPS)]
+
+        def row(observation: object, *rest: float) -> np.ndarray:
+            self._pulse()
+            return np.append(layout.vectors(layout.encode([observation]))[0], rest)
+
+        seed_globals(0)
+        rows, neighbour_has_ended = [row(copy.reset(seed=0), 0, 0)], True
+        started = time.perf_counter()
+        for step, action in enumerate(self._actions):
+            if is_first and step >= _FEWEST_STEPS and time.perf_counter() - started > _SECONDS:
+                self._actions = self._actions[:step]
+                break
+            if neighbour:
+                with keeping_globals():
+                    if neighbour_has_ended:
+                        neighbour.reset(seed=1 + step)
+                    theirs = neighbour.step(copying.deepcopy(self._actions[-1 - step]))
+                    neighbour_has_ended = theirs is None or theirs.terminated or theirs.truncated
+            if (outcome := copy.step(copying.deepcopy(action))) is None:
+                break
+            ended = outcome.terminated or outcome.truncated
+            rows.append(row(outcome.observation, outcome.reward, ended))
+            if ended:
+                break
+        return np.array(rows)
+
+
+def _second(spec: EnvSpec, number: int, first: EnvCopy) -> EnvCopy:
+    for _ in range(2):  # a simulator may fail to start once by chance
+        try:
+            second = spec.open(number)
+        except Exception as error:
+            cause = describe(error)
+            continue
+        if second.env.unwrapped is first.env.unwrapped:
+            raise same_object_error(spec.name)
+        return second
+    raise UsageError(f"a second copy of {spec.name} cannot be opened: {cause}. {_ADVICE}")
+
+
+def _equal(first: np.ndarray, second: np.ndarray, tolerance: float = 0.0) -> bool:
+    is_alike = first.shape == second.shape
+    return is_alike and np.allclose(first, second, tolerance, tolerance, equal_nan=True)

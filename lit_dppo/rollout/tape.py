@@ -1,0 +1,78 @@
+"""The steps of one rollout, until they become a Segment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.rollout.acting import ActingPolicy
+from lit_dppo.rollout.episodes import Episodes
+from lit_dppo.rollout.filter import Moments
+from lit_dppo.rollout.messages import Episode, Job, Segment
+
+
+class Tape:
+    """A step is (ids, observations, outputs, actions, rewards, terminated, truncated)."""
+
+    def __init__(self, job: Job, continued: list[bool]) -> None:
+        self.job, self.continued = job, continued
+        self.steps: list[tuple[np.ndarray, ...]] = []
+        self.states: list[np.ndarray] = []
+        self.episodes: list[Episode] = []
+        self.finals: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in job.envs]
+
+    def cut(self, index: int, running: Episodes) -> None:
+        final = (running.observations[index : index + 1].copy(), running.states[index].copy())
+        self.finals[index].append(final)
+
+    def end_before_this_step(self, index: int, running: Episodes) -> None:
+        """Where the step under way has diverged, the one before it ends the episode."""
+        time = len(self.steps)
+        self.episodes.append(running.episode(index, time)._replace(unstable=True))
+        if time == 0:
+            self.continued[index] = False
+        elif running.lengths[index]:
+            ids, *_, truncated = self.steps[-1]
+            truncated[ids == index] = True
+            self.cut(index, running)
+        if self.states and time % self.job.sequence_length == 0:
+            self.states[-1][index] = 0
+
+    def segment(self, policy: ActingPolicy, version: int, infos: InfoTotals) -> Segment:
+        width = len(self.job.envs)
+        ids, observations, outputs, actions, rewards, terminated, truncated = (
+            _joined(column) for column in zip(*self.steps, strict=True)
+        )
+        times = np.repeat(np.arange(len(self.steps)), [len(step[0]) for step in self.steps])
+
+        def time_major(rows: np.ndarray) -> np.ndarray:
+            array = np.zeros((len(self.steps), width, *rows.shape[1:]), rows.dtype)
+            array[times, ids] = rows
+            return array
+
+        vectors = policy.layout.vectors(observations)
+        finals = [final for of_env in self.finals for final in of_env]
+        return Segment(
+            observations=time_major(observations),
+            actions=time_major(actions),
+            log_probs=time_major(policy.actor.log_prob(outputs, actions).astype(np.float32)),
+            rewards=time_major(rewards),
+            terminated=time_major(terminated),
+            truncated=time_major(truncated),
+            valid=time_major(np.ones(len(ids), bool)),
+            states=np.array(self.states or np.zeros((0, width, 0), np.float32)),
+            final_observations=_joined([observation for observation, _ in finals]),
+            final_states=np.array([state for _, state in finals]),
+            envs=list(self.job.envs),
+            continued=self.continued,
+            observation_moments=[Moments.of(vectors[ids == i]) for i in range(width)],
+            action_moments=[Moments.of(actions[ids == i]) for i in range(width)],
+            episodes=self.episodes,
+            infos=infos,
+            version=version,
+            sequence_length=self.job.sequence_length,
+        )
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays, dtype=arrays[0].dtype)  # records' common type is slow to find

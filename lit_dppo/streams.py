@@ -1,0 +1,44 @@
+"""Lets a process go on when nobody reads its output any more, as after `| head -1`."""
+
+import contextlib
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+
+class _Tolerant:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._call("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._call("flush")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _call(self, method: str, *arguments: Any) -> None:
+        try:
+            getattr(self._stream, method)(*arguments)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):  # a closed pipe, or terminal
+                raise
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextlib.contextmanager
+def surviving_closed_output() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for name in ("stdout", "stderr"):
+            stream = getattr(sys, name)
+            undo.callback(setattr, sys, name, stream)
+            # It is None where the process began without it.
+            setattr(sys, name, _Tolerant(stream or undo.enter_context(open(os.devnull, "w"))))
+            undo.callback(getattr(sys, name).flush)
+        yield

@@ -1,0 +1,161 @@
+"""What is wrong with an environment is named, and what is only unusual works."""
+
+import decimal
+import fractions
+import re
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import QUICK, TINY, TINY_FLAGS, checkpoint, train
+from report_envs import Aim
+
+import lit_dppo
+from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.observations import Observations
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs"),
+    [
+        ("report_envs:Throttle-v0", {}),
+        ("report_envs:Throttle-v0", {"low": -np.inf, "high": -30, "centre": -31}),
+        ("report_envs:Throttle-v0", {"low": -100, "centre": 0}),
+        ("awkward_envs:MixedBounds-v0", {}),
+        ("report_envs:UnevenRewards-v0", {}),
+    ],
+)
+def test_it_learns(env, kwargs):
+    assert lit_dppo.evaluate(train(env, 20_000, env_kwargs=kwargs, model=QUICK)).mean > -1
+
+
+def test_a_stored_policy_keeps_its_action_units():
+    saved = checkpoint(train("report_envs:Throttle-v0", 64, data=TINY, out="run"))
+    assert lit_dppo.load("run").act([0.0])[0] == pytest.approx(6, abs=0.3)
+    del saved["architecture"]["shift_half_bounded"]
+    torch.save(saved, "run/checkpoints/last.ckpt")
+    assert lit_dppo.load(lit_dppo.train(resume="run", steps=128)).act([0.0])[0] == 5
+
+
+def test_a_close_that_raises_is_a_warning(capsys):
+    run = train("report_envs:BadClose-v0", 20_000, model=QUICK, workers=1, eval_every=20_000)
+    assert "close() raised OSError: the simulator has gone already" in capsys.readouterr().err
+    assert lit_dppo.evaluate(run).mean > -1
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        2,
+        [2],
+        np.full((1, 1), 2),
+        np.float16(2),
+        torch.tensor([2.0]),
+        decimal.Decimal(2),
+        fractions.Fraction(2),
+    ],
+    ids=repr,
+)
+def test_a_reward_may_be_any_one_number(reward):
+    copy = EnvCopy(gym.wrappers.TransformReward(Aim(), lambda _: reward), "Aim")
+    copy.reset()
+    assert repr(copy.step(np.zeros(1, np.float32)).reward) == "2.0"
+
+
+@pytest.mark.parametrize("reward", [None, [1, 2], np.zeros(2), {"speed": 1}], ids=repr)
+def test_other_rewards_are_refused(reward):
+    with pytest.raises(ValueError, match="which is not one number"):
+        train(lambda: gym.wrappers.TransformReward(Aim(), lambda _: reward), 64)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("report_envs:OldReset-v0", ["old Gym API", "Shimmy"]),
+        ("report_envs:OldReset-v0 --data.wrappers [FlattenObservation]", ["has the shape|old Gym"]),
+        ("report_envs:OldStep-v0", ["old Gym API", "Shimmy"]),
+        ("report_envs:OldStep", ["old Gym API", "Shimmy"]),
+        ("awkward_envs:Turned", [r"\(3, 2\)", r"\(2, 3\)"]),
+    ],
+)
+def test_a_broken_interface_is_named(flags, words, cli):
+    for said in (cli(f"run --env {flags} --workers 0", 2).err, cli(f"check --env {flags}", 1).out):
+        assert all(re.search(word, said) for word in words), said
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "message"),
+    [
+        (
+            spaces.Dict(a=spaces.Box(0, 1, (2, 3))),
+            {"a": np.zeros(6)},
+            r"\['a'\] has the shape \(6,\)",
+        ),
+        (spaces.Dict(a=spaces.Dict(b=spaces.Discrete(2))), {"a": {"c": 0}}, r"\['b'\] is missing"),
+        (spaces.MultiBinary([2, 3]), np.zeros((3, 2)), r"\(3, 2\), but its space has \(2, 3\)"),
+        (spaces.Box(0, 1, (3,)), 0.5, r"\(\), but its space has \(3,\)"),
+    ],
+)
+def test_an_observation_that_does_not_fit_is_refused(space, observation, message):
+    with pytest.raises(ValueError, match=message):
+        Observations(space).encode([observation])
+
+
+def test_dict_entries_are_matched_by_name(cli):
+    env, swapped = "report_envs:KeyOrder-v0", {"swapped": True}
+    run = train(env, 20_000, model=QUICK)
+    score = lit_dppo.evaluate(run)
+    assert score.mean > -1 and lit_dppo.evaluate(run, env_kwargs=swapped) == score
+    resumed = lit_dppo.train(resume=run, env_kwargs=swapped, steps=21_000, out="resumed")
+    loaded = lit_dppo.PPO.load_from_checkpoint(run / "checkpoints" / "last.ckpt", lr=0)
+    tuned = train(env, 64, env_kwargs=swapped, model=loaded, data=TINY)
+    assert min(each.mean for each in lit_dppo.evaluate([resumed, tuned])) > -1
+
+    freeze = lit_dppo.FilterFreeze(load_from=run)
+    frozen = train(env, 64, env_kwargs=swapped, data=TINY, trainer={"callbacks": [freeze]})
+    assert checkpoint(frozen)["filter"]["mean"] == checkpoint(run)["filter"]["mean"][::-1]
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"noise": (1,), "goal": (1,)}, r"observation\['target'\] is absent"),
+        ({"noise": (1,), "target": (2,)}, r"\['target'\] is a Box of shape \(2,\), not .*\(1,\)"),
+    ],
+)
+def test_other_keys_or_shapes_are_refused_by_name(parts, message):
+    other = Aim()
+    other.observation_space = spaces.Dict({k: spaces.Box(-1, 1, v) for k, v in parts.items()})
+    with pytest.raises(ValueError, match=message):
+        lit_dppo.evaluate(train("report_envs:KeyOrder-v0", 64, data=TINY), env=lambda: other)
+
+
+def test_a_scalar_box_is_exported_as_the_manual_says(cli):
+    run = train("report_envs:Scalars-v0", 64, data=TINY)
+    cli(f"export {run} --to policy.onnx")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    (action,) = session.run(None, {"observation": np.float32([[0.5], [0.1]])})
+    np.testing.assert_allclose(action, lit_dppo.load(run).act_batch([0.5, 0.1]), atol=1e-6)
+    assert action.shape == (2,)
+
+
+def test_a_workers_error_names_the_users_file_and_an_empty_assertion_its_place(cli):
+    said = cli(f"run --env awkward_envs:Asserting {TINY_FLAGS} --workers 1", status=1).err
+    assert "raised AssertionError (awkward_envs.py, line " in said and "in step)" in said
+    assert "AssertionError (awkward_envs.py" in cli("check --env awkward_envs:Asserting", 1).out
+
+
+@pytest.mark.parametrize(
+    ("env", "advice"),
+    [
+        ("awkward_envs:NeedsOpenCV", 'pip install "gymnasium[other]"`.\n'),
+        ("dm_control/walker-walk-v0", "shimmy:dm_control/walker-walk-v0"),
+        ("ALE/Pong-v5", "ale_py:ALE/Pong-v5"),
+        ("gym_pusht/PushT-v0", "gym_pusht:gym_pusht/PushT-v0"),
+    ],
+)
+def test_what_is_missing_comes_with_the_right_advice(env, advice, cli):
+    assert advice in cli(f"run --env {env}", status=2).err

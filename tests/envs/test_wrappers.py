@@ -1,0 +1,78 @@
+"""Wrappers and environments whose state outlives a reset."""
+
+import gymnasium as gym
+import pytest
+import torch
+from awkward_envs import FarAim, HighWage, Holder, normalised
+from helpers import QUICK, TINY, checkpoint, logged, train
+from report_envs import Aim
+
+import lit_dppo
+from lit_dppo.checkpoint.migrations import upgrade_checkpoint
+from lit_dppo.envs.spec import EnvSpec
+
+OTHER_OBSERVATIONS = "evaluation sees quite other observations"
+
+
+@pytest.mark.parametrize(
+    ("env", "wrappers", "score"),
+    [
+        ("report_envs:Wage-v0", ["NormalizeReward"], 10),
+        (lambda: normalised(HighWage()), [], 500),
+        (Holder, [], 500),
+    ],
+)
+def test_scores_are_in_the_tasks_own_units(env, wrappers, score, capsys):
+    run = train(env, 128, data=TINY | {"wrappers": wrappers}, eval_every=128)
+    assert capsys.readouterr().err.count("Bypassing") == 1
+    assert set(logged(run, "rollout/return").values()) == {score}
+    assert logged(run, "eval/return") == {128: score}
+    assert lit_dppo.evaluate(run).mean == score
+
+
+def test_a_policy_learnt_under_normalisers_needs_only_its_file():
+    run = train(lambda: normalised(FarAim()), 20_000, model=QUICK)
+    assert lit_dppo.evaluate(run, env=lambda: gym.wrappers.TimeLimit(FarAim(), 10)).mean > -1
+
+
+def test_a_frozen_normaliser_and_a_clip_of_raw_values_stay():
+    def make():
+        env = gym.wrappers.NormalizeObservation(gym.wrappers.ClipReward(HighWage(), 0, 3))
+        env.obs_rms.mean[:], env.update_running_mean = 100, False
+        return gym.wrappers.NormalizeReward(env)
+
+    with EnvSpec.of(make).open() as copy:
+        assert copy.reset()[0] == pytest.approx(-100, abs=1)
+        assert copy.step(copy.env.action_space.sample()).reward == 3
+
+
+def test_a_stored_policy_keeps_the_normaliser_that_it_learnt_through(capsys):
+    saved = checkpoint(train(lambda: normalised(Aim()), 64, data=TINY))
+    saved["architecture"] |= {"q_critics": 0, "shared_trunk": False}
+    saved = upgrade_checkpoint(saved | {"format_version": 1})
+    torch.save(saved, "stored.ckpt")
+    lit_dppo.evaluate("stored.ckpt")
+    assert "has learnt through NormalizeObservation" in capsys.readouterr().err
+    assert EnvSpec.of(**saved["env"]).make().env.env.env.update_running_mean
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--env report_envs:Aim-v0 --data.wrappers [awkward_envs.OwnNormaliser]",
+        "--env extra_envs:Drifting-v0",
+    ],
+)
+def test_other_state_that_outlives_a_reset_is_reported(flags, cli):
+    assert "some state outlives a reset" in cli(f"check {flags}").out
+    said = cli(f"run {flags} --steps 6000 --workers 0 --eval-every 4000").err
+    assert said.count(OTHER_OBSERVATIONS) == 1
+
+
+@pytest.mark.parametrize(
+    "env", ["Hopper-v5", "CartPole-v1", "FrozenLake-v1", "Taxi-v4", "report_envs:GlobalDice-v0"]
+)
+def test_an_ordinary_environment_raises_no_alarm(env, cli):
+    assert "no state was seen to outlive a reset" in cli(f"check --env {env} --steps 50").out
+    said = cli(f"run --env {env} -c /dev/null --steps 4096 --workers 0 --eval-every 1").err
+    assert "Warning" not in said
