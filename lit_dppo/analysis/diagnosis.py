@@ -18,7 +18,7 @@ from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals,
 from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvFacts, EnvSpec, explain
 from lit_dppo.envs.state import EnvState, UnsavableState
-from lit_dppo.envs.wrappers import describe_bypass, episode_limit
+from lit_dppo.envs.wrappers import episode_limit
 from lit_dppo.errors import UsageError, describe
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.backends import choose_backend
@@ -136,13 +136,13 @@ def _copies(spec: EnvSpec) -> Iterator[Finding]:
     if spec.exclusive:
         yield Finding("ok", "with data.exclusive, each copy has a process of its own")
     else:
-        require_independent(spec, (0, 1), lambda: None)
+        require_independent(spec, (0, 1), lambda: None, thorough=True)
         yield Finding("ok", "two copies in one process showed no sign of disturbing each other")
 
 
 def _state(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
-    if line := describe_bypass(facts.bypassed, spec.keeps_normalizer):
-        yield Finding("ok", line)
+    if line := facts.bypass.describe():
+        yield Finding("warning" if facts.bypass.exposed else "ok", line)
     if outlives_reset(spec, wear=lambda copy: _trace(copy, 500, reset_seed=1)):
         text = "some state outlives a reset: a used copy plays another episode than a new one"
         advice = (

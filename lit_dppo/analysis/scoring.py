@@ -14,7 +14,6 @@ from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.envs.wrappers import describe_bypass
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.intervals import mean_interval
 from lit_dppo.rollout import stability
@@ -74,7 +73,7 @@ class Trial:
                 f"{model.env.name} has {facts.observation_space} and {facts.action_space}"
                 + (f". There, {mismatch}." if mismatch else "")
             )
-        if line := describe_bypass(facts.bypassed, model.env.keeps_normalizer):
+        if line := facts.bypass.describe():
             tell(line)
         return model, self.max_steps or facts.episode_limit or ENDLESS_EPISODE_STEPS
 

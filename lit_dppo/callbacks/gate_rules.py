@@ -67,8 +67,9 @@ class GateRules:
     def next_wave(self, played: int) -> int:
         """How many episodes to play at once. Waves double, as most snapshots fail early."""
         end = self.screening_episodes
-        while played >= end:
-            end += self.confirmation_episodes
+        for _ in range(_LONGEST if self.confidence else 1):
+            if played >= end:
+                end += self.confirmation_episodes
         return min(max(2, played), end - played)
 
     def _rejects(self, scores: Sequence[float]) -> bool:

@@ -15,7 +15,9 @@ OLD_API = (
     "GymV21CompatibilityV0."
 )
 _SIGNS_OF_OLD_API = (
-    "reset() got an unexpected keyword argument",
+    "reset() got an unexpected keyword argument 'seed'",
+    "reset() got an unexpected keyword argument 'options'",
+    "values to unpack (expected 2",  # a wrapper has unpacked an old `reset`'s observation
     "not enough values to unpack (expected 5, got 4)",
 )
 
@@ -51,7 +53,8 @@ class EnvCopy:
         try:
             observation, reward, terminated, truncated, info = self.env.step(action)
         except Exception as error:
-            if type(error).__name__ == "PhysicsError" or self._watch.has_diverged():
+            kind = f"{type(error).__module__}.{type(error).__name__}"
+            if kind == "dm_control.rl.control.PhysicsError" or self._watch.has_diverged():
                 return None  # dm_control raises where MuJoCo itself only counts
             self._refuse_old_api(error)
             raise
@@ -68,7 +71,7 @@ class EnvCopy:
         """A simulator that fails to close has done its work all the same."""
         try:
             self.env.close()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if warn:
                 tell(f"Warning: {self.name}'s close() raised {describe(error)}.")
 
@@ -90,7 +93,6 @@ class EnvCopy:
         while frame and frame.tb_next:
             frame = frame.tb_next
         module = frame.tb_frame.f_globals.get("__name__", "") if frame else ""
-        # A wrapper that unpacks an old `reset`'s observation is the first to notice.
-        in_wrapper = module.startswith("gymnasium.") and "to unpack (expected 2" in str(error)
-        if in_wrapper or any(sign in str(error) for sign in _SIGNS_OF_OLD_API):
+        is_callers = module.startswith("gymnasium.") or module == __name__  # not the user's own bug
+        if is_callers and any(sign in str(error) for sign in _SIGNS_OF_OLD_API):
             raise UsageError(f"{self.name} {OLD_API}") from error

@@ -4,10 +4,15 @@ Both compare short episodes that have the same seed and actions, so neither can 
 environment that does not repeat itself.
 """
 
+import contextlib
 import copy as copying
+import random
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from lit_dppo.envs.batched import Pulse
@@ -15,9 +20,11 @@ from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.wrappers import layers
 from lit_dppo.errors import UsageError, describe
 
-_MOST_STEPS, _FEWEST_STEPS, _SECONDS = 16, 2, 0.1  # of one trace
+_QUICK, _THOROUGH = (16, 0.1), (1000, 0.5)  # the most steps and seconds of one trace
+_SECONDS_FOR_ONE_STEP = 2  # a trace has two at least, unless the first takes longer than this
 _CONFIRMATIONS = 4  # so that a coin that no seed controls is not taken for a neighbour
 _ADVICE = (
     "Set data.exclusive to true, which gives each copy a process of its own. If they share a file "
@@ -32,9 +39,11 @@ def same_object_error(name: str) -> UsageError:
     )
 
 
-def require_independent(spec: EnvSpec, numbers: tuple[int, int], pulse: Pulse) -> None:
+def require_independent(
+    spec: EnvSpec, numbers: tuple[int, int], pulse: Pulse, thorough: bool = False
+) -> None:
     """Opens copies of its own, with these `numbers`, and closes them again."""
-    tracer = _Tracer(pulse)
+    tracer = _Tracer(pulse, *(_THOROUGH if thorough else _QUICK))
 
     def alone() -> np.ndarray:
         with spec.open(numbers[0]) as copy:
@@ -63,7 +72,7 @@ def require_independent(spec: EnvSpec, numbers: tuple[int, int], pulse: Pulse) -
 
 def outlives_reset(spec: EnvSpec, wear: Callable[[EnvCopy], object]) -> bool:
     """Whether a copy that `wear` has used plays another episode than a new copy does."""
-    tracer = _Tracer(lambda: None)
+    tracer = _Tracer(lambda: None, *_QUICK)
     with keeping_globals():
         with spec.open() as copy:
             when_new = tracer.trace(copy)
@@ -75,7 +84,8 @@ def outlives_reset(spec: EnvSpec, wear: Callable[[EnvCopy], object]) -> bool:
 
 
 class _Tracer:
-    def __init__(self, pulse: Pulse) -> None:
+    def __init__(self, pulse: Pulse, most_steps: int, seconds: float) -> None:
+        self._most_steps, self._seconds = most_steps, seconds
         self._pulse, self._actions = pulse, list[object]()
 
     def trace(self, copy: EnvCopy, neighbour: EnvCopy | None = None) -> np.ndarray:
@@ -84,7 +94,7 @@ class _Tracer:
         if is_first:
             space = copying.deepcopy(copy.env.action_space)
             space.seed(0)
-            self._actions = [space.sample() for _ in range(_MOST_STEPS)]
+            self._actions = [space.sample() for _ in range(self._most_steps)]
 
         def row(observation: object, *rest: float) -> np.ndarray:
             self._pulse()
@@ -94,11 +104,13 @@ class _Tracer:
         rows, neighbour_has_ended = [row(copy.reset(seed=0), 0, 0)], True
         started = time.perf_counter()
         for step, action in enumerate(self._actions):
-            if is_first and step >= _FEWEST_STEPS and time.perf_counter() - started > _SECONDS:
+            limit = self._seconds if step > 1 else _SECONDS_FOR_ONE_STEP
+            if is_first and time.perf_counter() - started > limit:
                 self._actions = self._actions[:step]
                 break
             if neighbour:
-                with keeping_globals():
+                # Copies that only draw from one generator do each other no harm.
+                with keeping_globals(), _keeping_generators(copy):
                     if neighbour_has_ended:
                         neighbour.reset(seed=1 + step)
                     theirs = neighbour.step(copying.deepcopy(self._actions[-1 - step]))
@@ -110,6 +122,33 @@ class _Tracer:
             if ended:
                 break
         return np.array(rows)
+
+
+@contextlib.contextmanager
+def _keeping_generators(copy: EnvCopy) -> Iterator[None]:
+    """Puts back those in its spaces, attributes, classes and modules, which copies may share."""
+    classes = {cls for layer in layers(copy.env) for cls in type(layer).__mro__}
+    holders: list[Any] = [*layers(copy.env), *classes]
+    holders += filter(None, {sys.modules.get(cls.__module__) for cls in classes})
+    for holder in holders:  # it grows
+        members = [*getattr(holder, "__dict__", {}).values()]
+        if isinstance(holder, gym.Space) and (parts := getattr(holder, "spaces", None)):
+            members += parts.values() if isinstance(parts, dict) else parts
+        holders += [member for member in members if isinstance(member, gym.Space)]
+    kept = [
+        (holder, name, member, _state_of(member))
+        for holder in holders
+        for name, member in getattr(holder, "__dict__", {}).items()
+        if type(member) in (np.random.Generator, np.random.RandomState, random.Random)
+    ]
+    yield
+    for holder, name, generator, state in kept:
+        setattr(holder, name, generator)  # seeding may have replaced it
+        getattr(generator, "bit_generator", generator).__setstate__(state)
+
+
+def _state_of(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", generator).__getstate__()
 
 
 def _second(spec: EnvSpec, number: int, first: EnvCopy) -> EnvCopy:

@@ -7,7 +7,7 @@ shape. Pictures stay bytes. Every other group is a *vector*: floats, which the f
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,11 @@ class Group:
         except (KeyError, IndexError, TypeError):
             keys = f": it has {list(observation)}" if isinstance(observation, Mapping) else ""
             raise UsageError(f"{self.label} is missing{keys}") from None
-        if (wanted := self.space.shape) is not None and (shape := np.shape(value)) != wanted:
+        try:
+            shape = () if self.space.shape is None else np.shape(value)
+        except ValueError:
+            raise UsageError(f"{self.label} has entries of unequal shapes: {value!r:.80}") from None
+        if (wanted := self.space.shape) is not None and shape != wanted:
             if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
                 raise UsageError(f"{self.label} has the shape {shape}, but its space has {wanted}")
             return np.reshape(value, wanted)[()]
@@ -96,6 +100,7 @@ class Observations:
         self.pictures = [group for group in self.groups if group.is_picture]
         self._vectors = [group for group in self.groups if not group.is_picture]
         self.vector_columns = _columns_of(self._vectors)
+        self._tuples = [(Group("", p, t, slice(0), False), len(t)) for p, t in _tuples(space)]
         # The usual case, which the methods that run in every step take a shorter way for.
         self._is_one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
 
@@ -111,6 +116,11 @@ class Observations:
         if self._is_one_vector and getattr(observation, "shape", None) == (self.size,):
             records["observation"][row] = observation
             return
+        for whole, length in self._tuples:
+            if isinstance(found := whole.checked(observation), Sized) and len(found) != length:
+                raise UsageError(
+                    f"{whole.label} has {len(found)} parts, but its space has {length}"
+                )
         for group in self.groups:
             value, field = group.checked(observation), records[group.name]
             if not isinstance(group.space, spaces.Box):
@@ -185,10 +195,23 @@ class Observations:
 
 def _parts(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for step, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        for step, part in _children(space):
             yield from _parts(part, (*path, step))
     else:
         yield path, space
+
+
+def _tuples(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Tuple]]:
+    if isinstance(space, spaces.Tuple):
+        yield path, space
+    for step, part in _children(space):
+        yield from _tuples(part, (*path, step))
+
+
+def _children(space: spaces.Space) -> Iterable[tuple[Any, spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        return space.items()
+    return enumerate(space) if isinstance(space, spaces.Tuple) else ()
 
 
 def _looks_like_picture(space: spaces.Space) -> bool:

@@ -1,6 +1,7 @@
 """The MuJoCo simulations inside an environment: whether they have diverged, and their state."""
 
 import sys
+import types
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -62,7 +63,9 @@ class Simulations:
     def __init__(self, env: gym.Env) -> None:
         found = _reachable(env)
         self._models, self._datas = _of_kind("MjModel", found), _of_kind("MjData", found)
-        self.fixtures = [thing for thing in found if self._models and _is_bound(thing)]
+        owners = [*self._models, *self._datas]
+        self.fixtures = [thing for thing in found if owners and _is_bound(thing, owners)]
+        self._model_spans: dict[int, tuple[int, int]] = {}
         self._built = [_asset_checksums(model) for model in self._models]
 
     def save(self) -> dict[str, list[Any]]:
@@ -71,7 +74,7 @@ class Simulations:
             same = {name for name, sum in _asset_checksums(model).items() if sum == built[name]}
             arrays = {name: array for name, array in _arrays(model).items() if name not in same}
             models.append((arrays, {name: getattr(model.opt, name) for name in _fields(model.opt)}))
-        return {"models": models, "datas": [_around_model(data) for data in self._datas]}
+        return {"models": models, "datas": [self._around_model(data) for data in self._datas]}
 
     def restore(self, saved: dict[str, list[Any]]) -> None:
         for model, (arrays, options) in zip(self._models, saved["models"], strict=True):
@@ -84,16 +87,20 @@ class Simulations:
             copy.__setstate__(data.model.__getstate__().join(parts))
             mujoco.mj_copyData(data, data.model, copy)
 
+    def _around_model(self, data: Any) -> tuple[bytes, bytes]:
+        """A pickled MjData holds its whole model, meshes included. These are the other parts."""
+        whole = data.__getstate__()
+        if id(data) not in self._model_spans:
+            model = data.model.__getstate__()
+            self._model_spans[id(data)] = whole.index(model), len(model)
+        start, length = self._model_spans[id(data)]
+        return whole[:start], whole[start + length :]
+
 
 def restore_arrays(model: Any, arrays: dict[str, np.ndarray]) -> None:
     for name, array in arrays.items():
         if not np.array_equal(getattr(model, name), array):
             getattr(model, name)[...] = array
-
-
-def _around_model(data: Any) -> list[bytes]:
-    """A pickled MjData holds its whole model, meshes included. These are the other parts."""
-    return data.__getstate__().split(data.model.__getstate__())
 
 
 def _fields(struct: Any) -> list[str]:
@@ -114,12 +121,13 @@ def _of_kind(kind: str, things: list[Any]) -> list[Any]:
     return [thing for thing in things if type(thing) is getattr(sys.modules["mujoco"], kind)]
 
 
-def _is_bound(thing: Any) -> bool:
-    if isinstance(thing, np.ndarray):  # a view, such as `data.qpos[7:]`
-        while isinstance(thing, np.ndarray):
-            thing = thing.base
-        return thing is not None and not isinstance(thing, bytes | bytearray | memoryview)
-    return type(thing).__module__.startswith("mujoco") and type(thing).__name__.startswith(_BOUND)
+def _is_bound(thing: Any, owners: list[Any]) -> bool:
+    if not isinstance(thing, np.ndarray):
+        kind = type(thing)
+        return kind.__module__.startswith("mujoco") and kind.__name__.startswith(_BOUND)
+    arrays = (array for owner in owners for array in _arrays(owner).values())
+    is_view = thing.base is not None  # such as `data.qpos[7:]`
+    return is_view and any(np.may_share_memory(thing, array) for array in arrays)
 
 
 def _reachable(env: gym.Env) -> list[Any]:
@@ -137,7 +145,9 @@ def _reachable(env: gym.Env) -> list[Any]:
 
 def _members(thing: Any) -> Iterator[Any]:
     if isinstance(thing, list | tuple | dict):
-        if len(thing) <= 64:  # longer ones are data, not parts of a simulator
+        if len(thing) <= 256:  # longer ones are data, not parts of a simulator
             yield from thing.values() if isinstance(thing, dict) else thing
-    elif not (callable(thing) or isinstance(thing, gym.Space | type(sys))):
+    elif not isinstance(thing, type | types.ModuleType | gym.Space):
         yield from getattr(thing, "__dict__", {}).values()
+        slots = getattr(type(thing), "__slots__", ())
+        yield from (getattr(thing, name, None) for name in slots if name[:2] != "__")

@@ -18,7 +18,7 @@ from lit_dppo.envs.copies import OLD_API, EnvCopy
 from lit_dppo.envs.registry import look_up
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.simulations import silence_mujoco
-from lit_dppo.envs.wrappers import bypass_normalizers, episode_limit
+from lit_dppo.envs.wrappers import Bypass, bypass_normalizers, episode_limit
 from lit_dppo.errors import SettingError, UsageError, describe, install_hint
 
 _EXTRAS = {"box2d": "box2d", "pygame": "video"}  # a package, and our extra that has it
@@ -30,7 +30,7 @@ class EnvFacts:
     action_space: gym.Space
     episode_limit: int | None
     reward_threshold: float | None
-    bypassed: Sequence[str] = ()  # the names of its normalisers
+    bypass: Bypass
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,11 +95,11 @@ class EnvSpec:
     def inspect(self, number: int = 0) -> EnvFacts:
         self.source()  # its module may change the working directory, and rely on that
         with contextlib.chdir(os.getcwd()), keeping_globals():
-            env, bypassed = self._make_or_explain(number, {})
+            env, bypass = self._make_or_explain(number, {})
             registration = getattr(env.unwrapped, "spec", None)
             threshold = registration.reward_threshold if registration else None
             spaces = env.observation_space, env.action_space
-            facts = EnvFacts(*spaces, episode_limit(env), threshold, bypassed)
+            facts = EnvFacts(*spaces, episode_limit(env), threshold, bypass)
             EnvCopy(env, self.name).close()
         return facts
 
@@ -111,7 +111,7 @@ class EnvSpec:
     def _wrapper_classes(self) -> list[Any]:
         return [naming.import_class(each["class_path"], gym.Wrapper) for each in self.wrappers]
 
-    def _make(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, list[str]]:
+    def _make(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, Bypass]:
         source, classes = self.source(), self._wrapper_classes()
         kwargs = naming.from_plain(self.kwargs) | extra
         arguments = [naming.from_plain(wrapper["init_args"]) for wrapper in self.wrappers]
@@ -138,7 +138,7 @@ class EnvSpec:
             _prepare_mujoco()
         return env, bypass_normalizers(env, self.keeps_normalizer)
 
-    def _make_or_explain(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, list[str]]:
+    def _make_or_explain(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, Bypass]:
         try:
             return self._make(number, extra)
         except UsageError:

@@ -3,8 +3,8 @@
 Each copy would learn its own, which neither evaluation nor the policy file would have.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import copy
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -21,36 +21,58 @@ def episode_limit(env: gym.Env) -> int | None:
     return min((timer._max_episode_steps for timer in timers), default=None)
 
 
-def bypass_normalizers(env: gym.Env, keep_observations: bool = False) -> list[str]:
-    """Gives their names. One whose statistics are frozen is a fixed transform, and stays."""
-    stack, names = _with_inner_envs(env, []), []
+class Bypass(NamedTuple):
+    """The names of the wrappers that it concerns."""
+
+    normalizers: tuple[str, ...] = ()
+    limiters: tuple[str, ...] = ()  # clips and squashes outside those, which are bypassed too
+    exposed: tuple[str, ...] = ()  # a user's other wrappers outside them
+    keeps_observations: bool = False
+
+    def describe(self) -> str | None:
+        if self.keeps_observations:
+            return (
+                "Warning: this policy has learnt through NormalizeObservation, whose statistics it "
+                "does not hold. Its scores are unreliable, so train it anew."
+            )
+        if not self.normalizers:
+            return None
+        line = f"Bypassing {', '.join(self.normalizers)}"
+        if self.limiters:
+            line += f" and the limit in {', '.join(self.limiters)}"
+        line += ": lit_dppo normalises by itself, and the policy takes raw observations."
+        if self.exposed:
+            line += f" Warning: {', '.join(self.exposed)} must now cope with raw values."
+        return line
+
+
+def bypass_normalizers(env: gym.Env, keep_observations: bool = False) -> Bypass:
+    """One whose statistics are frozen is a fixed transform, and stays."""
+    stack, normalizers, limiters, outside, kept = _with_inner_envs(env, []), [], [], [], False
     for position, layer in enumerate(stack):
         is_observations = isinstance(layer, wrappers.NormalizeObservation)
         is_normalizer = is_observations or isinstance(layer, wrappers.NormalizeReward)
         if not (is_normalizer and layer.update_running_mean):
             continue
-        names.append(type(layer).__name__)
-        if not (is_observations and keep_observations):
-            statistics = layer.obs_rms if is_observations else layer.return_rms
-            statistics.mean, statistics.var = 0 * statistics.mean, np.ones_like(statistics.var)
-            layer.update_running_mean, layer.epsilon = False, 0.0
-            kind = wrappers.TransformObservation if is_observations else wrappers.TransformReward
-            names += [_unclip(outer) for outer in stack[:position] if _is_clip(outer, kind)]
-    return list(dict.fromkeys(names))
+        if is_observations and keep_observations:
+            kept = True
+            continue
+        statistics = layer.obs_rms if is_observations else layer.return_rms
+        statistics.mean, statistics.var = 0 * statistics.mean, np.ones_like(statistics.var)
+        layer.update_running_mean, layer.epsilon = False, 0.0
+        normalizers.append(layer)
+        outside += stack[:position]
+        method = "observation" if is_observations else "reward"
+        for limiter in [outer for outer in stack[:position] if _saturates(outer, method)]:
+            setattr(limiter, method, _unchanged)
+            limiters.append(limiter)
+    own = [layer for layer in outside if not type(layer).__module__.startswith("gymnasium.")]
+    exposed = [layer for layer in own if layer not in limiters]
+    return Bypass(_names(normalizers), _names(limiters), _names(exposed), kept)
 
 
-def describe_bypass(names: Sequence[str], keep_observations: bool) -> str | None:
-    if keep_observations and any("Observation" in name for name in names):
-        return (
-            "Warning: this policy has learnt through NormalizeObservation, whose statistics it "
-            "does not hold. Its scores are unreliable, so train it anew."
-        )
-    if not names:
-        return None
-    return (
-        f"Bypassing {', '.join(names)}: lit_dppo normalises by itself. The policy takes raw "
-        "observations, and scores are in the task's own units."
-    )
+def _names(stack: list[Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(type(layer).__name__ for layer in stack))
 
 
 def _with_inner_envs(env: gym.Env, found: list[Any]) -> list[Any]:
@@ -62,26 +84,17 @@ def _with_inner_envs(env: gym.Env, found: list[Any]) -> list[Any]:
     return found
 
 
-def _is_clip(layer: Any, transform: type) -> bool:
-    """A clip after a normaliser is meant for normalised values, and would ruin raw ones."""
-    if not isinstance(layer, transform):
+def _saturates(layer: Any, method: str) -> bool:
+    """A clip or a squash after a normaliser is meant for normalised values, and ruins raw ones."""
+    if not isinstance(layer, gym.RewardWrapper if method == "reward" else gym.ObservationWrapper):
         return False
-    function: Callable[[Any], Any] = vars(layer)["func"]
-    is_reward = transform is wrappers.TransformReward
-    ones = 1.0 if is_reward else np.ones(vars(layer)["env"].observation_space.shape or ())
+    large = 1e6 if method == "reward" else np.full(layer.env.observation_space.shape or (), 1e6)
     try:
-        return all(
-            np.array_equal(function(sign * 0.25 * ones), sign * 0.25 * ones)
-            and np.array_equal(function(sign * 1e6 * ones), function(sign * 1e7 * ones))
-            for sign in (-1, 1)
-        )
-    except Exception:  # the function is the user's, and expects other values
+        trial = copy.deepcopy(layer, {id(layer.env): layer.env})  # it may have state of its own
+        pairs = [[getattr(trial, method)(k * large) for k in (s, 10 * s)] for s in (-1, 1)]
+        return any(np.shape(a) == np.shape(large) and np.array_equal(a, b) for a, b in pairs)
+    except Exception:  # the code is the user's, and expects other values
         return False
-
-
-def _unclip(layer: Any) -> str:
-    layer.func = _unchanged
-    return "the clip after it"
 
 
 def _unchanged(value: Any) -> Any:

@@ -30,7 +30,7 @@ class Job:
     in_numpy: bool = False  # the NumPy actor may stand in for torch
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there
     evaluates: bool = False  # a callback is known to play episodes
-    checks_independence: bool = False  # as it starts
+    checks_independence: bool = False  # before it opens its copies
     trains: bool = True  # under `exclusive`, other workers evaluate
     # Both enter the seeds, so that a resume or a replacement repeats none.
     first_iteration: int = 0

@@ -52,6 +52,7 @@ class Pool(abc.ABC):
         self.jobs, self.step_timeout = list(jobs), step_timeout
         self.handles: list[Handle] = []
         self.restarts = 0
+        self._have_collected: set[int] = set()
         self._requests: list[tuple[Any, ...]] = []
         self._fault_times = [collections.deque[float](maxlen=RESTARTS_PER_MINUTE) for _ in jobs]
 
@@ -131,9 +132,14 @@ class Pool(abc.ABC):
                     if request[0] == "play" and faults == 2:
                         return []
                     self.handles[index].send(*request)
-                return self.handles[index].receive()
+                answer = self.handles[index].receive()
+                if request[0] == "collect":
+                    self._have_collected.add(index)
+                return answer
             except WorkerFault as fault:
-                is_refusal = request[0] == "start" and isinstance(fault.error, UsageError)
+                # A mistake that shows before the first rollout is in the code, not bad luck.
+                is_new = index not in self._have_collected
+                is_refusal = is_new and isinstance(fault.error, UsageError)
                 if fault.error and (is_refusal or isinstance(fault.error, UnstableError)):
                     raise fault.error from None
                 self._report(index, fault, faults + 1)

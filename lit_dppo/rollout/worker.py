@@ -31,12 +31,19 @@ class Worker:
         self.job, self.pulse = job, pulse
         self.policy = ActingPolicy(job.architecture, job.in_numpy)
         self.evaluator: Evaluator | None = None
-        if job.checks_independence and not job.restart_count:
-            require_independent(job.spec, (job.envs.start, job.total_envs + job.envs.start), pulse)
-        if job.trains:
-            self._open_training_copies()
+        self._is_open = False
+        # The check waits for the first request, so that a slow simulator holds up no other worker.
+        self._must_check = job.checks_independence and not job.restart_count
+        if not self._must_check:
+            self._open()
 
-    def _open_training_copies(self) -> None:
+    def _open(self) -> None:
+        """The training copies, unless they are open or not wanted."""
+        if self._is_open or not self.job.trains:
+            return
+        if self._must_check:
+            first = self.job.envs.start
+            require_independent(self.job.spec, (first, self.job.total_envs + first), self.pulse)
         job, start = self.job, (self.job.first_iteration, self.job.restart_count)
         seed_globals(derive_seed(job.seed, Stream.GLOBALS, job.envs.start, *start))
         seeds = [derive_seed(job.seed, Stream.TRAINING, env, *start) for env in job.envs]
@@ -51,9 +58,11 @@ class Worker:
             raise
         self.continued = [False] * len(job.envs)
         self.first_episode_shares = 1 - np.array(job.envs) * _GOLDEN_RATIO % 1
+        self._is_open = True
 
     def collect(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
         """If `episode_steps` is given, episodes are cut off there."""
+        self._open()
         job, running, policy = self.job, self.running, self.policy
         policy.load(snapshot)
         if not job.whole_episodes:
@@ -123,6 +132,7 @@ class Worker:
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         if not seeds:
             return []
+        self._open()
         if self.evaluator is None:
             job = self.job
             width, first = min(len(job.envs), 8), job.total_envs + job.envs.start
@@ -132,6 +142,7 @@ class Worker:
 
     def save(self) -> list[dict[str, Any] | None]:
         """One entry per environment, None where its state cannot be had."""
+        self._open()
         saved: list[dict[str, Any] | None] = []
         for index, noise in enumerate(self.generators):
             entry = {
@@ -165,7 +176,7 @@ class Worker:
         return problems
 
     def close(self) -> None:
-        if self.job.trains:
+        if self._is_open:
             self.backend.close()
         if self.evaluator:
             self.evaluator.close()

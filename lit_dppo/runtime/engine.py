@@ -24,7 +24,6 @@ from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
 from lit_dppo.envs.spaces import in_order_of
-from lit_dppo.envs.wrappers import describe_bypass
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.backends import choose_backend
@@ -56,12 +55,14 @@ class Engine:
     ) -> None:
         data = DataSettings(data)
         data.fill_in(agent.default_num_envs, agent.default_rollout_steps)
+        checkpoint = read_checkpoint(resume_from) if resume_from else agent.loaded_checkpoint
+        keeps_normalizer = bool(checkpoint and checkpoint["env"]["keeps_normalizer"])
+        spec = dataclasses.replace(data.spec, keeps_normalizer=keeps_normalizer)
         # Ranks look at the same time, so each has its own number for its copy.
-        facts = data.spec.inspect(vars(rank_zero_only)["rank"])
+        facts = spec.inspect(vars(rank_zero_only)["rank"])
         architecture = getattr(agent, "architecture", None)
         self.agent = agent
         self._earlier_weights = agent.state_dict(keep_vars=True) if architecture else {}
-        checkpoint = read_checkpoint(resume_from) if resume_from else agent.loaded_checkpoint
         stored = Architecture(**checkpoint["architecture"]) if checkpoint else None
         if stored:  # the weights read the entries in their own order
             space = in_order_of(facts.observation_space, stored.observations.space)
@@ -167,7 +168,7 @@ class Engine:
         if self._started:  # by Lightning's rate finder
             return
         spec = rollouts.job.spec
-        if line := describe_bypass(run.env.bypassed, spec.keeps_normalizer):
+        if line := run.env.bypass.describe():
             self.say(line)
         rollouts.job = dataclasses.replace(
             rollouts.job,

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from awkward_envs import Sluggish
 from helpers import TINY, assert_same_result, logged, summary, train
+from report_envs import Aim
 
 import lit_dppo
 from lit_dppo.envs.independence import require_independent
@@ -88,6 +89,26 @@ def test_a_coin_is_not_taken_for_a_neighbour():
         except ValueError:
             refusals += 1
     assert refusals <= 1
+
+
+class SharedDice(Aim):
+    dice = (np.random.default_rng, np.random.RandomState, random.Random)
+
+    def __init__(self, kind):
+        self.kind = kind
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            SharedDice.generator = self.dice[self.kind](seed)
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return np.float32([self.generator.random()])
+
+
+@pytest.mark.parametrize("kind", range(3))
+def test_copies_that_share_only_a_generator_are_accepted(kind):
+    assert summary(train(SharedDice, 64, env_kwargs={"kind": kind}, data=TINY))["env_steps"] == 64
 
 
 def test_a_slow_environment_gives_few_steps_to_the_check():

@@ -96,6 +96,8 @@ def test_a_broken_interface_is_named(flags, words, cli):
         ),
         (spaces.Dict(a=spaces.Dict(b=spaces.Discrete(2))), {"a": {"c": 0}}, r"\['b'\] is missing"),
         (spaces.MultiBinary([2, 3]), np.zeros((3, 2)), r"\(3, 2\), but its space has \(2, 3\)"),
+        (spaces.Tuple([spaces.Discrete(2)] * 2), (0, 1, 0), "has 3 parts, but its space has 2"),
+        (spaces.Box(0, 1, (2,)), [0, np.zeros(1)], "entries of unequal shapes"),
         (spaces.Box(0, 1, (3,)), 0.5, r"\(\), but its space has \(3,\)"),
     ],
 )
@@ -140,6 +142,22 @@ def test_a_scalar_box_is_exported_as_the_manual_says(cli):
     (action,) = session.run(None, {"observation": np.float32([[0.5], [0.1]])})
     np.testing.assert_allclose(action, lit_dppo.load(run).act_batch([0.5, 0.1]), atol=1e-6)
     assert action.shape == (2,)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        type("PhysicsError", (Exception,), {})("no licence"),
+        ValueError("not enough values to unpack (expected 5, got 4)"),
+    ],
+)
+def test_a_users_own_error_is_taken_for_nothing_else(error):
+    class Raising(Aim):
+        def step(self, action):
+            raise error
+
+    with pytest.raises(RuntimeError, match=re.escape(f"{error} (test_mistakes.py, line")):
+        train(Raising, 64)
 
 
 def test_a_workers_error_names_the_users_file_and_an_empty_assertion_its_place(cli):

@@ -1,6 +1,7 @@
 """Wrappers and environments whose state outlives a reset."""
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from awkward_envs import FarAim, HighWage, Holder, normalised
@@ -20,6 +21,7 @@ OTHER_OBSERVATIONS = "evaluation sees quite other observations"
         ("report_envs:Wage-v0", ["NormalizeReward"], 10),
         (lambda: normalised(HighWage()), [], 500),
         (Holder, [], 500),
+        (lambda: gym.wrappers.ClipReward(normalised(HighWage()), 0, 3), [], 500),
     ],
 )
 def test_scores_are_in_the_tasks_own_units(env, wrappers, score, capsys):
@@ -33,6 +35,25 @@ def test_scores_are_in_the_tasks_own_units(env, wrappers, score, capsys):
 def test_a_policy_learnt_under_normalisers_needs_only_its_file():
     run = train(lambda: normalised(FarAim()), 20_000, model=QUICK)
     assert lit_dppo.evaluate(run, env=lambda: gym.wrappers.TimeLimit(FarAim(), 10)).mean > -1
+
+
+def test_a_users_own_squash_is_bypassed_too_and_other_wrappers_are_named():
+    class Squash(gym.ObservationWrapper):
+        def observation(self, observation):
+            return np.tanh(observation)
+
+    class Counting(gym.ObservationWrapper):
+        calls = 0
+
+        def observation(self, observation):
+            self.calls += 1
+            return observation + self.calls
+
+    spec = EnvSpec.of(lambda: Counting(Squash(gym.wrappers.NormalizeObservation(FarAim()))))
+    with spec.open() as copy:
+        assert copy.reset()[0] == pytest.approx(1001 + copy.env.unwrapped.target)
+    assert "limit in Squash:" in (line := spec.inspect().bypass.describe())
+    assert "Counting must now cope with raw values" in line
 
 
 def test_a_frozen_normaliser_and_a_clip_of_raw_values_stay():

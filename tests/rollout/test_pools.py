@@ -91,8 +91,9 @@ def test_steps_are_real_calls_and_environments_are_closed(workers):
         "extra_envs:Counted-v0", 30, env_kwargs={"file": "calls"}, data=data, workers=workers
     )
     calls = Path("calls").read_text()
-    assert calls.count("s") == summary(run)["env_steps"] == 30
-    assert calls.count("c") == 3  # one more was built to read the spaces
+    checks = workers < 2  # two more copies play three episodes, where copies share a process
+    assert calls.count("s") - 15 * checks == summary(run)["env_steps"] == 30
+    assert calls.count("c") == 3 + 2 * checks  # one more was built to read the spaces
 
 
 def test_an_inline_worker_keeps_numpy_to_one_thread_until_the_run_ends(monkeypatch):
