@@ -71,10 +71,12 @@ def up_to_date(checkpoint: Any, source: str) -> Checkpoint:
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Refuses what `read_checkpoint` could not open, as users' hooks may add anything."""
     content = _serialised(checkpoint)
-    if _unsafe_kinds(content):  # most often NumPy's numbers, as from a schedule with `np.cos`
+    if kinds := _unsafe_kinds(
+        content
+    ):  # most often NumPy's numbers, as from a schedule with `np.cos`
         checkpoint = apply_to_collection(checkpoint, np.generic, lambda number: number.item())
-        content = _serialised(checkpoint)
-    if kinds := _unsafe_kinds(content):
+        kinds = _unsafe_kinds(content := _serialised(checkpoint))
+    if kinds:
         parts = checkpoint | checkpoint.get("callbacks", {}) | {"callbacks": None}
         keys = [str(key) for key, part in parts.items() if _unsafe_kinds(_serialised(part))]
         raise RunError(

@@ -103,6 +103,7 @@ class Observations:
         self._tuples = [(Group("", p, t, slice(0), False), len(t)) for p, t in _tuples(space)]
         # The usual case, which the methods that run in every step take a shorter way for.
         self._is_one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._scalar_type = self.groups[0].dtype if self._is_one_vector else None
 
     def encode(self, observations: Sequence[Any]) -> np.ndarray:
         """A record for each of an environment's own observations."""
@@ -131,9 +132,9 @@ class Observations:
                 raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
 
     def from_flat(self, flat: np.ndarray) -> np.ndarray:
-        """Records from rows that are laid out as `gymnasium.spaces.flatten` lays them."""
+        """Records from rows that are laid out as `gymnasium.spaces.flatten` lays them. May be a view."""
         if self._is_one_vector:
-            return flat.astype(self.dtype[0].base, order="C").view(self.dtype)[..., 0]
+            return np.ascontiguousarray(flat, self._scalar_type).view(self.dtype)[..., 0]
         records = np.empty(flat.shape[:-1], self.dtype)
         for group in self.groups:
             field = records[group.name]

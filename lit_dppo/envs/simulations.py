@@ -50,7 +50,7 @@ class DivergenceWatch:
         self._episodes += 1
 
     def has_diverged(self) -> bool:
-        return any(counters.any() for counters in self._counters)
+        return any(map(np.count_nonzero, self._counters))
 
 
 class Simulations:

@@ -176,6 +176,10 @@ class Engine:
             evaluates=any(getattr(callback, "_plays", False) for callback in run.callbacks),
             checks_independence=not (spec.is_stock or spec.exclusive or run.resumed),
         )
+        assert self._builder is not None
+        agent.choose_shortcuts(
+            self._builder.is_stock
+        )  # the first time, it compares them with torch
         collector = rollouts.start(run.ranks)
         if self.restored:
             parts = collector, agent.buffer, run.progress, self.restored_path

@@ -33,7 +33,9 @@ class BatchPhysics:
 
     def diverged(self) -> list[int]:
         """The simulations that MuJoCo has reset by itself. Our own reset clears the counters."""
-        return np.flatnonzero(self._warnings.any(axis=1)).tolist() if self._warnings.any() else []
+        if not np.count_nonzero(self._warnings):  # much quicker than `any`
+            return []
+        return np.flatnonzero(self._warnings.any(axis=1)).tolist()
 
     def save(self, index: int) -> np.ndarray:
         return self.batch.state[index].copy()
@@ -73,7 +75,7 @@ class ContactForcePhysics:
         self._gather()
 
     def diverged(self) -> list[int]:
-        return np.flatnonzero(np.any(self._warnings, axis=1)).tolist()
+        return [index for index, counts in enumerate(self._warnings) if np.count_nonzero(counts)]
 
     def _gather(self) -> None:
         for name, views in self.views.items():
