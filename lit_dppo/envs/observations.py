@@ -132,7 +132,7 @@ class Observations:
                 raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
 
     def from_flat(self, flat: np.ndarray) -> np.ndarray:
-        """Records from rows that are laid out as `gymnasium.spaces.flatten` lays them. May be a view."""
+        """Records, perhaps a view, of rows that are laid out as `spaces.flatten` lays them."""
         if self._is_one_vector:
             return np.ascontiguousarray(flat, self._scalar_type).view(self.dtype)[..., 0]
         records = np.empty(flat.shape[:-1], self.dtype)
