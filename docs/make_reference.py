@@ -28,6 +28,10 @@ config key and a flag. A resume cannot change one that is marked *fixed*.
 # Where only some of a class's methods are public.
 METHODS = {
     Agent: ["loss", "record", "configure_optimizers", "load_from_checkpoint"],
+    lit_dppo.MujocoTask: [
+        *("make_model", "start_episodes", "apply_actions", "reward_terms", "terminated", "info"),
+        *("observe", "export_metadata", "describe", "uniform", "normal"),
+    ],
     lit_dppo.Run: [
         *("is_first_rank", "fraction_done", "over", "latest"),
         *("log", "stop", "play", "snapshot", "save"),
@@ -52,6 +56,7 @@ def _sections() -> Iterator[str]:
     yield _settings(TopLevel.declared().items())
     yield "## Data"
     yield from _class(lit_dppo.RolloutData, methods=[])
+    yield from _class(lit_dppo.MujocoTask)
 
     yield "## Models"
     yield from _class(Agent, "All models")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lit_dppo.deploy.policy import Policy, load
     from lit_dppo.runtime.datamodule import RolloutData
     from lit_dppo.runtime.run import Run, RunCallback
+    from lit_dppo.tasks.task import MujocoTask
 
 __all__ = [
     "A2C",
@@ -31,6 +32,7 @@ __all__ = [
     "Evaluation",
     "EvaluationGate",
     "FilterFreeze",
+    "MujocoTask",
     "Policy",
     "RolloutData",
     "Run",
@@ -49,6 +51,7 @@ _HOMES = {
     "Evaluation": "callbacks.evaluation",
     "EvaluationGate": "callbacks.gate",
     "FilterFreeze": "callbacks.freeze",
+    "MujocoTask": "tasks.task",
     "Policy": "deploy.policy",
     "RolloutData": "runtime.datamodule",
     "Run": "runtime.run",

@@ -17,7 +17,7 @@ from lit_dppo.settings import SEED, whole
 
 
 def train(
-    env: str | Callable[..., gym.Env] | None = None,
+    env: str | Callable[..., Any] | None = None,
     *,
     steps: float | None = None,
     seed: int | None = None,
@@ -32,11 +32,13 @@ def train(
     ray: str | None = None,
     out: PathLike | None = None,
     resume: PathLike | None = None,
+    init_from: PathLike | None = None,
 ) -> Path:
     """Do what `lit-dppo run` does, and give the run folder. A script needs no main guard.
 
     Args:
-        env: An id, `module:ID`, or a function or class that gives a new environment.
+        env: An id, `module:ID`, or a function or class that gives a new environment. One
+            that takes `num_envs` may give a `VectorEnv`, or a simulator like rsl_rl's `VecEnv`.
         steps: Environment steps in all.
         seed: The seed. The default is 0.
         model: A name such as `"TD3"`, a class, or the config's `model` section, such as
@@ -52,6 +54,7 @@ def train(
         ray: `"local"`, or the address of a Ray cluster for the workers.
         out: The run folder. The default is `lightning_logs/version_N`.
         resume: A run to go on with. Pass any function or instance that it was given again.
+        init_from: A run whose weights, filter and networks' shape a new run starts from.
 
     Raises:
         ValueError: For a bad setting, before any worker starts.
@@ -67,6 +70,7 @@ def train(
         "steps": steps,
         "seed_everything": seed,
         "eval_every": eval_every,
+        "init_from": init_from and os.fspath(init_from),
         "data.env": env,
         "data.env_kwargs": env_kwargs,
         "data.workers": workers,

@@ -36,6 +36,8 @@ def resume_request(
     else:
         saved = read_whole_config(file, checkpoint) if checkpoint else read_document(file)
     request = make_request(driver, files, overrides, out, (upgrade_config(saved), file))
+    if request.config.values.get("init_from") != saved.get("init_from"):
+        raise UsageError("--init-from starts a new run, and --resume goes on with one. Choose one.")
     request.checkpoint = checkpoint
     _leave_out_objects(request.config, file)
     # Going on from an earlier checkpoint would overwrite later work, so that takes a new folder.

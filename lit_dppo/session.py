@@ -26,7 +26,7 @@ from lit_dppo.runtime.quiet import quiet_libraries
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.shortages import explaining_shortages
 from lit_dppo.runtime.signals import Aborted, listening_for_signals
-from lit_dppo.runtime.world import World, choose_hardware, learner_threads
+from lit_dppo.runtime.world import World, choose_hardware, expected_world_size, learner_threads
 from lit_dppo.settings import as_list
 from lit_dppo.stored_config import warn_of_cut_files
 from lit_dppo.streams import surviving_closed_output
@@ -58,7 +58,9 @@ def execute(
 def check(request: Request) -> dict[str, Any]:
     """Refuse all that `execute` would, without training. Gives the resolved config."""
     with quiet_libraries(), _naming_files(request.config):
-        return _Session(request, None, ()).run.config
+        session = _Session(request, None, ())
+        session.engine.close()
+        return session.run.config
 
 
 def resolve(config: Config) -> dict[str, Any]:
@@ -87,12 +89,20 @@ class _Session:
         given = as_list(self.settings.get("callbacks"))
         callbacks = with_standard(given, built.resolved["eval_every"], show_progress)
         callbacks += [*extra_callbacks, *([_ConfigUpdate()] if request.continuing else [])]
-        self.engine = Engine(built.model, built.data._settings, callbacks, checkpoint)
+        size = world.world_size() if world else expected_world_size(self.settings)
+        starts = checkpoint, built.resolved["init_from"]
+        self.engine = Engine(built.model, built.data._settings, callbacks, size, *starts)
+        with contextlib.ExitStack() as on_refusal:
+            on_refusal.callback(self.engine.close)
+            self._plan(built, world, has_callbacks=bool(given))
+            on_refusal.pop_all()
+
+    def _plan(self, built: Built, world: World | None, has_callbacks: bool) -> None:
         self.engine.keep_last_checkpoint()
         self.run, self.engine.run.config = self.engine.run, built.resolved
         self.handover = needs_trainer(built.model, built.data, self.settings)
         is_stock = type(built.model).__module__.startswith("lit_dppo.")
-        self.engine.has_hooks = bool(self.handover or given) or not is_stock
+        self.engine.has_hooks = bool(self.handover or has_callbacks) or not is_stock
         self.accelerator, self.devices, found = choose_hardware(self.settings, self.run)
         self.world = world or found
         self._check_launcher()
@@ -163,7 +173,8 @@ class _Session:
             return None
         config, ours = self.run.config, self.request
         checkpoint = ours.checkpoint and self._home / ours.checkpoint
-        request = Request(ours.driver, Config(config), checkpoint=checkpoint)
+        start = config["init_from"] and str(self._home / Path(config["init_from"]).expanduser())
+        request = Request(ours.driver, Config(config, {"init_from": start}), checkpoint=checkpoint)
         return request, naming.pack(config), naming.dumps(ours.instances)
 
     def _announce(self) -> None:

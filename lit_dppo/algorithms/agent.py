@@ -20,9 +20,9 @@ from lit_dppo.algorithms.optimizers import clip_gradients, make_optimizer
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.envs import naming
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spaces import space_to_plain
-from lit_dppo.envs.spec import EnvFacts
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import seeded
 from lit_dppo.networks.architecture import Architecture
@@ -73,9 +73,15 @@ class Agent(LightningModule):
             rules.MAPPING.or_null(), None, "Further arguments of that class.", fixed=True
         )
         actor_keys = Setting(
-            _KEYS, None, "The keys of a Dict observation that the actor reads; null is all.", True
+            _KEYS,
+            None,
+            "The keys of a Dict observation that the actor reads. Null is all, or the `policy` "
+            "group of a batched simulator or a MujocoTask.",
+            True,
         )
-        critic_keys = Setting(_KEYS, None, "The same for the critic.", fixed=True)
+        critic_keys = Setting(
+            _KEYS, None, "The same for the critic, and its `critic` group.", fixed=True
+        )
         gamma = Setting(rules.FRACTION, 0.99, "The discount.")
         lr = Setting(NOT_NEGATIVE, 1e-3, "The learning rate.")
         critic_lr = Setting(NOT_NEGATIVE.or_null(), None, "The critic's rate, if it differs.")
@@ -101,6 +107,7 @@ class Agent(LightningModule):
         )
 
     default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000
+    needs_bounded_actions = True
     settings: Settings
     network: Any
     buffer: Buffer
@@ -195,6 +202,7 @@ class Agent(LightningModule):
         spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
         names = {field.name for field in dataclasses.fields(Architecture)}
         shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
+        shape |= {key: shape[key] or getattr(facts, key) for key in ("actor_keys", "critic_keys")}
         shape |= self.actor_shape(facts)
         architecture = Architecture(*spaces, pictures=pictures, shift_half_bounded=True, **shape)
         architecture.check()

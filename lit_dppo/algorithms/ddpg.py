@@ -13,8 +13,8 @@ from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces import Actions
-from lit_dppo.envs.spec import EnvFacts
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces import Actions
-from lit_dppo.envs.spec import EnvFacts
 from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture
@@ -127,6 +127,10 @@ class OnPolicyAgent(Agent):
         if settings.bounds_weight and self._can_leave_bounds:
             loss = loss.add(batch.mean(losses.bounds_loss(outputs)), alpha=settings.bounds_weight)
         return loss
+
+    @property
+    def needs_bounded_actions(self) -> bool:  # type: ignore[override]
+        return self.settings.distribution != "gaussian"
 
     @property
     def _can_leave_bounds(self) -> bool:

@@ -12,18 +12,22 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals, seed_globals
 from lit_dppo.envs.spaces import Actions
-from lit_dppo.envs.spec import EnvFacts, EnvSpec, explain
+from lit_dppo.envs.spec import EnvSpec, explain
 from lit_dppo.envs.state import EnvState, UnsavableState
 from lit_dppo.envs.wrappers import episode_limit
 from lit_dppo.errors import UsageError, describe
 from lit_dppo.rollout import stability
-from lit_dppo.rollout.backends import choose_backend
+from lit_dppo.rollout.backends import choose_backend, make_backend
 
 _SECONDS_PER_TRIAL = 3
+_RESUME_ADVICE = (
+    "A resume restarts the episodes. For an exact one, add state_dict() and load_state_dict()."
+)
 
 
 class Finding(NamedTuple):
@@ -59,6 +63,11 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
         "state": lambda: _state(spec, facts),
         "resume": lambda: _resume(spec),
     }
+    if facts.kind in ("vector", "tensor"):  # these are about copies that we would open ourselves
+        del trials["checker"], trials["copies"]
+        trials["resume"] = lambda: _resume_of_batch(spec, facts)
+    if facts.kind == "task":
+        trials["batch"] = lambda: _as_a_batch(spec, facts)
     causes = set()
     for topic, trial in trials.items():
         try:
@@ -78,15 +87,19 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
 
 def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     size = Observations(facts.observation_space).size
+    if facts.description:
+        yield Finding("ok", facts.description)
     yield Finding(
         "ok", f"observations: {_brief(facts.observation_space)}, {size} numbers when flat"
     )
-    if Actions(facts.action_space).bounded:
+    if Actions(facts.action_space).bounded or facts.kind == "tensor":
         yield Finding("ok", f"actions: {_brief(facts.action_space)}")
     else:
         advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
         yield Finding("warning", f"actions are unbounded: {_brief(facts.action_space)}", advice)
-    yield Finding("ok", f"training would use the {choose_backend(spec, 'auto')} back end")
+    yield Finding(
+        "ok", f"training would use the {choose_backend(spec, facts.kind, 'auto')} back end"
+    )
 
 
 def _brief(space: gym.Space) -> str:
@@ -218,17 +231,45 @@ def _scales(trace: _Trace) -> Iterator[Finding]:
         yield Finding("ok", text)
 
 
+def _as_a_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
+    """A task's copies must not depend on which others share their batch."""
+    layout, space = Observations(facts.observation_space), facts.action_space
+    space.seed(0)
+    actions, traces = np.array([[space.sample() for _ in range(3)] for _ in range(5)]), []
+    for seeds in ([0, 1, 2], [2]):
+        ids, backend = np.arange(len(seeds)), make_backend("mujoco", spec, layout, seeds)
+        with contextlib.closing(backend):
+            backend.reset(ids)
+            steps = [backend.step(rows[seeds], ids) for rows in actions]
+        rows = [np.append(layout.vectors(s.observations)[-1], s.rewards[-1]) for s in steps]
+        traces.append(np.array(rows))
+    if np.allclose(*traces, atol=1e-6, equal_nan=True):
+        yield Finding("ok", "a copy behaves the same alone and in a batch")
+    else:
+        advice = "Look for a sum without axis=1, and draw only with self.uniform and self.normal."
+        yield Finding("warning", "a copy behaves differently in a batch than alone", advice)
+
+
+def _resume_of_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
+    with spec.open() as copy:
+        view: Any = copy.env
+        copy.reset(seed=0)
+        is_tensor = facts.kind == "tensor"
+        can_save = view.simulator.can_save if is_tensor else EnvState(view.batch).save_if_possible()
+    if can_save:
+        yield Finding("ok", "its state can be saved, for a resume with the same workers and ranks")
+    else:
+        yield Finding("warning", "its state cannot be saved", _RESUME_ADVICE)
+
+
 def _resume(spec: EnvSpec) -> Iterator[Finding]:
-    advice = (
-        "A resume restarts the episodes. For an exact one, add state_dict() and load_state_dict()."
-    )
     with spec.open() as original:
         state = EnvState(original.env)
         _trace(original, 7, reset_seed=0)
         try:
             saved, globals_then = state.save(), globals_state()
         except UnsavableState as error:
-            yield Finding("warning", f"its state cannot be restored: {error}", advice)
+            yield Finding("warning", f"its state cannot be restored: {error}", _RESUME_ADVICE)
             return
         expected = _trace(original, 50)
     with spec.open() as copy:

@@ -67,7 +67,7 @@ class Trial:
         model.env = self._spec(model.env)
         facts, trained = model.env.inspect(), model.architecture
         mismatch = trained.observations.mismatch(Observations(facts.observation_space))
-        if mismatch or facts.action_space != trained.actions.space:
+        if mismatch or not facts.takes_actions_of(trained.actions.space):
             raise UsageError(
                 f"the policy maps {trained.observations.space} to {trained.actions.space}, but "
                 f"{model.env.name} has {facts.observation_space} and {facts.action_space}"

@@ -17,9 +17,11 @@ _CLIP_SECONDS = 8
 
 def require_clips(run: Run) -> None:
     """Fail now, not at the first evaluation, if nothing can be rendered."""
+    if run.backend == "tensor":
+        raise SettingError("Evaluation.video", "would need a second simulator. Use play instead.")
     if run.data.exclusive and run.data.workers == 0:
         raise SettingError("Evaluation.video", "needs workers, because data.exclusive is set")
-    with filming(run.data.spec, _copy_number(run)):
+    with filming(run.data.spec.for_evaluation(), _copy_number(run)):
         pass
 
 

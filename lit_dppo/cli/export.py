@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lit_dppo.cli.flags import RUN_HELP, Parser
+from lit_dppo.cli.flags import RUN_HELP, Parser, whole_number
 
 
 def main(arguments: list[str]) -> None:
@@ -11,6 +11,15 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "--to", required=True, type=Path, metavar="FILE", help=".onnx, or .pt2 for torch.export"
     )
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "float64"),
+        default="float64",
+        help="of the filter inside; small runtimes lack float64 (float64)",
+    )
+    parser.add_argument(
+        "--opset", type=whole_number(13), metavar="N", help="of ONNX, from 13 (torch's default)"
+    )
     options = parser.parse_args(arguments)
 
     from lit_dppo.deploy.export import export
@@ -18,12 +27,13 @@ def main(arguments: list[str]) -> None:
     from lit_dppo.deploy.raw_inputs import RawInputs
 
     model = LoadedModel.read(options.run)
-    difference = export(model, options.to)
+    difference = export(model, options.to, options.dtype, options.opset)
     architecture, inputs = model.architecture, RawInputs(model.architecture)
     print(f"Wrote {options.to}. It matches policy.act within {difference:.0e} of the action range.")
     print(f"  observation  float32 {_shape(inputs.shape)}")
     if inputs.groups[0].path:
-        print("\n".join(f"    columns {name}" for name in inputs.names))
+        for group, part in zip(inputs.groups, inputs.parts, strict=True):
+            print(f"    columns {part['start']}:{part['start'] + part['size']} = {group.label}")
     print(f"  action       float32 {_shape(architecture.actions.shape)}")
     if architecture.recurrent:
         shape = _shape((architecture.state_size,))

@@ -15,7 +15,7 @@ RUN_HELP = "a checkpoint, or a run folder (which means solved, else best, else l
 
 # flag -> the key that it sets, its placeholder and its help
 _SHORT = {
-    "env": ("data.env", "ID", "a Gymnasium id, module:ID or module:Class"),
+    "env": ("data.env", "ID", "a Gymnasium id, module:ID, or module:name of a class or batch"),
     "env-kwargs": ("data.env_kwargs", "JSON", "arguments of the environment"),
     "model": ("model", "NAME", "PPO (the default), A2C, DDPG, TD3, or your own module.Class"),
     "steps": ("steps", "N", "environment steps in all, such as 1e6"),
@@ -23,9 +23,10 @@ _SHORT = {
     "workers": ("data.workers", "N", "worker processes in all (one per core); 0 works inline"),
     "devices": ("trainer.devices", "N", "DDP ranks on this host (1)"),
     "eval-every": ("eval_every", "STEPS", "between evaluations; 0 is off (5%% of the time)"),
+    "init-from": ("init_from", "RUN", "start a new run from those weights and that filter"),
     "ray": ("data.ray", "ADDRESS", "put the workers on Ray: local, auto or HOST:PORT"),
 }
-_TEXT_KEYS = ("data.env", "data.ray")
+_TEXT_KEYS = ("data.env", "data.ray", "init_from")
 
 
 class Parser(argparse.ArgumentParser):
@@ -119,6 +120,6 @@ def parse_training_flags(
 
 
 def _value(key: str, text: str, flag: str) -> Any:
-    if key == "data.env_kwargs":
+    if key == "data.env_kwargs" or (key == "data.eval_env_kwargs" and text != "null"):
         return json_object(text)
     return text if key in _TEXT_KEYS and text != "null" else yaml_text.parse(text, f"--{flag}")

@@ -21,6 +21,11 @@ class TopLevel(BaseSettings):
     eval_every = Setting(
         whole(0).or_null(), None, "Steps between evaluations. 0 is never, and null 5% of the time."
     )
+    init_from = Setting(
+        TEXT.or_null(),
+        None,
+        "A run or a checkpoint whose weights and filter a new run starts from.",
+    )
     recipes = Setting(list_of(TEXT).or_null(), (), "Records the recipes that a run was made from.")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lit_dppo.config.fine_tuning import inherited
 from lit_dppo.config.merging import Config, read_document
 from lit_dppo.config.recipes import find_config, is_recipe, recipe_named
 from lit_dppo.errors import tell
@@ -31,7 +32,7 @@ def make_request(
     saved: Source | None = None,
     may_pick_recipe: bool = True,
 ) -> Request:
-    """Sources, weakest first: the saved run or the task's recipe, the files, the overrides."""
+    """Weakest first: the saved run or else the recipe and `init_from`, the files, overrides."""
     request = Request(driver, Config(), None if out is None else Path(out).expanduser())
     paths = [find_config(str(file)) for file in files]
     sources: list[Source] = [(read_document(path), path) for path in paths]
@@ -41,9 +42,13 @@ def make_request(
         for path in own:
             tell(f"This run was made from the recipe {path.stem}, and keeps its own settings.")
         sources = [saved, *(source for source in sources if source[1] not in own)]
-    elif may_pick_recipe and not files:
+    elif _merged(sources).values.get("init_from"):
+        sources = [inherited(_merged(sources)), *sources]
+    if may_pick_recipe and not (files or saved):
         env, model = _task(sources)
-        if recipe := recipe_named(f"{env}_{model.removeprefix('lit_dppo.')}"):
+        if recipe := recipe_named(
+            f"{str(env).removeprefix('lit_dppo.tasks:')}_{model.removeprefix('lit_dppo.')}"
+        ):
             sources, request.recipe = [(read_document(recipe), recipe), *sources], recipe.stem
     config = request.config
     for document, file in sources:
@@ -67,8 +72,14 @@ def _recipes_of(saved: Source, sources: Sequence[Source]) -> list[Path]:
 
 
 def _task(sources: Sequence[Source]) -> tuple[Any, str]:
-    """The environment and the model. Lists may be added to, so they start out empty."""
+    """The environment and the model."""
+    config = _merged(sources)
+    return config.values["data"].get("env"), config.model_path
+
+
+def _merged(sources: Sequence[Source]) -> Config:
+    """Lists may be added to, so they start out empty."""
     config = Config({"model": {"hidden_sizes": [], "actor_keys": [], "critic_keys": []}})
     for source in sources:
         config.add(*source)
-    return config.values["data"].get("env"), config.model_path
+    return config

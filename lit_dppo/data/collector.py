@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lit_dppo.data.machine import require_memory
-from lit_dppo.data.pools import evaluation_pool, open_pool
+from lit_dppo.data.pools import evaluation_pool, open_pool, tensor_pool
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.rollout.filter import Filter
@@ -27,15 +27,20 @@ class Collector:
     def __init__(self, job: Job, settings: DataSettings, ranks: Ranks) -> None:
         """`job` has every environment of the run."""
         self.job, self.settings, self.ranks = job, settings, ranks
+        self._evaluates_apart = settings.exclusive and job.backend != "tensor"
         self.store: Any = None  # on Ray, the parameter store
         self.patience = 10.0  # seconds that the workers get to close their environments
         self._next: _Pending | None = None
         self._cleanup = contextlib.ExitStack()
 
-    def start(self) -> None:
-        self.pool, self.store = open_pool(self.job, self.settings, self.ranks, self._cleanup)
+    def start(self, simulator: Any = None, device: Any = None) -> None:
+        """`simulator` is a tensor simulator that is open already, and `device` the learner's."""
+        if simulator:
+            self.pool = tensor_pool(self.job, self.ranks, simulator, device)
+        else:
+            self.pool, self.store = open_pool(self.job, self.settings, self.ranks, self._cleanup)
         self._cleanup.callback(lambda: self.pool.close(self.patience))
-        if self.settings.exclusive and self.job.evaluates:
+        if self._evaluates_apart and self.job.evaluates:
             _ = self._evaluation_pool  # it packs the user's classes, while no inline copy is open
         self.pool.start()
 
@@ -97,7 +102,7 @@ class Collector:
         return pool
 
     def _players(self) -> Pool:
-        pool = self._evaluation_pool if self.settings.exclusive else self.pool
+        pool = self._evaluation_pool if self._evaluates_apart else self.pool
         if not pool.handles:
             pool.start()
         return pool

@@ -88,7 +88,7 @@ class ReplayBuffer(Buffer):
         self.replay.add(segment)
         # Tying updates to transitions makes learning independent of how fast either side runs.
         warm_at = min(self.settings.warmup_steps, self.replay.capacity - 1)
-        past_warmup = min(segment.valid.size, max(0, self.replay.added - warm_at))
+        past_warmup = min(int(segment.valid.sum()), max(0, self.replay.added - warm_at))
         self.updates_owed += past_warmup * self.settings.updates_per_step
         self.metrics["replay_size"] = len(self.replay)
 
@@ -99,7 +99,7 @@ class ReplayBuffer(Buffer):
         settings, ranks, size = self.settings, rollout.ranks, self.settings.minibatch_size
         beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
         own, layout = share(size, ranks.size, ranks.rank), self.architecture.observations
-        while count := min(_BLOCK, int(self.updates_owed)):
+        while (count := min(_BLOCK, int(self.updates_owed))) and self.replay.has_transitions():
             self.updates_owed -= count
             indices, importance = self.replay.sample(rollout.random, (count, size), beta)
             shape = (count, size, self.architecture.actions.size)

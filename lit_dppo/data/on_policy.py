@@ -95,9 +95,7 @@ class RolloutBuffer(Buffer):
         inputs = [tensor(samples["observations"])]
         finals = [tensor(self.layout.inputs(segment.final_observations, rollout.acting_filter))]
         if segment.states.size:
-            samples["starts"] = np.concatenate(
-                [np.zeros_like(segment.valid[:1]), segment.ended[:-1]]
-            )
+            samples["starts"] = segment.starts
             inputs += [tensor(segment.states[0]), tensor(samples["starts"])]
             finals.append(tensor(segment.final_states))
         if segment.version < rollout.iteration:

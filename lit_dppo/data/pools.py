@@ -11,6 +11,7 @@ from typing import Any
 from lit_dppo.data.machine import usable_cores
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.data.tensor_worker import TensorPool
 from lit_dppo.errors import SettingError
 from lit_dppo.rollout import ray_cluster
 from lit_dppo.rollout.messages import Job, share
@@ -18,9 +19,9 @@ from lit_dppo.rollout.pool import InlinePool, Pool
 from lit_dppo.rollout.process_pool import ProcessPool
 
 
-def check_world(settings: DataSettings, size: int) -> None:
+def check_world(settings: DataSettings, size: int, backend: str) -> None:
     """Refuse counts that leave a rank with nothing to do."""
-    if settings.exclusive and settings.workers == 0 and size > 1:
+    if settings.exclusive and settings.workers == 0 and size > 1 and backend != "tensor":
         raise SettingError("data.exclusive", "needs worker processes when there are several ranks")
     for key in ("num_envs", "workers"):
         if 0 < (settings[key] or 0) < size:
@@ -39,6 +40,10 @@ def open_pool(
     cores_by_host = dict(ranks.gather((socket.gethostname(), usable_cores())))
     workers = _wanted_workers(settings) or sum(cores_by_host.values())
     return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
+
+
+def tensor_pool(whole: Job, ranks: Ranks, simulator: Any, device: Any) -> Pool:
+    return TensorPool(_jobs(whole, ranks.size, ranks)[0], simulator, device)
 
 
 def evaluation_pool(training: Pool) -> Pool:

@@ -41,9 +41,9 @@ class Priorities:
         self.tree, self.alpha = SumTree(capacity), alpha
         self.largest = 1.0
 
-    def admit(self, indices: np.ndarray) -> None:
+    def admit(self, indices: np.ndarray, are_real: np.ndarray) -> None:
         """New transitions get the largest priority so far, so each is soon seen."""
-        self.tree.set(indices, self.largest)
+        self.tree.set(indices, self.largest * are_real)
 
     def update(self, indices: np.ndarray, errors: np.ndarray) -> None:
         priorities = (np.abs(errors, dtype=float) + 1e-6) ** self.alpha

@@ -38,6 +38,7 @@ class Replay:
             "terminated": ((), bool),
             "truncated": ((), bool),
             "linked": ((), bool),  # the same episode goes on in the next row
+            "skipped": ((), bool),  # no transition: the environment only reset in that step
         }
         row_bytes = sum(math.prod(s) * np.dtype(d).itemsize for s, d in columns.values())
         self.bytes = self.capacity * (row_bytes + (32 if alpha else 0))
@@ -63,11 +64,12 @@ class Replay:
                 segment.observations, segment.final_observations
             ),
             "linked": ~segment.cuts,
+            "skipped": ~segment.valid,
         }
         rows = vars(segment) | derived
         indices = self._write({name: np.concatenate(rows[name]) for name in self.arrays})
         if self.priorities:
-            self.priorities.admit(indices)
+            self.priorities.admit(indices, ~self.arrays["skipped"][indices])
 
     def sample(
         self, random: np.random.Generator, shape: tuple[int, int], beta: float
@@ -75,7 +77,14 @@ class Replay:
         """Indices and their importance weights."""
         if self.priorities:
             return self.priorities.sample(random, shape, beta)
-        return random.integers(len(self), size=shape), np.ones(shape)
+        indices = random.integers(len(self), size=shape)
+        while (skipped := self.arrays["skipped"][indices]).any():
+            indices[skipped] = random.integers(len(self), size=skipped.sum())
+        return indices, np.ones(shape)
+
+    def has_transitions(self) -> bool:
+        """Resets never follow each other, so only the smallest replay can hold nothing else."""
+        return len(self) > self.width or not self.arrays["skipped"][: len(self)].all()
 
     def transitions(
         self, indices: np.ndarray, n_step: int, gamma: float, shaping: Shaping
@@ -116,7 +125,9 @@ class Replay:
             position += len(indices)
             if self.priorities:
                 leaves = (
-                    saved["priorities"][rows] if "priorities" in saved else np.ones(len(indices))
+                    saved["priorities"][rows]
+                    if "priorities" in saved
+                    else ~self.arrays["skipped"][indices]
                 )
                 self.priorities.tree.set(indices, leaves)
         if self.priorities:
@@ -125,7 +136,7 @@ class Replay:
     def _write(self, rows: dict[str, np.ndarray]) -> np.ndarray:
         count = min(len(rows["rewards"]), self.capacity)
         indices = (self.added + np.arange(count)) % self.capacity
-        for name, array in self.arrays.items():
-            array[indices] = rows[name][-count:]
+        for name, values in rows.items():  # format 1 has no `skipped`
+            self.arrays[name][indices] = values[-count:]
         self.added += count
         return indices

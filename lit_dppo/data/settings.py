@@ -1,8 +1,7 @@
 """The `data` settings: where experience comes from, and how much of it."""
 
 from collections.abc import Callable
-
-import gymnasium as gym
+from typing import Any
 
 from lit_dppo import settings as rules
 from lit_dppo.envs.shaping import Shaping
@@ -17,11 +16,15 @@ class DataSettings(BaseSettings):
     section = "data"
 
     env = Setting(
-        rules.name_or(Callable[..., gym.Env]),
+        rules.name_or(Callable[..., Any]),
         rules.REQUIRED,
-        "An id, `module:ID`, `module:Class`, or a function that returns an environment.",
+        "An id, `module:ID`, `module:Class`, or a function that returns an environment. "
+        "A batched one is built with `num_envs`.",
     )
     env_kwargs = Setting(rules.MAPPING.or_null(), None, "Passed to the environment.")
+    eval_env_kwargs = Setting(
+        rules.MAPPING.or_null(), None, "Laid over `env_kwargs` for evaluation, the gate and `play`."
+    )
     wrappers = Setting(
         rules.LIST.or_null(),
         None,
@@ -101,7 +104,8 @@ class DataSettings(BaseSettings):
     @property
     def spec(self) -> EnvSpec:
         options = {"exclusive": self.exclusive, "index_kwarg": self.index_kwarg}
-        return EnvSpec.of(self.env, self.env_kwargs, self.wrappers, **options)
+        own = self.eval_env_kwargs or {}
+        return EnvSpec.of(self.env, self.env_kwargs, self.wrappers, eval_kwargs=own, **options)
 
     @property
     def shaping(self) -> Shaping:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,83 +18,45 @@ from lit_dppo.checkpoint.files import replacing
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.deploy.policy import Policy
 from lit_dppo.deploy.raw_inputs import RawInputs
+from lit_dppo.deploy.standalone import StandalonePolicy, describe_layout
 from lit_dppo.errors import RunError, UsageError, import_extra
 
 TOLERANCE = 1e-5  # of each action's range
+METADATA_KEY = "lit_dppo"
+_OLDEST_DYNAMO_OPSET = 18  # below it, only the TorchScript exporter writes them
 _SUFFIXES = (".onnx", ".pt2")
 
 Runner = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
 
-class StandalonePolicy(nn.Module):
-    def __init__(self, model: LoadedModel, inputs: RawInputs) -> None:
-        super().__init__()
-        self.actor, self.actions = model.actor, model.architecture.actions
-        mean, scale, clip = _column_filter(model)
-        constants = {
-            "sources": inputs.sources,
-            "matches": np.nan_to_num(inputs.matches),
-            "one_hot": ~np.isnan(inputs.matches),
-            "mean": mean,
-            "scale": scale,
-            "floor": -clip,
-            "ceiling": clip,
-            "offset": self.actions.offset,
-            "spread": self.actions.scale,
-            "low": self.actions.low,
-            "high": self.actions.high,
-        }
-        for name, array in constants.items():
-            self.register_buffer(name, torch.tensor(array))
-
-    def forward(self, observation: Tensor, state_in: Tensor | None = None) -> Any:
-        own: Any = self
-        # In float64, as in training: observations far from zero would lose their digits.
-        flat = observation.flatten(1).double().index_select(1, own.sources)
-        flat = torch.where(own.one_hot, (flat == own.matches).double(), flat)
-        filtered = ((flat - own.mean) * own.scale).float()
-        filtered = torch.minimum(torch.maximum(filtered, own.floor), own.ceiling)
-        output, state_out = self.actor(filtered, state_in)
-        action = own.offset + own.spread * output.double()
-        action = torch.minimum(torch.maximum(action, own.low), own.high)
-        if self.actions.is_integer:
-            action = action.round()
-        action = action.float().reshape(-1, *self.actions.shape)
-        return action if state_in is None else (action, state_out)
-
-
-def _column_filter(model: LoadedModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, scale and clip of each column of the network's input. Pictures are only scaled."""
-    layout, filter = model.architecture.observations, model.snapshot.filter
-    mean, scale, clip = np.zeros(layout.size), np.ones(layout.size), np.ones(layout.size, "f")
-    vectors = layout.vector_columns
-    mean[vectors], scale[vectors], clip[vectors] = filter.moments.mean, filter.scale, filter.clip
-    for group in layout.pictures:
-        scale[group.columns], clip[group.columns] = group.picture_scale, 255
-    return mean, scale, clip
-
-
-def export(model: LoadedModel, path: Path) -> float:
+def export(
+    model: LoadedModel, path: Path, dtype: str = "float64", opset: int | None = None
+) -> float:
     """The file appears only if it agrees with `Policy.act`. Gives the largest difference."""
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(
             f"cannot tell the format of {path}: end it in .onnx or .pt2 (torch.export)"
         )
-    write = _write_onnx if path.suffix.lower() == ".onnx" else _write_program
+    if opset and path.suffix.lower() != ".onnx":
+        raise UsageError(f"--opset is for .onnx files, and {path} is none")
     inputs = RawInputs(model.architecture)
     example = {"observation": torch.zeros(3, *inputs.shape)}
     if model.architecture.recurrent:
         example["state_in"] = torch.zeros(3, model.architecture.state_size)
-    batch = torch.export.Dim("batch")
-    module = StandalonePolicy(model, inputs).eval()
+    module = StandalonePolicy(model, inputs, getattr(torch, dtype)).eval()
+    metadata = {METADATA_KEY: json.dumps(describe_layout(model, inputs))}
     with replacing(path) as partial, _quiet():
         try:
-            runner = write(module, example, {name: {0: batch} for name in example}, partial)
+            if path.suffix.lower() == ".onnx":
+                runner = _write_onnx(module, example, metadata, partial, opset)
+            else:
+                runner = _write_program(module, example, metadata, partial)
         except (UsageError, OSError):
             raise
         except Exception as error:  # a user's encoder may branch on its data, for one
             cause = str(error.__cause__ or error).strip().splitlines()[0]
-            raise RunError(f"torch cannot trace this policy: {cause}") from error
+            for_opset = f" for opset {opset}" if opset else ""
+            raise RunError(f"torch cannot trace this policy{for_opset}: {cause}") from error
         difference = _largest_difference(runner, model, inputs)
         if not difference <= TOLERANCE:
             raise RunError(
@@ -103,30 +66,59 @@ def export(model: LoadedModel, path: Path) -> float:
     return difference
 
 
-def _write_onnx(module: nn.Module, example: dict[str, Tensor], axes: Any, path: Path) -> Runner:
+def _write_onnx(
+    module: nn.Module,
+    example: dict[str, Tensor],
+    metadata: dict[str, str],
+    path: Path,
+    opset: int | None,
+) -> Runner:
     import_extra("onnxscript", "export")
+    onnx: Any = import_extra("onnx", "export")
     runtime: Any = import_extra("onnxruntime", "export")
-    names = {"input_names": list(example), "output_names": ["action", "state_out"][: len(example)]}
-    program: Any = torch.onnx.export(
-        module,
-        tuple(example.values()),
-        dynamic_shapes=axes,
-        verbose=False,
-        **names,  # type: ignore[arg-type]
-    )
-    model = program.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
+    outputs = ["action", "state_out"][: len(example)]
+    options: Any = {"input_names": [*example], "output_names": outputs, "opset_version": opset}
+    arguments = tuple(example.values())
+    if opset and opset < _OLDEST_DYNAMO_OPSET:
+        content: Any = io.BytesIO()
+        axes = {name: {0: "batch"} for name in [*example, *outputs]}
+        torch.onnx.export(module, arguments, content, dynamic_axes=axes, dynamo=False, **options)
+        model = onnx.load_from_string(content.getvalue())
+    else:
+        shapes = _batch_axes(example)
+        program: Any = torch.onnx.export(
+            module, arguments, dynamic_shapes=shapes, verbose=False, **options
+        )
+        model = program.model_proto
+    written = next(each.version for each in model.opset_import if each.domain == "")
+    if opset and written != opset:
+        raise UsageError(f"this version of torch cannot write opset {opset}")
+
+    # Older runtimes refuse a newer IR version, whatever the graph holds.
+    graph = model.graph
+    for part in (
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        del part.metadata_props[:]  # they need IR 10, and hold this machine's paths
+        part.ClearField("doc_string")
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    onnx.helper.set_model_props(model, metadata)
     path.write_bytes(model.SerializeToString())
     session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
 
 
-def _write_program(module: nn.Module, example: dict[str, Tensor], axes: Any, path: Path) -> Runner:
-    content = io.BytesIO()
-    torch.export.save(
-        torch.export.export(module, tuple(example.values()), dynamic_shapes=axes), content
-    )
+def _write_program(
+    module: nn.Module, example: dict[str, Tensor], metadata: dict[str, str], path: Path
+) -> Runner:
+    content, axes = io.BytesIO(), _batch_axes(example)
+    program = torch.export.export(module, tuple(example.values()), dynamic_shapes=axes)
+    torch.export.save(program, content, extra_files=metadata)
     path.write_bytes(content.getvalue())
     loaded = torch.export.load(io.BytesIO(path.read_bytes())).module()
 
@@ -135,6 +127,11 @@ def _write_program(module: nn.Module, example: dict[str, Tensor], axes: Any, pat
         return [o.detach().numpy() for o in (outputs if isinstance(outputs, tuple) else [outputs])]
 
     return run
+
+
+def _batch_axes(example: dict[str, Tensor]) -> dict[str, Any]:
+    batch = torch.export.Dim("batch")
+    return {name: {0: batch} for name in example}
 
 
 def _largest_difference(runner: Runner, model: LoadedModel, inputs: RawInputs) -> float:
@@ -160,7 +157,8 @@ def _largest_difference(runner: Runner, model: LoadedModel, inputs: RawInputs) -
 
 def _draw(model: LoadedModel, random: np.random.Generator, spread: float) -> Any:
     """An observation whose real entries lie around those of training, and are exact in float32."""
-    space, (mean, scale, _) = model.architecture.observations.space, _column_filter(model)
+    layout = model.architecture.observations
+    space, (mean, scale, _) = layout.space, model.snapshot.filter.per_column(layout)
     space.seed(int(random.integers(2**31)))
     usual = mean + spread * random.standard_normal(len(scale)) / scale
     return _fill(space, iter(usual.astype(np.float32).tolist()))

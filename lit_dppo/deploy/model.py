@@ -23,7 +23,8 @@ _SAMPLING_NOISE = 0.1  # for a deterministic actor that is asked to sample
 
 class LoadedModel:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.env = EnvSpec.of(**checkpoint["env"])
+        self.env = EnvSpec.of(**checkpoint["env"]).for_evaluation()
+        self.env_metadata = checkpoint.get("env_metadata", {})
         self.architecture = Architecture(**checkpoint["architecture"])
         self.actor = rebuild_actor(self.architecture).eval().requires_grad_(False)
         self.actor.load_state_dict(_weights_under("network.actor.", checkpoint))

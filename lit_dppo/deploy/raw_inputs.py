@@ -20,7 +20,7 @@ class RawInputs:
     def __init__(self, architecture: Architecture) -> None:
         space, keys = architecture.observations.space, architecture.actor_keys
         self.groups: list[Group] = []
-        self.names: list[str] = []
+        self.parts: list[dict[str, Any]] = []
         sources, matches, size = [], [], 0
         for group in architecture.observations.groups:
             leaf = group.space
@@ -33,7 +33,7 @@ class RawInputs:
                 sources += [size + index] * len(choices)
                 matches += choices
             self.groups.append(group)
-            self.names.append(f"{size}:{size + len(columns)} = {group.label}")
+            self.parts.append({"name": group.name, "start": size, "size": len(columns)})
             size += len(columns)
         self.sources, self.matches = np.array(sources), np.array(matches, float)
         self.shape = (space.shape or (1,)) if isinstance(space, spaces.Box) else (size,)

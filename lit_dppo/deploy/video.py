@@ -14,6 +14,7 @@ from lit_dppo.checkpoint.files import replacing
 from lit_dppo.deploy.policy import Policy
 from lit_dppo.envs import rendering
 from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec, explain
 from lit_dppo.errors import RunError, UsageError, import_extra, tell
@@ -54,6 +55,7 @@ def watching(spec: EnvSpec, render_mode: str, number: int = 0) -> Iterator[EnvCo
         seed_globals(0)
         with spec.open_or_explain(number, render_mode=render_mode) as copy:
             _follow_the_robot(copy.env, spec)
+            set_progress(copy.env, 1.0)
             yield copy
 
 

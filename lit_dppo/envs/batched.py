@@ -1,7 +1,9 @@
-"""The one interface that the three simulator back ends share."""
+"""The one interface that the simulator back ends share."""
 
 import abc
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 
 Pulse = Callable[[], None]
+# Success describes an episode: a mean over steps would be no success rate.
+SUCCESS_KEYS = ("is_success", "success")
 
 
 class Step(NamedTuple):
@@ -26,6 +30,31 @@ class InfoTotals(dict[str, list[float]]):
         entry = self.setdefault(key, [0.0, 0])
         entry[0] += total
         entry[1] += count
+
+    def add_rows(
+        self, infos: Mapping[str, Any], rows: Any, ended: np.ndarray, prefix: str = ""
+    ) -> None:
+        """Those `rows` of entries with one number per copy. `_key` says which copies have `key`."""
+        for key, values in infos.items():
+            if isinstance(values, Mapping):
+                self.add_rows(values, rows, ended, f"{prefix}{key}/")
+                continue
+            values = np.asarray(values) if isinstance(values, np.ndarray | Number) else np.empty(0)
+            if (
+                key[0] == "_"
+                or values.dtype.kind not in "biuf"
+                or values.size not in (1, len(ended))
+            ):
+                continue
+            values = values.ravel() if values.size == len(ended) else values.repeat(len(ended))
+            wanted = infos.get(f"_{key}")
+            if key in SUCCESS_KEYS:
+                wanted = ended if wanted is None else wanted & ended
+            values = values[rows] if wanted is None else values[rows][wanted[rows]]
+            if not math.isfinite(total := float(values.sum())):
+                values = values[np.isfinite(values)]
+                total = float(values.sum())
+            self.add(f"{prefix}{key}", total, len(values))
 
     def merge(self, other: "InfoTotals") -> None:
         for key, (total, count) in other.items():
@@ -44,6 +73,8 @@ class BatchedEnv(abc.ABC):
     Attributes:
         unstable: The positions whose simulation diverged in the latest step. Their rows of that
             step mean nothing, and they need a reset.
+        resetting: The positions that will spend the next step on their reset, as Gymnasium's
+            next-step autoreset does. Their rows of that step are only a first observation.
     """
 
     def __init__(
@@ -52,6 +83,8 @@ class BatchedEnv(abc.ABC):
         self.layout, self.pulse = layout, pulse
         self.infos = InfoTotals()
         self.unstable: list[int] = []
+        self.resetting = np.zeros(0, int)
+        self._count = len(seeds)
 
     @abc.abstractmethod
     def reset(self, ids: np.ndarray) -> np.ndarray: ...
@@ -59,9 +92,12 @@ class BatchedEnv(abc.ABC):
     @abc.abstractmethod
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step: ...
 
-    def save(self, index: int) -> Any:
-        """One environment's whole state, or None where it cannot be had."""
-        return None
+    def set_progress(self, fraction: float) -> None:  # noqa: B027
+        """Passes on the share of the budget that is spent."""
+
+    def save(self) -> list[Any]:
+        """Each environment's whole state, or None where it cannot be had."""
+        return [None] * self._count
 
     def restore(self, index: int, state: Any) -> None:
         raise NotImplementedError

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.batched import SUCCESS_KEYS, BatchedEnv, Pulse, Step
 from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.curricula import progress_hooks, set_progress
 from lit_dppo.envs.independence import same_object_error
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.envs.state import EnvState, UnsavableState
+from lit_dppo.envs.state import EnvState
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-_SUCCESS_KEYS = ("is_success", "success")
 
 
 class GymnasiumBackend(BatchedEnv):
@@ -40,6 +40,7 @@ class GymnasiumBackend(BatchedEnv):
         except Exception:
             self.close()
             raise
+        self._has_curriculum = bool(progress_hooks(self.copies[0].env))
         self.next_seeds = dict(enumerate(seeds))  # each is used by one reset
         self.last_infos: list[dict[str, Any]] = [{} for _ in seeds]
 
@@ -65,31 +66,35 @@ class GymnasiumBackend(BatchedEnv):
             self.layout.write(records, row, observation)
             outcomes.append((reward, terminated, truncated))
             self.last_infos[index] = info
-            self._count(info, terminated or truncated)
+            self._add_info(info, terminated or truncated)
         return Step(records, *map(np.array, zip(*outcomes, strict=True)))
 
     def success(self, index: int) -> bool | None:
         """What the environment's latest `info` says about success, if anything."""
         info = self.last_infos[index]
-        reported = (info[key] for key in _SUCCESS_KEYS if info.get(key) is not None)
+        reported = (info[key] for key in SUCCESS_KEYS if info.get(key) is not None)
         return next((bool(np.all(value)) for value in reported), None)
 
-    def _count(self, info: dict[str, Any], episode_ended: bool, prefix: str = "") -> None:
+    def _add_info(self, info: dict[str, Any], episode_ended: bool, prefix: str = "") -> None:
         for key, value in info.items():
             if isinstance(value, np.ndarray) and value.size == 1:
                 value = value.item()
             if isinstance(value, _NUMBERS):
-                # Success describes an episode: a mean over steps would be no success rate.
-                if math.isfinite(value) and (episode_ended or key not in _SUCCESS_KEYS):
+                if math.isfinite(value) and (episode_ended or key not in SUCCESS_KEYS):
                     self.infos.add(f"{prefix}{key}", float(value))
             elif isinstance(value, dict):
-                self._count(value, episode_ended, f"{prefix}{key}/")
+                self._add_info(value, episode_ended, f"{prefix}{key}/")
 
-    def save(self, index: int) -> bytes | None:
-        try:
-            return self.states[index].save()
-        except UnsavableState:
-            return None
+    def set_progress(self, fraction: float) -> None:
+        for copy in self.copies if self._has_curriculum else ():
+            set_progress(copy.env, fraction)
+
+    def save(self) -> list[Any]:
+        saved = []
+        for state in self.states:
+            saved.append(state.save_if_possible())
+            self.pulse()
+        return saved
 
     def restore(self, index: int, state: bytes) -> None:
         self.states[index].restore(state)

@@ -141,6 +141,28 @@ class Observations:
             field[...] = flat[..., group.columns].reshape(field.shape)
         return records
 
+    def from_batch(self, batch: Any, count: int) -> np.ndarray:
+        """A copy of observations whose parts each have `count` rows, as in a vector environment."""
+        records = np.empty(count, self.dtype)
+        for group in self.groups:
+            field = records[group.name]
+            try:
+                rows = group.pick(batch)
+            except (KeyError, IndexError, TypeError):
+                raise UsageError(f"{group.label} is missing") from None
+            if not isinstance(group.space, spaces.Box):
+                rows = [spaces.flatten(group.space, row) for row in rows]
+            rows = np.asarray(rows)
+            if rows.shape != field.shape:
+                if np.squeeze(rows).shape != np.squeeze(field).shape:
+                    problem = f"has the shape {rows.shape}, but {count} of its space have"
+                    raise UsageError(f"{group.label} {problem} {field.shape}")
+                rows = rows.reshape(field.shape)
+            field[...] = rows
+            if group.is_picture and rows.dtype != field.dtype and (field != rows).any():
+                raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
+        return records
+
     def vectors(self, records: np.ndarray) -> np.ndarray:
         """All that is no picture, side by side."""
         if self._is_one_vector:

@@ -68,11 +68,15 @@ def _choices(space: spaces.Space) -> tuple[Any, Any]:
 
 
 def in_order_of(space: spaces.Space, model: spaces.Space) -> spaces.Space:
-    """`space`, with the keys of each Dict in the order that `model` has them, where they match."""
+    """`space`, with the keys of each Dict in the order that `model` has them. Others come last."""
     if isinstance(space, spaces.Dict) and isinstance(model, spaces.Dict):
-        if space.keys() == model.keys():
-            return spaces.Dict([(key, in_order_of(space[key], model[key])) for key in model.keys()])  # noqa: SIM118
-    elif isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple):
+        shared = [
+            (key, in_order_of(space[key], part))
+            for key, part in model.items()
+            if key in space.spaces
+        ]
+        return spaces.Dict(shared + [item for item in space.items() if item[0] not in model.spaces])
+    if isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple):
         return spaces.Tuple(map(in_order_of, space, model)) if len(space) == len(model) else space
     return space
 

@@ -7,35 +7,28 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from lit_dppo.envs import naming, rendering
+from lit_dppo.envs import kinds, naming, rendering
 from lit_dppo.envs.copies import OLD_API, EnvCopy
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.registry import look_up
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.simulations import silence_mujoco
-from lit_dppo.envs.wrappers import Bypass, bypass_normalizers, episode_limit
+from lit_dppo.envs.vectors import VectorView
+from lit_dppo.envs.wrappers import Bypass, bypass_normalizers
 from lit_dppo.errors import SettingError, UsageError, describe, install_hint
 
 _EXTRAS = {"box2d": "box2d", "pygame": "video"}  # a package, and our extra that has it
 
 
 @dataclasses.dataclass(frozen=True)
-class EnvFacts:
-    observation_space: gym.Space
-    action_space: gym.Space
-    episode_limit: int | None
-    reward_threshold: float | None
-    bypass: Bypass
-
-
-@dataclasses.dataclass(frozen=True)
 class EnvSpec:
-    """`name` is an id, `module:ID`, `module:Class`, or the name of a remembered function."""
+    """`name` is an id, `module:ID`, `module:name`, or the name of a remembered function."""
 
     name: str
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -43,18 +36,22 @@ class EnvSpec:
     exclusive: bool = False  # a process may have only one copy open
     index_kwarg: str | None = None  # takes each open copy's number
     keeps_normalizer: bool = False  # the policy has learnt from NormalizeObservation's outputs
+    eval_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
-        name: str | Callable[..., gym.Env],
+        name: str | Callable[..., Any],
         kwargs: dict[str, Any] | None = None,
         wrappers: Sequence[Any] | None = None,
         **options: Any,
     ) -> "EnvSpec":
         name = name if isinstance(name, str) else name_of(name)
         plain_wrappers = [plain_wrapper(item) for item in wrappers or []]
-        return cls(name, naming.to_plain(kwargs or {}), plain_wrappers, **options)
+        return cls(name, naming.to_plain(kwargs or {}), plain_wrappers, **naming.to_plain(options))
+
+    def for_evaluation(self) -> "EnvSpec":
+        return dataclasses.replace(self, kwargs=self.kwargs | self.eval_kwargs, eval_kwargs={})
 
     @property
     def is_stock(self) -> bool:
@@ -65,7 +62,7 @@ class EnvSpec:
         ]
         return all(str(path).startswith("gymnasium.") for path in paths)
 
-    def source(self) -> Registration | Callable[..., gym.Env]:
+    def source(self) -> Registration | Callable[..., Any]:
         """What builds the environment. It is remembered, so that it reaches the workers."""
         found = naming.from_plain(self.name)
         if not isinstance(found, str):
@@ -82,24 +79,36 @@ class EnvSpec:
         return any(_takes(builder, name) for builder in (self.source(), *self._wrapper_classes()))
 
     def make(self, number: int = 0, **extra: Any) -> gym.Env:
-        """`number` is for `index_kwarg`, and must differ between the copies that are open."""
-        return self._make(number, extra)[0]
+        """`number` is for `index_kwarg`, and must differ between the copies that are open.
+
+        A batched simulator is built with one row, and seen as an ordinary environment.
+        """
+        return self._as_env(self._build(number, extra)[0], number, extra)
+
+    def make_batch(self, count: int, number: int = 0) -> Any:
+        """For a batched simulator: the thing itself."""
+        return self._build(number, {}, count)[0]
 
     def open(self, number: int = 0) -> EnvCopy:
         return EnvCopy(self.make(number), self.name)
 
     def open_or_explain(self, number: int = 0, **extra: Any) -> EnvCopy:
         """With any failure turned into a message for the user."""
-        return EnvCopy(self._make_or_explain(number, extra)[0], self.name)
+        with self._explaining():
+            return EnvCopy(self.make(number, **extra), self.name)
 
-    def inspect(self, number: int = 0) -> EnvFacts:
+    def inspect(self, number: int = 0, training_count: int | None = None) -> EnvFacts:
+        """With `training_count`, a tensor simulator has that size, and stays open in the facts.
+
+        Some can be built only once in a process.
+        """
         self.source()  # its module may change the working directory, and rely on that
-        with contextlib.chdir(os.getcwd()), keeping_globals():
-            env, bypass = self._make_or_explain(number, {})
-            registration = getattr(env.unwrapped, "spec", None)
-            threshold = registration.reward_threshold if registration else None
-            spaces = env.observation_space, env.action_space
-            facts = EnvFacts(*spaces, episode_limit(env), threshold, bypass)
+        with contextlib.chdir(os.getcwd()), keeping_globals(), self._explaining():
+            built, bypass = self._build(number, {}, training_count or 1)
+            env = self._as_env(built, number, {})
+            facts = EnvFacts.of(env, bypass)
+            if training_count and facts.kind == "tensor":
+                return dataclasses.replace(facts, simulator=vars(env)["simulator"])
             EnvCopy(env, self.name).close()
         return facts
 
@@ -111,7 +120,7 @@ class EnvSpec:
     def _wrapper_classes(self) -> list[Any]:
         return [naming.import_class(each["class_path"], gym.Wrapper) for each in self.wrappers]
 
-    def _make(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, Bypass]:
+    def _build(self, number: int, extra: dict[str, Any], count: int = 1) -> tuple[Any, Bypass]:
         source, classes = self.source(), self._wrapper_classes()
         kwargs = naming.from_plain(self.kwargs) | extra
         arguments = [naming.from_plain(wrapper["init_args"]) for wrapper in self.wrappers]
@@ -126,10 +135,14 @@ class EnvSpec:
             if isinstance(source, Registration):
                 env = gym.make(source, **{"disable_env_checker": True, **kwargs})
             else:
-                env = source(**kwargs)
-            if not isinstance(env, gym.Env):
+                env = kinds.build(source, kwargs, count, self.name)
+            if kinds.is_batched(env) and self.wrappers:
+                kinds.close(env)
+                problem = f"are for single environments. Wrap {self.name} in a function instead."
+                raise SettingError("data.wrappers", problem)
+            if not (isinstance(env, gym.Env) or kinds.is_batched(env)):
                 is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
-                problem = f"gave a {type(env).__name__}, not a gymnasium.Env"
+                problem = f"gave a {type(env).__name__}, not a gymnasium.Env, VectorEnv or VecEnv"
                 raise UsageError(f"{self.name} {OLD_API if is_old else problem}")
             for wrapper, wrapper_class, own in zip(self.wrappers, classes, arguments, strict=True):
                 naming.remember(wrapper_class, wrapper["class_path"])
@@ -138,9 +151,19 @@ class EnvSpec:
             _prepare_mujoco()
         return env, bypass_normalizers(env, self.keeps_normalizer)
 
-    def _make_or_explain(self, number: int, extra: dict[str, Any]) -> tuple[gym.Env, Bypass]:
+    def _as_env(self, built: Any, number: int, extra: dict[str, Any]) -> gym.Env:
+        if not kinds.is_batched(built):
+            return built
+        if not kinds.is_tensor_simulator(built):
+            return VectorView(built, self.name)
+        from lit_dppo.envs.tensors import TensorView
+
+        return TensorView(built, self.name, rebuild=lambda: self._build(number, extra)[0])
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            return self._make(number, extra)
+            yield
         except UsageError:
             raise
         except Exception as error:
@@ -158,7 +181,7 @@ def explain(error: BaseException) -> str:
     return describe(error)
 
 
-def name_of(env: Callable[..., gym.Env]) -> str:
+def name_of(env: Callable[..., Any]) -> str:
     if not callable(env):
         raise UsageError(
             f"env must be an id, or a function that returns a new environment; got {env!r}"

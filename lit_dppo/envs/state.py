@@ -11,7 +11,6 @@ import zlib
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
 from gymnasium.utils import EzPickle
 
 from lit_dppo.envs.simulations import Simulations, restore_arrays
@@ -25,11 +24,11 @@ class UnsavableState(Exception):
 class EnvState:
     """Make it as soon as the environment is built."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: Any) -> None:
         self._layers, self._core = layers(env), env.unwrapped
         self._simulations = None if _has_hook(self._core) else Simulations(env)
         # Objects that the new environment has its own of, and that references must keep to.
-        self._fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]  # type: ignore[attr-defined]
+        self._fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]
         self._fixtures += self._simulations.fixtures if self._simulations else []
 
     def save(self) -> bytes:
@@ -49,6 +48,12 @@ class EnvState:
         except Exception as error:
             raise UnsavableState(str(error)) from error
         return zlib.compress(file.getvalue(), 1)
+
+    def save_if_possible(self) -> bytes | None:
+        try:
+            return self.save()
+        except UnsavableState:
+            return None
 
     def restore(self, state: bytes) -> None:
         if state.startswith(pickle.PROTO):

@@ -4,21 +4,60 @@ Each copy would learn its own, which neither evaluation nor the policy file woul
 """
 
 import copy
+import sys
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.wrappers import vector
+
+_OBSERVATION_NORMALIZERS = wrappers.NormalizeObservation, vector.NormalizeObservation
+_REWARD_NORMALIZERS = wrappers.NormalizeReward, vector.NormalizeReward
 
 
-def layers(env: gym.Env) -> list[Any]:
+def layers(env: Any) -> list[Any]:
     """The wrappers from the outside in, and last the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
+    return [env, *layers(env.env)] if is_wrapper else [env]
 
 
-def episode_limit(env: gym.Env) -> int | None:
-    timers = [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
-    return min((timer._max_episode_steps for timer in timers), default=None)
+def all_layers(env: Any, found: list[Any] | None = None) -> list[Any]:
+    """The layers, and those of the environments that the innermost holds as attributes."""
+    found = [] if found is None else found
+    found += layers(env)
+    core = found[-1]
+    if isinstance(core, gym.vector.SyncVectorEnv):
+        for inner in core.envs:
+            found += all_layers(inner)
+    if isinstance(core, BatchView) and not any(core.batch is layer for layer in found):
+        all_layers(core.batch, found)
+    for inner in list(getattr(core, "__dict__", {}).values()):
+        is_env = isinstance(inner, gym.Env | gym.vector.VectorEnv)
+        if is_env and not any(inner is layer for layer in found):
+            all_layers(inner, found)
+    return found
+
+
+def episode_limit(env: Any) -> int | None:
+    *outer, core = layers(env)
+    limits = [layer._max_episode_steps for layer in outer if isinstance(layer, wrappers.TimeLimit)]
+    if is_task(core) or isinstance(core, BatchView):
+        limits.append(core.max_episode_steps)
+    return min(filter(None, limits), default=None)
+
+
+def is_task(env: Any) -> bool:
+    """Whether it is a MujocoTask, whose module is not imported unless there is one."""
+    module = sys.modules.get("lit_dppo.tasks.task")
+    return module is not None and isinstance(env, module.MujocoTask)
+
+
+class BatchView(gym.Env):
+    """A batched simulator with one row, as an ordinary environment."""
+
+    max_episode_steps: int | None
+    batch: Any
 
 
 class Bypass(NamedTuple):
@@ -46,12 +85,12 @@ class Bypass(NamedTuple):
         return line
 
 
-def bypass_normalizers(env: gym.Env, keep_observations: bool = False) -> Bypass:
+def bypass_normalizers(env: Any, keep_observations: bool = False) -> Bypass:
     """One whose statistics are frozen is a fixed transform, and stays."""
-    stack, normalizers, limiters, outside, kept = _with_inner_envs(env, []), [], [], [], False
+    stack, normalizers, limiters, outside, kept = all_layers(env), [], [], [], False
     for position, layer in enumerate(stack):
-        is_observations = isinstance(layer, wrappers.NormalizeObservation)
-        is_normalizer = is_observations or isinstance(layer, wrappers.NormalizeReward)
+        is_observations = isinstance(layer, _OBSERVATION_NORMALIZERS)
+        is_normalizer = is_observations or isinstance(layer, _REWARD_NORMALIZERS)
         if not (is_normalizer and layer.update_running_mean):
             continue
         if is_observations and keep_observations:
@@ -73,15 +112,6 @@ def bypass_normalizers(env: gym.Env, keep_observations: bool = False) -> Bypass:
 
 def _names(stack: list[Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(type(layer).__name__ for layer in stack))
-
-
-def _with_inner_envs(env: gym.Env, found: list[Any]) -> list[Any]:
-    """The layers, and those of any environment that the innermost holds as an attribute."""
-    found += layers(env)
-    for inner in list(vars(found[-1]).values()):
-        if isinstance(inner, gym.Env) and not any(inner is layer for layer in found):
-            _with_inner_envs(inner, found)
-    return found
 
 
 def _saturates(layer: Any, method: str) -> bool:

@@ -32,6 +32,10 @@ class Distribution(nn.Module):
     def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
         raise NotImplementedError
 
+    def draw(self, outputs: Tensor) -> Tensor:
+        """A sample from torch's own generator, which stays on the device."""
+        raise NotImplementedError
+
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -51,6 +55,9 @@ class Gaussian(Distribution):
 
     def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
         return _normal_sample(outputs, self.log_std, generators)
+
+    def draw(self, outputs: Tensor) -> Tensor:
+        return outputs + self.log_std.exp() * torch.randn_like(outputs)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return _normal_log_prob(actions - outputs, self.log_std)
@@ -74,6 +81,10 @@ class BoundedGaussian(Distribution):
 
     def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
         return _normal_sample(self.mean(outputs), self._log_std(outputs), generators)
+
+    def draw(self, outputs: Tensor) -> Tensor:
+        log_std = self._log_std(outputs)
+        return self.mean(outputs) + log_std.exp() * torch.randn_like(log_std)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return _normal_log_prob(actions - self.mean(outputs), self._log_std(outputs))
@@ -100,6 +111,11 @@ class Beta(Distribution):
         draws = np.array([random.standard_gamma(row) for random, row in rows])
         above, below = torch.from_numpy(draws).chunk(2, dim=-1)
         return ((above - below) / (above + below)).clamp(-BETA_LIMIT, BETA_LIMIT)
+
+    def draw(self, outputs: Tensor) -> Tensor:
+        alpha, beta = self._shapes(outputs)
+        unit = torch.distributions.Beta(alpha, beta, validate_args=False).sample()
+        return (2 * unit - 1).clamp(-BETA_LIMIT, BETA_LIMIT)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         alpha, beta = self._shapes(outputs.double())  # the terms are large and nearly cancel
@@ -148,6 +164,9 @@ class Deterministic(Distribution):
         return outputs.tanh()
 
     def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        return self.mean(outputs)
+
+    def draw(self, outputs: Tensor) -> Tensor:
         return self.mean(outputs)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:

@@ -8,27 +8,41 @@ from lit_dppo.envs.envpool_backend import EnvPoolBackend
 from lit_dppo.envs.gymnasium_backend import GymnasiumBackend
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.vector_backend import VectorBackend
 from lit_dppo.errors import SettingError, import_extra
-from lit_dppo.tasks.stock import TASKS
+from lit_dppo.tasks import STOCK_TASKS
 
 # Where EnvPool is both faster than Gymnasium and shown to agree with it.
 _ENVPOOL_BY_DEFAULT = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 
 
-def choose_backend(spec: EnvSpec, wanted: str) -> str:
+def choose_backend(spec: EnvSpec, kind: str, wanted: str) -> str:
+    """`kind` is the one in the environment's facts."""
+    if kind in ("vector", "tensor"):
+        if wanted != "auto":
+            problem = f"is {wanted}, but {spec.name} is batched, and steps itself. Use auto."
+            raise SettingError("data.backend", problem)
+        return kind
+    if kind == "task" and wanted in ("auto", "mujoco") and not (spec.exclusive or spec.index_kwarg):
+        return "mujoco"
     is_changed = spec.wrappers or spec.exclusive or spec.index_kwarg
     is_stock = spec.is_stock and not is_changed and set(spec.kwargs) <= {"max_episode_steps"}
     if wanted == "auto":
-        if is_stock and spec.name in TASKS:
+        if is_stock and spec.name in STOCK_TASKS:
             return "mujoco"
         if is_stock and spec.name in _ENVPOOL_BY_DEFAULT and importlib.util.find_spec("envpool"):
             return "envpool"
         return "gymnasium"
     if wanted == "gymnasium":
         return wanted
-    offered = TASKS if wanted == "mujoco" else import_extra("envpool", "envpool").list_all_envs()
+    offered = (
+        STOCK_TASKS if wanted == "mujoco" else import_extra("envpool", "envpool").list_all_envs()
+    )
     if spec.name not in offered:
-        raise SettingError("data.backend", f"is {wanted}, which lacks {spec.name}. Use auto.")
+        lacks = f"lacks {spec.name}"
+        if wanted == "mujoco":
+            lacks += ": it takes a MujocoTask with no wrapper, and no step or reset of its own"
+        raise SettingError("data.backend", f"is {wanted}, which {lacks}. Use auto.")
     if not is_stock:
         problem = f"is {wanted}, which cannot honour wrappers, kwargs or data.exclusive. Use auto."
         raise SettingError("data.backend", problem)
@@ -47,6 +61,8 @@ def make_backend(
         from lit_dppo.tasks.backend import MujocoBackend  # MuJoCo costs a worker 20 MB
 
         return MujocoBackend(spec, layout, seeds, pulse)
+    if name == "vector":
+        return VectorBackend(spec, layout, seeds, pulse, first_number)
     if name == "envpool":
         return EnvPoolBackend(spec, layout, seeds, pulse)
     return GymnasiumBackend(spec, layout, seeds, pulse, first_number)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Step
+from lit_dppo.envs.observations import Observations
 from lit_dppo.errors import RunError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Episode
@@ -36,6 +37,7 @@ class Episodes:
 
     def step(self, ids: np.ndarray, actions: np.ndarray, states: np.ndarray) -> Step:
         """`actions` are in the network's units, and `states` are those that followed them."""
+        resetting = self.backend.resetting
         step = self.backend.step(self.architecture.actions.decode(actions), ids)
         observations, rewards = step.observations, step.rewards
         if self.backend.unstable:  # those episodes stay as they were
@@ -46,6 +48,8 @@ class Episodes:
         self.observations[rows], self.states[rows] = observations, states
         self.scores[rows] += rewards
         self.lengths[rows] += 1
+        if len(resetting):
+            self.states[resetting] = self.lengths[resetting] = 0
         self._require_finite(ids, observations, rewards)
         return step
 
@@ -53,34 +57,92 @@ class Episodes:
         score, length = float(self.scores[index]), int(self.lengths[index])
         return Episode(score, length, self.envs[index], step)
 
-    def save(self, index: int) -> list[Any] | None:
-        simulator = self.backend.save(index)
-        if simulator is None:
-            return None
-        return [simulator, *(array[index, ...].copy() for array in self._arrays())]
+    def save(self) -> list[list[Any] | None]:
+        """Rows as bytes, since thousands of small arrays are slow to pickle."""
+        rows = zip(self.backend.save(), *(_rows_as_bytes(a) for a in self._arrays()), strict=True)
+        return [None if row[0] is None else list(row) for row in rows]
 
     def restore(self, index: int, saved: list[Any]) -> None:
         self.backend.restore(index, saved[0])
         for array, value in zip(self._arrays(), saved[1:], strict=True):
+            if isinstance(value, bytes):
+                value = np.frombuffer(value, array.dtype).reshape(array.shape[1:])
             array[index] = value
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.observations, self.states, self.scores, self.lengths, self.earlier_steps
 
     def _require_finite(self, ids: np.ndarray, records: np.ndarray, rewards: np.ndarray) -> None:
-        layout = self.architecture.observations
-        observations = layout.vectors(records)
-        if np.vdot(observations, observations) + np.vdot(rewards, rewards) < _LARGEST:
-            return  # the quickest way to see that all is well
-        values = np.column_stack([observations, rewards])
-        if np.abs(values).max() < _LARGEST:
-            return
-        row, column = np.argwhere(~(np.abs(values) < _LARGEST))[0]
-        index = ids[row]
-        field = layout.label(column) if column < observations.shape[1] else "reward"
-        length = self.lengths[index]
-        moment = f"step {length} of its episode" if length else "a reset"
-        raise RunError(
-            f"{self.name} (environment {self.envs[index]}) gave {field} = {values[row, column]} "
-            f"at step {self.earlier_steps[index] + length} ({moment})"
-        )
+        if fault := _first_fault(self.architecture.observations, records, rewards):
+            index = ids[fault[0]]
+            steps = self.earlier_steps[index], self.lengths[index]
+            raise _not_finite(self.name, self.envs[index], fault[1], *steps)
+
+
+class EpisodeTotals:
+    """Returns and lengths in a simulator that resets by itself, from its steps after the fact."""
+
+    def __init__(self, layout: Observations, name: str, envs: range) -> None:
+        self._layout, self._name, self._envs = layout, name, envs
+        self.scores, self._is_whole = np.zeros(len(envs)), np.ones(len(envs), bool)
+        self.lengths, self._earlier_steps = np.zeros((2, len(envs)), int)
+
+    def restart(self, are_whole: bool) -> None:
+        """Episodes whose beginning was not seen are not reported."""
+        self._earlier_steps += self.lengths
+        self.scores[:], self.lengths[:], self._is_whole[:] = 0, 0, are_whole
+
+    def add(
+        self, before: np.ndarray, after: np.ndarray, rewards: np.ndarray, ended: np.ndarray
+    ) -> list[Episode]:
+        """Each has the shape (time, environment). Gives the episodes that have ended."""
+        episodes = []
+        for time in range(len(rewards)):
+            self._require_finite(before[time], np.zeros(len(self._envs)))
+            self.scores += rewards[time]
+            self.lengths += 1
+            self._require_finite(after[time], rewards[time])
+            for index in np.flatnonzero(ended[time] & self._is_whole).tolist():
+                score, length = float(self.scores[index]), int(self.lengths[index])
+                episodes.append(Episode(score, length, self._envs[index], time + 1))
+            self._earlier_steps += self.lengths * ended[time]
+            self.scores[ended[time]] = self.lengths[ended[time]] = 0
+            self._is_whole |= ended[time]
+        return episodes
+
+    def save(self) -> list[np.ndarray]:
+        return [a.copy() for a in (self.scores, self._is_whole, self.lengths, self._earlier_steps)]
+
+    def restore(self, saved: list[np.ndarray]) -> None:
+        self.scores, self._is_whole, self.lengths, self._earlier_steps = map(np.array, saved)
+
+    def _require_finite(self, records: np.ndarray, rewards: np.ndarray) -> None:
+        if fault := _first_fault(self._layout, records, rewards):
+            steps = self._earlier_steps[fault[0]], self.lengths[fault[0]]
+            raise _not_finite(self._name, self._envs[fault[0]], fault[1], *steps)
+
+
+def _first_fault(
+    layout: Observations, records: np.ndarray, rewards: np.ndarray
+) -> tuple[int, str] | None:
+    """The row of a value that is not finite, and the value with its name."""
+    observations = layout.vectors(records)
+    if np.vdot(observations, observations) + np.vdot(rewards, rewards) < _LARGEST:
+        return None  # the quickest way to see that all is well
+    values = np.column_stack([observations, rewards])
+    if np.abs(values).max() < _LARGEST:
+        return None
+    row, column = np.argwhere(~(np.abs(values) < _LARGEST))[0]
+    field = layout.label(column) if column < observations.shape[1] else "reward"
+    return row, f"{field} = {values[row, column]}"
+
+
+def _not_finite(name: str, env: int, value: str, earlier_steps: int, length: int) -> RunError:
+    moment = f"step {length} of its episode" if length else "a reset"
+    return RunError(
+        f"{name} (environment {env}) gave {value} at step {earlier_steps + length} ({moment})"
+    )
+
+
+def _rows_as_bytes(array: np.ndarray) -> list[bytes]:
+    return [array[index : index + 1].tobytes() for index in range(len(array))]

@@ -29,6 +29,7 @@ class Evaluator:
         with keeping_globals():
             seed_globals(0)
             self.backend = GymnasiumBackend(spec, self.layout, [0] * width, pulse, first_number)
+        self.backend.set_progress(1.0)
         self.running = Episodes(self.backend, architecture, spec.name, range(width))
 
     @keeping_globals()

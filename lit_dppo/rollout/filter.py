@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lit_dppo.envs.observations import Observations
+
 
 @dataclasses.dataclass(frozen=True)
 class Moments:
@@ -26,6 +28,17 @@ class Moments:
         mean = samples.sum(axis=0) / len(samples)
         return cls(float(len(samples)), mean, np.square(samples - mean).sum(axis=0))
 
+    @classmethod
+    def of_each(cls, samples: np.ndarray, valid: np.ndarray) -> list["Moments"]:
+        """One for each environment, from the valid steps of (time, environment, size)."""
+        samples = samples.swapaxes(0, 1).astype(np.float64, order="C")
+        if not valid.all():  # sums that skip steps would round by the padding's length
+            parts = [own[steps] for own, steps in zip(samples, valid.T, strict=True)]
+            return [cls.of(part) if len(part) else cls.empty(part.shape[1]) for part in parts]
+        means = samples.sum(axis=1) / len(valid)
+        squares = np.square(samples - means[:, None]).sum(axis=1)
+        return [cls(float(len(valid)), *pair) for pair in zip(means, squares, strict=True)]
+
     @property
     def variance(self) -> np.ndarray:
         return self.squares / self.count if self.count else np.ones_like(self.squares)
@@ -38,6 +51,11 @@ class Moments:
         mean = (counts * means).sum(axis=0) / counts.sum()
         squares = np.array([part.squares for part in parts]) + counts * np.square(means - mean)
         return Moments(float(counts.sum()), mean, squares.sum(axis=0))
+
+    def adopting(self, other: "Moments", entries: np.ndarray) -> "Moments":
+        """With the other's mean and variance in those entries."""
+        squares = np.where(entries, other.variance * self.count, self.squares)
+        return Moments(self.count, np.where(entries, other.mean, self.mean), squares)
 
     def capped(self, count: float) -> "Moments":
         """The same mean and variance with less weight, so that later samples count for more."""
@@ -69,6 +87,15 @@ class Filter:
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         standard = (observations - self.moments.mean) * self.scale
         return np.minimum(np.maximum(standard, -self.clip), self.clip).astype(np.float32)
+
+    def per_column(self, layout: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, scale and clip of each of a network's inputs. Pictures are only scaled."""
+        mean, scale, clip = np.zeros(layout.size), np.ones(layout.size), np.ones(layout.size, "f")
+        vectors = layout.vector_columns
+        mean[vectors], scale[vectors], clip[vectors] = self.moments.mean, self.scale, self.clip
+        for group in layout.pictures:
+            scale[group.columns], clip[group.columns] = group.picture_scale, 255
+        return mean, scale, clip
 
     def updated(self, deltas: Sequence[Moments]) -> "Filter":
         if self.frozen:

@@ -35,6 +35,7 @@ class Job:
     # Both enter the seeds, so that a resume or a replacement repeats none.
     first_iteration: int = 0
     restart_count: int = 0
+    first_fraction_done: float = 0.0  # for the first episodes of an environment with a curriculum
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +47,7 @@ class Snapshot:
     filter: Filter
     noise_scales: np.ndarray | None = None  # of added noise, one per environment of the run
     warming_up: bool = False  # act at random, until a replay is warm
+    fraction_done: float = 0.0  # of the run, for the environments' `set_progress`
 
 
 class Episode(NamedTuple):
@@ -73,7 +75,7 @@ class Segment:
     rewards: np.ndarray  # raw
     terminated: np.ndarray
     truncated: np.ndarray
-    valid: np.ndarray  # false once an environment has played its whole episodes
+    valid: np.ndarray  # false after an environment's whole episodes, and where it only resets
     states: np.ndarray  # the recurrent state before every `sequence_length`-th step
     final_observations: np.ndarray
     final_states: np.ndarray
@@ -89,6 +91,11 @@ class Segment:
     @property
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The steps, after the first, with which an episode begins."""
+        return np.concatenate([np.zeros_like(self.valid[:1]), (self.ended | ~self.valid)[:-1]])
 
     @property
     def cuts(self) -> np.ndarray:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from lit_dppo.envs.spec import explain
@@ -168,9 +168,10 @@ class Pool(abc.ABC):
 class InlineHandle:
     """A worker in this process, where a debugger can reach it. A hang cannot be detected."""
 
-    worker: Worker | None = None
+    worker: Any = None
 
-    def __init__(self) -> None:
+    def __init__(self, make_worker: Callable[[Job], Any] = Worker) -> None:
+        self._make_worker = make_worker
         self._directory = os.getcwd()  # its environments may change it, but not for the learner
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -181,7 +182,7 @@ class InlineHandle:
         try:
             with self._in_own_directory():
                 if method == "start":
-                    self.worker = Worker(*arguments)
+                    self.worker = self._make_worker(*arguments)
                     return None
                 return getattr(self.worker, method)(*arguments)
         except Exception as error:

@@ -18,6 +18,7 @@ class Tape:
         self.job, self.continued = job, continued
         self.steps: list[tuple[np.ndarray, ...]] = []
         self.states: list[np.ndarray] = []
+        self.resets: dict[int, np.ndarray] = {}  # time -> the environments that only reset then
         self.episodes: list[Episode] = []
         self.finals: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in job.envs]
 
@@ -39,7 +40,7 @@ class Tape:
             self.states[-1][index] = 0
 
     def segment(self, policy: ActingPolicy, version: int, infos: InfoTotals) -> Segment:
-        width = len(self.job.envs)
+        width, state_size = len(self.job.envs), self.job.architecture.state_size
         ids, observations, outputs, actions, rewards, terminated, truncated = (
             _joined(column) for column in zip(*self.steps, strict=True)
         )
@@ -50,23 +51,28 @@ class Tape:
             array[times, ids] = rows
             return array
 
-        vectors = policy.layout.vectors(observations)
+        valid = time_major(np.ones(len(ids), bool))
+        for time, resetting in self.resets.items():
+            valid[time, resetting] = False
+        records, taken = time_major(observations), time_major(actions)
         finals = [final for of_env in self.finals for final in of_env]
         return Segment(
-            observations=time_major(observations),
-            actions=time_major(actions),
+            observations=records,
+            actions=taken,
             log_probs=time_major(policy.actor.log_prob(outputs, actions).astype(np.float32)),
             rewards=time_major(rewards),
             terminated=time_major(terminated),
             truncated=time_major(truncated),
-            valid=time_major(np.ones(len(ids), bool)),
+            valid=valid,
             states=np.array(self.states or np.zeros((0, width, 0), np.float32)),
-            final_observations=_joined([observation for observation, _ in finals]),
-            final_states=np.array([state for _, state in finals]),
+            final_observations=_joined([observations[:0], *(final for final, _ in finals)]),
+            final_states=np.array([state for _, state in finals], np.float32).reshape(
+                len(finals), state_size
+            ),
             envs=list(self.job.envs),
             continued=self.continued,
-            observation_moments=[Moments.of(vectors[ids == i]) for i in range(width)],
-            action_moments=[Moments.of(actions[ids == i]) for i in range(width)],
+            observation_moments=Moments.of_each(policy.layout.vectors(records), valid),
+            action_moments=Moments.of_each(taken, valid),
             episodes=self.episodes,
             infos=infos,
             version=version,

@@ -52,6 +52,7 @@ class Worker:
         self.backend = make_backend(job.backend, job.spec, layout, seeds, self.pulse, first)
         self.running = Episodes(self.backend, job.architecture, job.spec.name, job.envs)
         try:
+            self.backend.set_progress(job.first_fraction_done)
             self.running.reset(np.arange(len(job.envs)))
         except Exception:
             self.backend.close()  # or a replacement in this process could not open its own
@@ -65,6 +66,7 @@ class Worker:
         self._open()
         job, running, policy = self.job, self.running, self.policy
         policy.load(snapshot)
+        self.backend.set_progress(snapshot.fraction_done)
         if not job.whole_episodes:
             policy.actor.draw_ahead(self.generators, job.rollout_steps)
         tape = Tape(job, self.continued)
@@ -74,6 +76,8 @@ class Worker:
         while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
             if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
                 tape.states.append(running.states.copy())
+            if len(resetting := self.backend.resetting):
+                tape.resets[len(tape.steps)] = resetting
             step = self._step(ids, generators)
             while self.backend.unstable:
                 self._step_again(step, ids, tape)
@@ -84,7 +88,7 @@ class Worker:
 
             ended = ids[terminated | truncated]
             is_last = not job.whole_episodes and len(tape.steps) == job.rollout_steps
-            for index in (ids if is_last else ended).tolist():
+            for index in (np.setdiff1d(ids, resetting) if is_last else ended).tolist():
                 tape.cut(index, running)
             if len(ended):
                 tape.episodes += [running.episode(index, len(tape.steps)) for index in ended]
@@ -135,8 +139,11 @@ class Worker:
         self._open()
         if self.evaluator is None:
             job = self.job
-            width, first = min(len(job.envs), 8), job.total_envs + job.envs.start
-            self.evaluator = Evaluator(job.spec, job.architecture, width, self.pulse, first)
+            # A batch is built anew for each copy, and a task may have large meshes.
+            is_heavy = job.backend in ("vector", "mujoco") and not job.spec.is_stock
+            width, first = 1 if is_heavy else min(len(job.envs), 8), job.total_envs + job.envs.start
+            spec = job.spec.for_evaluation()
+            self.evaluator = Evaluator(spec, job.architecture, width, self.pulse, first)
         self.policy.load(snapshot)
         return self.evaluator.play(self.policy, seeds, max_steps)
 
@@ -144,16 +151,17 @@ class Worker:
         """One entry per environment, None where its state cannot be had."""
         self._open()
         saved: list[dict[str, Any] | None] = []
-        for index, noise in enumerate(self.generators):
+        for index, (episode, noise) in enumerate(
+            zip(self.running.save(), self.generators, strict=True)
+        ):
             entry = {
-                "episode": self.running.save(index),
+                "episode": episode,
                 "noise": noise.bit_generator.state,
                 "continued": self.continued[index],
                 # With the first alone, or two workers of a resumed run could get the same.
                 "globals": globals_state() if index == 0 else None,
             }
-            saved.append(None if entry["episode"] is None else entry)
-            self.pulse()
+            saved.append(None if episode is None else entry)
         return saved
 
     def restore(self, saved: Sequence[dict[str, Any] | None]) -> list[str]:

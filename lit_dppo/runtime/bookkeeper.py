@@ -84,7 +84,9 @@ class Bookkeeper(Callback):
             raise UsageError(f"RolloutData feeds lit_dppo's models, not {type(pl_module).__name__}")
         self._trainer = trainer
         callbacks = [callback for callback in trainer.callbacks if callback is not self]
-        engine = self.engine = self._given_engine or Engine(pl_module, self._data, callbacks)
+        engine = self.engine = self._given_engine or Engine(
+            pl_module, self._data, callbacks, trainer.world_size
+        )
         self._undo.callback(engine.close)
         engine.set_callbacks(callbacks)  # with those of `configure_callbacks`
         if not self._given_engine:

@@ -32,6 +32,7 @@ class Checkpoints:
             "architecture": naming.to_plain(dataclasses.asdict(agent.architecture)),
             "filter": rollouts.filter.to_plain(),
             "env": dataclasses.asdict(rollouts.job.spec),
+            "env_metadata": agent.run.env.export_metadata,
             "data": dict(rollouts.settings),
             "config": agent.run.config,
             "progress": rollouts.progress.to_plain(),

@@ -27,6 +27,7 @@ class RolloutData(LightningDataModule):
         self._settings.check_together()
         spec = self._settings.spec
         self._settings |= {"env": spec.name, "env_kwargs": spec.kwargs, "wrappers": spec.wrappers}
+        self._settings.eval_env_kwargs = spec.eval_kwargs or None
         if self._settings.seed is None:
             self._settings.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.utilities import rank_zero_only
 from torch.optim import Optimizer
 
 from lit_dppo.algorithms.agent import Agent
@@ -31,6 +30,7 @@ from lit_dppo.rollout.filter import Moments
 from lit_dppo.rollout.messages import Job
 from lit_dppo.runtime import resume
 from lit_dppo.runtime.checkpoints import Checkpoints
+from lit_dppo.runtime.inspection import inspect_for_training
 from lit_dppo.runtime.last_checkpoint import LastCheckpoint
 from lit_dppo.runtime.network_builder import NetworkBuilder
 from lit_dppo.runtime.optimization import Optimization
@@ -38,6 +38,7 @@ from lit_dppo.runtime.rollouts import Rollouts
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.store_link import StoreLink
 from lit_dppo.runtime.tensorboard import send_hyperparameters
+from lit_dppo.runtime.warm_start import WarmStart
 from lit_dppo.shortcuts import numpy_actor
 
 
@@ -51,29 +52,44 @@ class Engine:
         agent: Agent,
         data: DataSettings,
         callbacks: Sequence[Callback],
+        world_size: int,
         resume_from: Path | None = None,
+        init_from: str | None = None,
     ) -> None:
-        data = DataSettings(data)
+        self._cleanup = contextlib.ExitStack()
+        with self._cleanup:  # closes a tensor simulator if a setting is refused
+            self._warm_start = WarmStart(init_from) if init_from and not resume_from else None
+            self._build(agent, DataSettings(data), world_size, resume_from)
+            self.set_callbacks(callbacks)
+            self._cleanup = self._cleanup.pop_all()
+
+    def _build(
+        self, agent: Agent, data: DataSettings, world_size: int, resume_from: Path | None
+    ) -> None:
         data.fill_in(agent.default_num_envs, agent.default_rollout_steps)
         checkpoint = read_checkpoint(resume_from) if resume_from else agent.loaded_checkpoint
-        keeps_normalizer = bool(checkpoint and checkpoint["env"]["keeps_normalizer"])
+        earlier = self._warm_start.checkpoint if self._warm_start else checkpoint
+        keeps_normalizer = bool(earlier and earlier["env"]["keeps_normalizer"])
         spec = dataclasses.replace(data.spec, keeps_normalizer=keeps_normalizer)
-        # Ranks look at the same time, so each has its own number for its copy.
-        facts = spec.inspect(vars(rank_zero_only)["rank"])
+        facts = inspect_for_training(spec, data, agent.needs_bounded_actions, world_size)
+        if facts.simulator:
+            self._cleanup.callback(facts.simulator.close)
         architecture = getattr(agent, "architecture", None)
         self.agent = agent
         self._earlier_weights = agent.state_dict(keep_vars=True) if architecture else {}
-        stored = Architecture(**checkpoint["architecture"]) if checkpoint else None
+        stored = Architecture(**earlier["architecture"]) if earlier else None
         if stored:  # the weights read the entries in their own order
             space = in_order_of(facts.observation_space, stored.observations.space)
             facts = dataclasses.replace(facts, observation_space=space)
         described = agent.describe(facts).with_units_of(stored) if stored else agent.describe(facts)
+        if self._warm_start:
+            self._warm_start.check(described)
         if not (architecture and architecture.has_layers_of(described)):
             agent.build(described, derive_seed(data.seed or 0, Stream.WEIGHTS))
         agent.architecture, agent.lr_factor = described, 1.0
         job = Job(
-            data.spec,
-            choose_backend(data.spec, data.backend),
+            spec,
+            choose_backend(data.spec, facts.kind, data.backend),
             described,
             range(data["num_envs"]),
             data.seed or 0,
@@ -83,7 +99,7 @@ class Engine:
             agent.settings.get("sequence_length", 1),
             total_envs=data["num_envs"],
         )
-        self.rollouts, agent.buffer = Rollouts(job, data), agent.make_buffer(job)
+        self.rollouts, agent.buffer = Rollouts(job, data, facts), agent.make_buffer(job)
         self.checkpoints = Checkpoints(agent, self.rollouts)
         self.run = agent.run = Run(agent, self.rollouts, facts, self.checkpoints.make)
         self.last_checkpoint: LastCheckpoint | None = None
@@ -91,13 +107,13 @@ class Engine:
         self.has_hooks = True  # whether a user's code may change the networks during the run
         self._builder: NetworkBuilder | None = None
         self._store_link = StoreLink()
-        self._cleanup = contextlib.ExitStack()
         self._started = self._finished = self._closed = self._said_rate_is_theirs = False
         if checkpoint and resume_from:
             self.take_up(checkpoint, resume_from)
+        elif self._warm_start:
+            self._warm_start.take_filter(self.rollouts)
         elif checkpoint:
             self._take_statistics(checkpoint)
-        self.set_callbacks(callbacks)
 
     def set_callbacks(self, callbacks: Sequence[Callback]) -> None:
         known, self.run.callbacks = self.run.callbacks, list(callbacks)
@@ -121,7 +137,7 @@ class Engine:
         agent.lr_factor = checkpoint["learner"]["lr_factor"]
 
     def check_world(self, size: int, on_this_host: int) -> None:
-        check_world(self.run.data, size)
+        check_world(self.run.data, size, self.run.backend)
         self.agent.buffer.check_world(size, on_this_host)
 
     def connect(self) -> None:
@@ -149,6 +165,9 @@ class Engine:
                 f"this model's weights do not fit {self.run.data.env}: {error}"
             ) from None
         agent.finish_network()
+        if self._warm_start and not self.restored:
+            self._warm_start.take_weights(agent)
+            self.say(self._warm_start.notice)
         self._builder = NetworkBuilder(agent)
         self._use_architecture(self._builder.architecture)
 
@@ -168,19 +187,21 @@ class Engine:
         if self._started:  # by Lightning's rate finder
             return
         spec = rollouts.job.spec
-        if line := run.env.bypass.describe():
+        for line in run.env.notices:
             self.say(line)
         rollouts.job = dataclasses.replace(
             rollouts.job,
             in_numpy=numpy_actor.can_act(agent.architecture),
             evaluates=any(getattr(callback, "_plays", False) for callback in run.callbacks),
-            checks_independence=not (spec.is_stock or spec.exclusive or run.resumed),
+            checks_independence=run.backend == "gymnasium"
+            and not (spec.is_stock or spec.exclusive or run.resumed),
+            first_fraction_done=run.fraction_done,
         )
         assert self._builder is not None
         agent.choose_shortcuts(
             self._builder.is_stock
         )  # the first time, it compares them with torch
-        collector = rollouts.start(run.ranks)
+        collector = rollouts.start(run.ranks, run.env.simulator, self._device)
         if self.restored:
             parts = collector, agent.buffer, run.progress, self.restored_path
             for line in resume.restore_experience(*parts):

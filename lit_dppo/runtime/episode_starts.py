@@ -25,10 +25,10 @@ class EpisodeStarts:
         self._had_ended: np.ndarray | None = None
 
     def add(self, segment: Segment) -> None:
-        ended = segment.ended
-        before = np.zeros_like(ended[0]) if self._had_ended is None else self._had_ended
-        starts = np.vstack([before, ended[:-1]]) & segment.valid
-        self._had_ended = ended[-1] | ~segment.valid[-1]
+        starts = segment.starts
+        starts[0] = False if self._had_ended is None else self._had_ended
+        starts &= segment.valid
+        self._had_ended = segment.ended[-1] | ~segment.valid[-1]
         times, envs = (indices[-_KEPT:] for indices in np.nonzero(starts))
         self._recent.extend(self._layout.vectors(segment.observations[times, envs]))
 

@@ -5,12 +5,17 @@ import dataclasses
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from lit_dppo.data.batches import check_batched
 from lit_dppo.data.collector import Collector, require_room
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.errors import SettingError, tell
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
@@ -21,28 +26,34 @@ from lit_dppo.runtime.episode_starts import EpisodeStarts
 class Rollouts:
     collector: Collector | None = None
 
-    def __init__(self, job: Job, settings: DataSettings) -> None:
+    def __init__(self, job: Job, settings: DataSettings, facts: EnvFacts) -> None:
+        check_batched(settings, job.backend)
         require_room(job)
         if settings.first_episode_steps and not (settings.episode_steps or job.episode_limit):
             problem = f"needs a data.episode_steps to grow to, as {settings.env} has no time limit"
             raise SettingError("data.first_episode_steps", problem)
-        self.job, self.settings = job, settings
+        self.job, self.settings, self._evaluation_limit = job, settings, facts.evaluation_limit
         unseen = Moments.empty(len(job.architecture.observations.vector_columns))
         self.filter = Filter(unseen, settings.filter_min_variance, settings.filter_clip)
+        self.unfiltered: np.ndarray | None = None  # entries that an inherited filter has not seen
         self.progress = Progress(Moments.empty(job.architecture.actions.size))
         self.seconds_waited = 0.0  # for the latest one
         self._starts = EpisodeStarts(job.architecture.observations)
+        # Evaluation is meant to differ then, or it shares training's simulator.
+        self._compares_starts = not (
+            facts.has_curriculum or job.spec.eval_kwargs or job.backend == "tensor"
+        )
         self._ended_unstable = collections.deque[bool](maxlen=100)
         self._warned_of: set[str] = set()
         # Since they were last logged:
         self.episodes: list[Episode] = []
         self.infos = InfoTotals()
 
-    def start(self, ranks: Ranks) -> Collector:
+    def start(self, ranks: Ranks, simulator: Any, device: Any) -> Collector:
         job = dataclasses.replace(self.job, first_iteration=self.progress.iteration)
         self._earlier_restarts = self.progress.worker_restarts
         self.collector = Collector(job, self.settings, ranks)
-        self.collector.start()
+        self.collector.start(simulator, device)
         return self.collector
 
     @property
@@ -73,11 +84,11 @@ class Rollouts:
     def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
         assert self.collector is not None
         # Without a time limit, allow twice what training has seen, so that play always ends.
-        max_steps = self.job.episode_limit or 2 * max([500, *self.progress.recent_lengths])
+        max_steps = self._evaluation_limit or 2 * max([500, *self.progress.recent_lengths])
         episodes = self.collector.play(snapshot, seeds, max_steps)
         if any(episode.unstable for episode in episodes):
             self._warn_once("instability", stability.notice(self.settings.env))
-        if difference := self._starts.difference(episodes, self.filter):
+        if difference := self._compares_starts and self._starts.difference(episodes, self.filter):
             self._warn_once(
                 "starts",
                 f"evaluation sees quite other observations than training does: {difference}. Some "
@@ -115,6 +126,11 @@ class Rollouts:
         episodes = [episode for episode in episodes if episode.length]
         self.episodes += episodes
         self._starts.add(segment)
+        if self.unfiltered is not None:
+            moments = self.filter.moments.adopting(
+                observed[0].merged(observed[1:]), self.unfiltered
+            )
+            self.filter, self.unfiltered = dataclasses.replace(self.filter, moments=moments), None
         self.filter = self.filter.updated(observed)
         progress = self.progress
         progress.action_moments = progress.action_moments.merged(acted)

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
 from lit_dppo.data.ranks import Ranks
-from lit_dppo.envs.spec import EnvFacts
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Episode, Snapshot
@@ -105,7 +105,13 @@ class Run:
         progress, agent = self.progress, self.agent
         weights = numpy_weights(agent.network.actor)
         exploration = agent.exploration(progress.env_steps)
-        return Snapshot(progress.iteration, weights, self.filter, **exploration)
+        return Snapshot(
+            progress.iteration,
+            weights,
+            self.filter,
+            fraction_done=self.fraction_done,
+            **exploration,
+        )
 
     def save(self, name: str) -> Path:
         """Write the checkpoint `checkpoints/<name>.ckpt`. Every rank must call it."""

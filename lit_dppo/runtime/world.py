@@ -106,13 +106,27 @@ class World(ClusterEnvironment):
         rank_zero_only.rank = self.rank  # type: ignore[attr-defined]
 
 
+def expected_world_size(settings: dict[str, Any]) -> int:
+    """Before `choose_hardware` has judged the settings, so that a simulator is built only once."""
+    if world := World.of_launcher():
+        return world.world_size()
+    devices = _devices(settings)
+    count = torch.cuda.device_count() if devices == -1 else 1 if devices == "auto" else devices
+    return max(1, (len(count) if isinstance(count, list) else count) * settings.get("num_nodes", 1))
+
+
+def _devices(settings: dict[str, Any]) -> Any:
+    devices = settings.get("devices", "auto")
+    if isinstance(devices, str) and devices != "auto":
+        numbers = [int(part) for part in devices.split(",") if part.strip().lstrip("-").isdigit()]
+        return numbers if "," in devices or not numbers else numbers[0]
+    return devices
+
+
 def choose_hardware(settings: dict[str, Any], run: Run) -> tuple[str, Any, World]:
     """The accelerator, Lightning's `devices`, and the world, from the `trainer` settings."""
     accelerator = settings.get("accelerator", "auto")
-    devices, world = settings.get("devices", "auto"), World.of_launcher()
-    if isinstance(devices, str) and devices != "auto":
-        numbers = [int(part) for part in devices.split(",") if part.strip().lstrip("-").isdigit()]
-        devices = numbers if "," in devices or not numbers else numbers[0]
+    devices, world = _devices(settings), World.of_launcher()
     if devices == [] or (isinstance(devices, int) and not (devices == -1 or 1 <= devices <= 1024)):
         given = settings["devices"]
         raise SettingError("trainer.devices", f"must be a count from 1 to 1024; got {given!r}")
@@ -122,6 +136,7 @@ def choose_hardware(settings: dict[str, Any], run: Run) -> tuple[str, Any, World
     if accelerator == "auto":
         asked = len(devices) if isinstance(devices, list) else devices
         wants_gpus = asked not in ("auto", 1) or _update_size(run) >= _WORTH_A_GPU
+        wants_gpus |= bool(run.env.simulator and run.env.simulator.device.type == "cuda")
         accelerator = (
             "cuda" if wants_gpus and gpus >= (1 if asked in ("auto", -1) else asked) else "cpu"
         )

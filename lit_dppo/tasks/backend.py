@@ -1,4 +1,4 @@
-"""The stock v5 MuJoCo tasks without a Python object per environment."""
+"""Steps all of a worker's copies of a MujocoTask in one object."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.wrappers import episode_limit
 from lit_dppo.shortcuts.profiler_off import unprofiled
-from lit_dppo.tasks.physics import BatchPhysics, ContactForcePhysics
-from lit_dppo.tasks.stock import TASKS
+from lit_dppo.tasks import stock
+from lit_dppo.tasks.saving import TaskState
+from lit_dppo.tasks.task import MujocoTask, batches_of
 
 
 class MujocoBackend(BatchedEnv):
@@ -19,58 +21,53 @@ class MujocoBackend(BatchedEnv):
         self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], pulse: Pulse
     ) -> None:
         super().__init__(spec, layout, seeds, pulse)
-        with spec.make() as env:
-            stock: Any = env.unwrapped
-            self.limit = episode_limit(env) or np.inf
-        self.substeps, self.seconds_per_step = stock.frame_skip, stock.dt
-        self.task = TASKS[spec.name](stock.model)
-        physics = ContactForcePhysics if "cfrc_ext" in self.task.fields else BatchPhysics
-        self.physics = physics(stock.model, len(seeds), self.task.fields)
-        self.generators = [np.random.default_rng(seed) for seed in seeds]
-        self.ages = np.zeros(len(seeds), int)
-        self.positions = np.zeros(len(seeds))
+        with batches_of(len(seeds)):
+            env = spec.make()
+            task = env.unwrapped
+            if not isinstance(task, MujocoTask):  # Gymnasium's own, which has a twin here
+                env.close()
+                task = getattr(stock, spec.name.removesuffix("-v5"))()
+        self.task, self.limit = task, episode_limit(env) or np.inf
+        task.generators = [np.random.default_rng(seed) for seed in seeds]
+        self._state = TaskState(task)
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
-        starts = [self.task.initial_state(self.generators[index]) for index in ids]
-        qpos, qvel = (np.array(part) for part in zip(*starts, strict=True))
-        self.physics.reset(ids, qpos, qvel)
-        self.ages[ids] = 0
-        self.positions[ids] = self.task.position(self.physics.sim)[ids]
-        return self._observe(ids)
+        return self.layout.from_batch(self.task._start(ids), len(self.task.steps)).take(ids)
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
+        task, count = self.task, self.task.num_envs
+        rows: Any = slice(None)  # much cheaper than `ids`
+        if len(ids) < count:
+            rows, given, actions = (
+                ids,
+                actions,
+                np.zeros((count, *actions.shape[1:]), actions.dtype),
+            )
+            actions[ids] = given
         with unprofiled():
-            self.physics.step(ids, actions, self.substeps)
-        self.unstable = self.physics.diverged()
+            observations, rewards, terminated, infos = task._advance(actions, ids)
+        self.unstable = task.sim._diverged()
         self.pulse()
-        sim = self.physics.sim
-        rows = slice(None) if len(ids) == len(self.ages) else ids  # a slice is much cheaper
-        positions = self.task.position(sim)
-        velocity = (positions - self.positions) / self.seconds_per_step
-        self.positions[rows] = positions[rows]
-        self.ages[rows] += 1
+        timed_out = task.steps >= self.limit
+        counted = np.setdiff1d(ids, self.unstable) if self.unstable else rows
+        self.infos.add_rows(infos, counted, terminated | timed_out)
+        records = self.layout.from_batch(observations, count)
+        return Step(records[rows], rewards[rows], terminated[rows].copy(), timed_out[rows])
 
-        healthy = self.task.healthy(sim)
-        named_terms = self.task.reward_terms(sim, velocity, healthy)
-        terms = np.array(list(named_terms.values()))[:, rows]
-        sound = terms[:, ~np.isin(ids, self.unstable)] if self.unstable else terms
-        for name, total in zip(named_terms, sound.sum(axis=1).tolist(), strict=True):
-            self.infos.add(name, total, sound.shape[1])
-        timed_out = self.ages[rows] >= self.limit
-        return Step(self._observe(rows), terms.sum(axis=0), ~healthy[rows], timed_out)
+    def set_progress(self, fraction: float) -> None:
+        set_progress(self.task, fraction)
 
-    def _observe(self, rows: np.ndarray | slice) -> np.ndarray:
-        flat = np.concatenate(self.task.observe(self.physics.sim), axis=1)
-        return self.layout.from_flat(flat[rows])
+    def save(self) -> list[Any]:
+        return list(self._state.save())
 
-    def save(self, index: int) -> tuple[Any, ...]:
-        random = self.generators[index].bit_generator.state
-        return self.physics.save(index), random, self.ages[index], self.positions[index]
-
-    def restore(self, index: int, state: tuple[Any, ...]) -> None:
-        physics, random, self.ages[index], self.positions[index] = state
-        self.generators[index].bit_generator.state = random
-        self.physics.restore(index, physics)
+    def restore(self, index: int, state: Any) -> None:
+        if isinstance(state, dict):
+            self._state.restore(index, state)
+            return
+        task: Any = self.task  # format 1 had only the stock tasks
+        physics, random, task.steps[index], task.positions[index] = state
+        task.generators[index].bit_generator.state = random
+        task.sim._restore(index, physics, {})
 
     def close(self) -> None:
-        """The simulations hold nothing but memory."""
+        self.task.close()

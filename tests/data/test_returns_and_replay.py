@@ -95,7 +95,7 @@ def test_the_sum_tree_inverts_the_cumulative_sum(seed):
 def test_priorities_and_importance_weights_by_hand():
     priorities = Priorities(8, alpha=0.5)
     priorities.update(np.arange(3), np.array([1.0, -4.0, 16.0]))
-    priorities.admit(np.array([3]))
+    priorities.admit(np.array([3]), np.array([True]))
     np.testing.assert_allclose(priorities.tree.get(np.arange(5)), [1, 2, 4, 4, 0], atol=1e-5)
     indices, weights = priorities.sample(np.random.default_rng(0), (1, 40_000), beta=0.5)
     np.testing.assert_allclose(

@@ -1,6 +1,8 @@
+import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -100,3 +102,75 @@ def test_an_export_that_disagrees_is_not_written(cli, monkeypatch):
     )
     assert "differs from policy.act" in cli(f"export {run} --to policy.pt2", status=1).err
     assert not list(Path().glob("*policy*"))
+
+
+PLAIN = {"Flatten", "Cast", "Constant", "Sub", "Mul", "Add", "Max", "Min", "Gemm", "Tanh"}
+
+
+@pytest.mark.parametrize(
+    ("env", "model", "opset", "ir_version"),
+    [
+        ("probe_envs:FarFromZero-v0", LOUD, 13, 7),
+        ("probe_envs:Privileged-v0", LOUD | {"actor_keys": ["sensor"]}, 13, 7),
+        ("Hopper-v5", LOUD | {"recurrent": True, "layer_norm": True, "activation": "gelu"}, 13, 7),
+        ("FrozenLake-v1", LOUD | {"activation": "silu"}, 14, 7),
+        ("Pendulum-v1", LOUD | {"distribution": "beta"}, 17, 8),
+        ("Pendulum-v1", LOUD, 18, 8),
+    ],
+)
+def test_an_export_for_small_runtimes(env, model, opset, ir_version, cli):
+    run = train(env, 256, data=TINY, model=model)
+    assert not cli(f"export {run} --to small.onnx --dtype float32 --opset {opset}").err
+    file = onnx.shape_inference.infer_shapes(onnx.load("small.onnx"))
+    onnx.checker.check_model(file, full_check=True)
+    assert [(each.domain, each.version) for each in file.opset_import] == [("", opset)]
+    assert file.ir_version == ir_version
+    types = {value.type.tensor_type.elem_type for value in file.graph.value_info}
+    assert onnx.TensorProto.DOUBLE not in types | {w.data_type for w in file.graph.initializer}
+    if env.startswith("probe_envs"):
+        assert {node.op_type for node in file.graph.node} <= PLAIN | {"Identity"}
+    if "FarFromZero" in env:
+        seen = np.float32([[1000.25], [999.5]])
+        expected = lit_dppo.load(run).act_batch(seen)
+        np.testing.assert_allclose(
+            open_export("small.onnx")(observation=seen)[0], expected, atol=2e-6
+        )
+
+
+def test_every_export_carries_its_layout(cli):
+    run = train("probe_envs:Privileged-v0", 64, data=TINY, model={"recurrent": True})
+    cli(f"export {run} --to policy.onnx"), cli(f"export {run} --to policy.pt2 --dtype float32")
+    text = (
+        onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map["lit_dppo"]
+    )
+    torch.export.load("policy.pt2", extra_files=(files := {"lit_dppo": ""}))
+    assert (
+        json.loads(files["lit_dppo"])
+        == json.loads(text)
+        == {
+            "version": lit_dppo.__version__,
+            "observation": {
+                "shape": [2],
+                "parts": [
+                    {"name": "secret", "start": 0, "size": 1},
+                    {"name": "sensor", "start": 1, "size": 1},
+                ],
+            },
+            "action": {"shape": [1], "low": [-1], "high": [1], "whole_numbers": False},
+            "state": {"shape": [128]},
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("a.onnx --opset 12", "13"),
+        ("a.pt2 --opset 13", "for .onnx files"),
+        ("a.onnx --opset 99", "opset 99"),
+    ],
+)
+def test_an_opset_that_cannot_be_written_is_refused(flags, words, cli):
+    run = train("Pendulum-v1", 64, data=TINY)
+    assert words in cli(f"export {run} --to {flags}", status=2).err
+    assert not list(Path().glob("a.*"))

@@ -49,8 +49,7 @@ def test_the_mujoco_back_end_notices_too(env):
     job, snapshot = job_and_snapshot(env, envs=3, steps=4, backend="mujoco")
     worker = Worker(job)
     worker.collect(snapshot)
-    physics = worker.backend.physics
-    (physics.datas[1].qvel if env == "Ant-v5" else physics.sim.qvel[1])[0] = 1e12
+    worker.backend.task.sim.qvel[1, 0] = 1e12
     segment = worker.collect(snapshot)
     assert [(each.env, each.length) for each in segment.episodes if each.unstable] == [(1, 4)]
     assert segment.continued == [True, False, True] and worker.running.lengths[1] == 4

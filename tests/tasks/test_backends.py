@@ -9,7 +9,7 @@ from lit_dppo.envs.shaping import Shaping
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError
 from lit_dppo.rollout.backends import choose_backend, make_backend
-from lit_dppo.tasks.stock import TASKS
+from lit_dppo.tasks import STOCK_TASKS
 
 ALL = np.arange(3)
 
@@ -24,7 +24,7 @@ def random_actions(spec, random):
         yield random.uniform(space.low, space.high, (3, *space.shape)).astype(np.float32)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", STOCK_TASKS)
 def test_mujoco_agrees_with_gymnasium(name):
     """One seed gives the same resets in both, so their reset distributions are the same too."""
     spec = EnvSpec(name, {"max_episode_steps": 120})
@@ -53,7 +53,7 @@ def test_mujoco_agrees_with_gymnasium(name):
 
 @pytest.mark.parametrize(
     ("backend", "name"),
-    [("mujoco", name) for name in TASKS]
+    [("mujoco", name) for name in STOCK_TASKS]
     + [("gymnasium", name) for name in ("Ant-v5", "Humanoid-v5", "Pusher-v5", "Pendulum-v1")],
 )
 def test_a_restored_environment_goes_on_exactly(backend, name):
@@ -64,7 +64,7 @@ def test_a_restored_environment_goes_on_exactly(backend, name):
     for _ in range(15):
         original.step(next(draws), ALL)
     for index in ALL:
-        copy.restore(index, original.save(index))
+        copy.restore(index, original.save()[index])
     for _ in range(15):
         actions = next(draws)
         np.testing.assert_equal(tuple(copy.step(actions, ALL)), tuple(original.step(actions, ALL)))
@@ -75,26 +75,29 @@ def test_the_profiler_is_off_for_our_steps_alone():
     backend = backend_of("mujoco", EnvSpec("Ant-v5"), [1, 2, 3])
     backend.reset(ALL)
     backend.step(np.zeros((3, 8)), ALL)
-    data = backend.physics.datas[0]
+    data = backend.task.sim._datas[0]
     timer = data.timer[mujoco.mjtTimer.mjTIMER_STEP]
     assert (timer.number, timer.duration) == (5, 0)
-    mujoco.mj_step(backend.physics.model, data)
+    mujoco.mj_step(backend.task.model, data)
     assert timer.duration > 0
 
 
 @pytest.mark.parametrize("name", ["BipedalWalker-v3", "extra_envs:Locked"])
 def test_state_that_pickling_would_lose_is_not_saved(name):
-    assert backend_of("gymnasium", EnvSpec(name), [0]).save(0) is None
+    assert backend_of("gymnasium", EnvSpec(name), [0]).save() == [None]
 
 
 def test_auto_falls_back_where_a_fast_back_end_would_differ():
     stacked = EnvSpec.of("Hopper-v5", wrappers=["ClipAction"])
-    assert choose_backend(EnvSpec("Hopper-v5"), "auto") == "mujoco"
-    assert choose_backend(EnvSpec("BipedalWalker-v3"), "auto") == "envpool"
-    assert choose_backend(EnvSpec("Hopper-v5", {"ctrl_cost_weight": 1}), "auto") == "gymnasium"
-    assert choose_backend(stacked, "auto") == "gymnasium"
+    assert choose_backend(EnvSpec("Hopper-v5"), "single", "auto") == "mujoco"
+    assert choose_backend(EnvSpec("BipedalWalker-v3"), "single", "auto") == "envpool"
+    assert (
+        choose_backend(EnvSpec("Hopper-v5", {"ctrl_cost_weight": 1}), "single", "auto")
+        == "gymnasium"
+    )
+    assert choose_backend(stacked, "single", "auto") == "gymnasium"
     with pytest.raises(UsageError, match="cannot honour wrappers"):
-        choose_backend(stacked, "mujoco")
+        choose_backend(stacked, "single", "mujoco")
 
 
 def test_adjacent_seeds_and_evaluation_share_no_seed_with_training():

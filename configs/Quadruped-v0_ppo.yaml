@@ -1,0 +1,22 @@
+# PPO for any quadruped. Name yours with --env-kwargs '{"robot": "go2.xml"}'.
+steps: 2_000_000
+model:
+  class_path: lit_dppo.PPO
+  init_args:
+    hidden_sizes: [128, 128]
+    activation: silu
+    gamma: 0.97
+    gae_lambda: 0.9
+    log_std_init: -1.7
+    entropy_weight: 0.002
+    optimizer: soap
+    epochs: 3
+    minibatch_size: 1024
+    adaptive_kl: 0.03
+data:
+  env: Quadruped-v0
+  eval_env_kwargs: {pushes: 0}
+  num_envs: 128
+  rollout_steps: 24
+  overlap: true
+  filter_min_variance: 1e-4

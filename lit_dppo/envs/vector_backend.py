@@ -1,0 +1,103 @@
+"""A Gymnasium `VectorEnv`, whose copies always step together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.curricula import progress_hooks
+from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.state import EnvState
+from lit_dppo.envs.vectors import autoreset_mode, final_observation, seed_argument
+from lit_dppo.errors import describe, tell
+
+
+class VectorBackend(BatchedEnv):
+    """`step` takes every position, and `reset` those that have just ended."""
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        layout: Observations,
+        seeds: Sequence[int],
+        pulse: Pulse,
+        first_number: int = 0,
+    ) -> None:
+        super().__init__(spec, layout, seeds, pulse)
+        self.name, self._place = spec.name, (first_number, len(seeds))
+        self.env = spec.make_batch(len(seeds), first_number)
+        self._mode, self._state = autoreset_mode(self.env), EnvState(self.env)
+        self._progress_hooks = progress_hooks(self.env)
+        self._seed = seed_argument(self.env, seeds)
+        self._latest = np.zeros(len(seeds), layout.dtype)  # what the next actions answer
+        self._ended = np.zeros(len(seeds), bool)
+        self._restore_failure: Exception | None = None
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        if self._seed is not None:
+            self._latest = self._records(self.env.reset(seed=self._seed)[0])
+            self._seed = None
+        elif self._mode is AutoresetMode.DISABLED and self._ended.any():
+            fresh = self._records(self.env.reset(options={"reset_mask": self._ended.copy()})[0])
+            self._latest[self._ended], self._ended[:] = fresh[self._ended], False
+        self.pulse()
+        return self._latest[ids]
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        self.pulse()
+        self._latest, is_real = self._records(observations), np.ones(len(ids), bool)
+        is_real[self.resetting] = False
+        terminated = np.array(terminated, bool).reshape(len(ids)) & is_real
+        truncated = np.array(truncated, bool).reshape(len(ids)) & is_real
+        rewards = np.where(is_real, np.array(rewards, float).reshape(len(ids)), 0)
+        records, ended = self._latest.copy(), terminated | truncated
+        self._ended = ended
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self.resetting = np.flatnonzero(ended)
+        elif self._mode is AutoresetMode.SAME_STEP and ended.any():
+            for index in np.flatnonzero(ended).tolist():
+                self.layout.write(records, index, final_observation(infos, index, self.name))
+            if isinstance(finals := infos.get("final_info"), dict):
+                self.infos.add_rows(finals, ended, ended)
+                is_real &= ~ended  # the other entries are the reset's
+        own = {key: value for key, value in infos.items() if not key.startswith("final_")}
+        self.infos.add_rows(own, is_real, ended)
+        return Step(records, rewards, terminated, truncated)
+
+    def set_progress(self, fraction: float) -> None:
+        for hook in self._progress_hooks:
+            hook(fraction)
+
+    def save(self) -> list[Any]:
+        """The first position holds the whole batch."""
+        if (state := self._state.save_if_possible()) is None:
+            return super().save()
+        whole = state, self._latest.copy(), self.resetting
+        return [(self._place, whole), *[(self._place, None)] * (self._count - 1)]
+
+    def restore(self, index: int, state: Any) -> None:
+        place, whole = state
+        if place != self._place:
+            raise ValueError("a batch cannot be divided among another number of workers")
+        if whole:
+            try:
+                self._state.restore(whole[0])
+                _, self._latest, self.resetting = whole
+            except Exception as error:
+                self._restore_failure = error
+        if self._restore_failure:
+            raise self._restore_failure
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        except Exception as error:
+            if self._place[0] == 0:
+                tell(f"Warning: {self.name}'s close() raised {describe(error)}.")
+
+    def _records(self, observations: Any) -> np.ndarray:
+        return self.layout.from_batch(observations, self._count)

@@ -1,0 +1,344 @@
+"""The base of tasks on MuJoCo: written once over a batch, and also a Gymnasium environment."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import math
+import numbers
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.tasks.simulations import Batched, Looped, Simulations, Single
+
+Rows = dict[str, np.ndarray]  # each has a row for each copy
+_batch_size = contextvars.ContextVar[int | None]("batch_size", default=None)
+
+
+class Outcomes(NamedTuple):
+    observations: np.ndarray | Rows
+    rewards: np.ndarray
+    terminated: np.ndarray
+    infos: Rows
+
+
+@contextlib.contextmanager
+def batches_of(count: int) -> Iterator[None]:
+    """A task that is built meanwhile holds so many copies, whatever its constructor takes."""
+    token = _batch_size.set(count)
+    try:
+        yield
+    finally:
+        _batch_size.reset(token)
+
+
+class MujocoTask(gym.Env):
+    """A task on a MuJoCo model, written in NumPy with a row for each copy.
+
+    Training steps all of a worker's copies in one object. Built directly, it is an ordinary
+    Gymnasium environment with one row. Define `observe` and `reward_terms`, and keep what a copy
+    must remember in array attributes with `num_envs` rows: those are saved with a checkpoint.
+
+    Args:
+        render_mode: `rgb_array` or `human`. A camera named `track` is used if there is one.
+        max_episode_steps: Replaces the class's.
+        weights: `NAME_weight=0.5` replaces the weight of the reward term `NAME`.
+
+    Attributes:
+        mjcf: Set it on the class: the path of an MJCF file, from the class's own folder, or XML.
+        frame_skip: Set it on the class: physics steps per action.
+        max_episode_steps: Set it on the class: the time limit, or None.
+        weights: Set it on the class: each reward term's weight. The default is 1.
+        min_reward: Set it on the class: a floor for the weighted sum.
+        contact_forces: Set it on the class to read `sim.cfrc_ext`. Stepping is then slower.
+        model: The `MjModel`.
+        data: In the Gymnasium form, the `MjData`.
+        sim: The fields of `MjData` with a row for each copy, such as `sim.qpos`. It also has
+            `sensor(name)`, `forward(ids)`, `expand(field)` and `set_const(ids)`.
+        num_envs: The number of rows.
+        training: False in the Gymnasium form, which evaluation uses.
+        steps: The steps that each copy has taken in its episode.
+        dt: Seconds per action.
+        options: What the Gymnasium form's latest `reset` was given, or an empty dict.
+        generators: A seeded NumPy generator for each copy.
+    """
+
+    metadata = {"render_modes": ["human", "rgb_array"]}
+    mjcf: str | Path = ""
+    frame_skip = 1
+    max_episode_steps: int | None = None
+    weights: Mapping[str, float] = {}
+    min_reward = -math.inf
+    contact_forces = False
+    _folder = Path()
+
+    def __init_subclass__(cls) -> None:
+        if "mjcf" in vars(cls):  # now, because a worker may have the class without its module
+            file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+            cls._folder = Path(file).absolute().parent if file else Path()
+
+    def __init__(
+        self, render_mode: str | None = None, max_episode_steps: int | None = None, **weights: float
+    ) -> None:
+        count = _batch_size.get()
+        self.num_envs, self.training, self.render_mode = count or 1, count is not None, render_mode
+        self.max_episode_steps = max_episode_steps or self.max_episode_steps
+        self.weights = {**self.weights, **self._given_weights(weights)}
+        self.model = self.make_model()
+        self.sim: Simulations
+        if not self.training:
+            self.sim = Single(self.model, 1, self.contact_forces)
+            self.data = self.sim._datas[0]
+        elif self.contact_forces:
+            self.sim = Looped(self.model, self.num_envs, contact_forces=True)
+        else:
+            self.sim = Batched(self.model, self.num_envs)
+        self.dt = self.frame_skip * self.model.opt.timestep
+        self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
+        self.steps = np.zeros(self.num_envs, int)
+        self.options: dict[str, Any] = {}
+        self.generators = [np.random.default_rng(index) for index in range(self.num_envs)]
+        self._all = self._active = np.arange(self.num_envs)
+        self._has_started, self._has_stepped = False, False
+        self._renderer: Any = None
+
+    # What a task defines
+
+    def make_model(self) -> Any:
+        """Compiles `mjcf`. Override it to build the `MjModel`, or to simplify it if `training`."""
+        if str(self.mjcf).lstrip().startswith("<"):
+            return mujoco.MjModel.from_xml_string(self.mjcf)
+        if not self.mjcf:
+            raise UsageError(f"{type(self).__name__} needs an `mjcf`: the path of its model")
+        path = Path(self.mjcf).expanduser()
+        beside_class = self._folder / path
+        return mujoco.MjModel.from_xml_path(str(beside_class if beside_class.exists() else path))
+
+    def start_episodes(self, ids: np.ndarray) -> None:
+        """Draw the starts of these copies. Their simulations are at the model's defaults."""
+
+    def apply_actions(self, actions: np.ndarray) -> None:
+        """Called before the physics. By default, actions are the controls."""
+        self.sim.ctrl[:] = actions
+
+    def reward_terms(self) -> Rows:
+        """Named terms, before their weights. The reward is the weighted sum."""
+        raise NotImplementedError(f"{type(self).__name__} must define reward_terms")
+
+    def terminated(self) -> np.ndarray:
+        """Which copies have reached a terminal state. By default, none ever does."""
+        return np.zeros(self.num_envs, bool)
+
+    def info(self) -> Rows:
+        """More figures for `info`, such as `is_success`. The weighted terms are there anyway."""
+        return {}
+
+    def observe(self) -> np.ndarray | Rows:
+        """One array, or named groups. It is called last in a step, and once after a reset.
+
+        The actor reads only a group named `policy`, and the critic only one named `critic`,
+        where there are such.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define observe")
+
+    def export_metadata(self) -> dict[str, Any]:
+        """What a controller needs to know, as JSON data. Exports of the policy carry it."""
+        return {"control_period": self.dt}
+
+    def describe(self) -> str:
+        """A line that `check` and a run show as they begin, if there is anything to say."""
+        return ""
+
+    # What it may use
+
+    def uniform(self, low: Any, high: Any, size: Any = (), ids: Any = None) -> np.ndarray:
+        """A row of shape `size` for each copy, or for each of `ids`, from its own generator."""
+        return low + np.subtract(high, low) * self._draw("random", size, ids)
+
+    def normal(self, mean: Any, std: Any, size: Any = (), ids: Any = None) -> np.ndarray:
+        """As `uniform`."""
+        return mean + np.multiply(std, self._draw("standard_normal", size, ids))
+
+    # Gymnasium's interface
+
+    @functools.cached_property
+    def action_space(self) -> spaces.Space:  # type: ignore[override]
+        """The controls' ranges. Assign another in `__init__` if you override `apply_actions`."""
+        limited = self.model.actuator_ctrllimited.astype(bool)[:, None]
+        low, high = np.where(limited, self.model.actuator_ctrlrange, [-np.inf, np.inf]).T
+        return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+    @functools.cached_property
+    def observation_space(self) -> spaces.Space:  # type: ignore[override]
+        """Unbounded, in the shapes that `observe` gives."""
+        if not self._has_started:
+            self._start(self._all)
+        return self._observed_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """As in Gymnasium."""
+        super().reset(seed=seed)
+        self.generators, self.options = [self.np_random], dict(options or {})
+        return _first_row(self._start(self._all)), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """As in Gymnasium. A simulation that has diverged truncates the episode."""
+        if np.shape(action) != self.action_space.shape:
+            wanted = self.action_space.shape
+            raise ValueError(f"the action has the shape {np.shape(action)}, not {wanted}")
+        observations, rewards, terminated, infos = self._advance(np.array([action]), self._all)
+        info = {name: np.asarray(rows)[0].tolist() for name, rows in infos.items()}
+        timed_out = self.steps[0] >= (self.max_episode_steps or math.inf)
+        truncated = bool(timed_out or self.sim._diverged())
+        return _first_row(observations), float(rewards[0]), bool(terminated[0]), truncated, info
+
+    def render(self) -> Any:
+        """As in Gymnasium."""
+        if self.render_mode is None:
+            return None
+        if self._renderer is None:
+            from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
+            camera = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+            fixed = {"type": mujoco.mjtCamera.mjCAMERA_FIXED, "fixedcamid": camera}
+            view, screen = fixed if camera >= 0 else None, self.model.vis.global_
+            size = screen.offwidth, screen.offheight
+            self._renderer = MujocoRenderer(self.model, self.data, view, *size, camera_id=camera)
+        return self._renderer.render(self.render_mode)
+
+    def close(self) -> None:
+        """As in Gymnasium."""
+        if self._renderer:
+            self._renderer.close()
+            self._renderer = None
+
+    # The machinery of both forms
+
+    @property
+    def _can_batch(self) -> bool:
+        """A subclass's own `step` or `reset` would be passed over."""
+        return (type(self).step, type(self).reset) == (MujocoTask.step, MujocoTask.reset)
+
+    def _start(self, ids: np.ndarray) -> np.ndarray | Rows:
+        if not self._has_started:
+            self.sim._keep_parameters()
+        self.sim._reset(ids)
+        self.steps[ids] = 0
+        observations = self._only_for(ids, self._begin, ids)
+        if not self._has_started:
+            self._observed_space = _space_of(self._checked("observe", observations))
+            self._has_started = True
+        return observations
+
+    def _begin(self, ids: np.ndarray) -> np.ndarray | Rows:
+        self.start_episodes(ids)
+        self.sim.forward(ids)
+        return self.observe()
+
+    def _advance(self, actions: np.ndarray, ids: np.ndarray) -> Outcomes:
+        if self.render_mode == "human":
+            self.render()
+        return self._only_for(ids, self._move, actions, ids)
+
+    def _move(self, actions: np.ndarray, ids: np.ndarray) -> Outcomes:
+        self.apply_actions(actions)
+        self.sim._step(ids, self.frame_skip)
+        self.steps += 1
+        terms, terminated, infos = self.reward_terms(), self.terminated(), self.info()
+        if not self._has_stepped:
+            self._check_step(terms, terminated, infos)
+        weights = self.weights
+        terms = {n: weights[n] * term if n in weights else term for n, term in terms.items()}
+        rewards = functools.reduce(np.add, terms.values(), np.zeros(self.num_envs))
+        rewards = np.maximum(rewards, self.min_reward)
+        return Outcomes(self.observe(), rewards, np.asarray(terminated, bool), terms | infos)
+
+    def _only_for(self, ids: np.ndarray, work: Any, *arguments: Any) -> Any:
+        """A task's methods compute every row. The other copies must not notice."""
+        if len(ids) == self.num_envs:
+            return work(*arguments)
+        others = np.ones(self.num_envs, bool)
+        others[ids] = False
+        own = {name: rows[others] for name, rows in self._arrays().items()}
+        simulated = [(rows, rows[others]) for rows in self.sim._inputs()]
+        self._active = ids
+        try:
+            result = work(*arguments)
+        finally:
+            self._active = self._all
+        for name, rows in self._arrays().items():
+            if name in own and rows.shape[1:] == own[name].shape[1:]:
+                rows[others] = own[name]
+        for rows, before in simulated:
+            rows[others] = before
+        return result
+
+    def _arrays(self) -> Rows:
+        """The attributes that have a row for each copy."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+            and value.shape[:1] == (self.num_envs,)
+            and value.flags.writeable
+        }
+
+    def _draw(self, method: str, size: Any, ids: Any) -> np.ndarray:
+        ids = self._all if ids is None else self._all[ids]
+        draws = np.zeros((len(ids), *np.atleast_1d(size).astype(int)))
+        rows = draws.reshape(len(ids), math.prod(draws.shape[1:]))
+        is_active = [True] * len(ids) if self._active is self._all else np.isin(ids, self._active)
+        for index, row, wanted in zip(ids.tolist(), rows, is_active, strict=True):
+            if wanted:  # or a copy's numbers would depend on its neighbours' resets
+                getattr(self.generators[index], method)(out=row)
+        return draws
+
+    def _given_weights(self, given: dict[str, Any]) -> dict[str, float]:
+        for key, value in given.items():
+            if not key.endswith("_weight"):
+                known = [*inspect.signature(type(self)).parameters]
+                hint = suggestion(key, known + [f"{name}_weight" for name in self.weights])
+                raise UsageError(f"{type(self).__name__} takes no argument {key}.{hint}")
+            if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+                raise UsageError(f"{key} must be a number; got {value!r}")
+        return {key.removesuffix("_weight"): value for key, value in given.items()}
+
+    def _check_step(self, terms: Rows, terminated: np.ndarray, infos: Rows) -> None:
+        self._checked("reward_terms", terms, flat=True)
+        self._checked("terminated", terminated, flat=True)
+        self._checked("info", infos)
+        for name in self.weights.keys() - terms.keys():
+            hint = suggestion(name, terms) or f" It has {', '.join(terms)}."
+            raise UsageError(f"{type(self).__name__} has no reward term {name} to weigh.{hint}")
+        self._has_stepped = True
+
+    def _checked(self, method: str, result: Any, flat: bool = False) -> Any:
+        for name, rows in result.items() if isinstance(result, Mapping) else [("", result)]:
+            shape = np.shape(rows)
+            if (shape if flat else shape[:1]) != (self.num_envs,):
+                wanted = "one number" if flat else "a row"
+                raise UsageError(
+                    f"{type(self).__name__}.{method} gave {name or 'an array'} with the shape "
+                    f"{shape}, but {wanted} for each of the {self.num_envs} copies is needed"
+                )
+        return result
+
+
+def _space_of(observations: np.ndarray | Rows) -> spaces.Space:
+    if isinstance(observations, Mapping):
+        return spaces.Dict([(name, _space_of(rows)) for name, rows in observations.items()])
+    return spaces.Box(-np.inf, np.inf, np.shape(observations)[1:], np.float64)
+
+
+def _first_row(observations: np.ndarray | Rows) -> Any:
+    if isinstance(observations, Mapping):
+        return {name: _first_row(rows) for name, rows in observations.items()}
+    return np.array(observations[0], np.float64)

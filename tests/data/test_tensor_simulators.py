@@ -1,0 +1,164 @@
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensor_envs
+import torch
+from helpers import (
+    QUICK,
+    TINY,
+    TINY_TD3,
+    assert_same_result,
+    checkpoint,
+    command,
+    logged,
+    summary,
+    train,
+)
+
+import lit_dppo
+
+
+def notes():
+    return [line.split()[1:] for line in Path("notes.txt").read_text().splitlines()]
+
+
+def test_a_vec_env_learns_and_its_groups_feed_the_actor_and_the_critic(cli):
+    options = {"env_kwargs": {"bonus": 1}, "model": QUICK | {"gamma": 0}, "eval_every": 10_000}
+    run = train("tensor_envs:Aim", 20_000, **options)
+    policy = lit_dppo.load(run)
+    assert policy.act({"policy": [0.5]}) == pytest.approx([0.5], abs=0.1)
+    values = [policy.value({"policy": [0.0], "critic": [0.0, bonus]}) for bonus in (-0.5, 0.5)]
+    assert values[1] - values[0] == pytest.approx(1, abs=0.2)
+    assert -1 < lit_dppo.evaluate(run, env_kwargs={"bonus": 0}).mean < 0
+    assert set(logged(run, "info/Constant/three").values()) == {3}
+    assert set(logged(run, "rollout/length").values()) == {10}
+    assert set(logged(run, "eval/length").values()) == {10}
+    cli(f"export {run} --to policy.onnx --opset 13")
+    feeds = {"observation": np.float32([[-0.5]])}
+    assert onnxruntime.InferenceSession("policy.onnx").run(None, feeds)[0] == pytest.approx(
+        -0.5, abs=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "values"),
+    [
+        ({"name": "Endless", "finals": False}, {0: 10}),
+        ({"name": "Countdown"}, {0: 4.095}),
+        ({"name": "ReusedArray"}, {0: 9, 1: 10}),
+    ],
+)
+@pytest.mark.slow
+def test_probes_give_their_values(kwargs, values, capsys):
+    policy = lit_dppo.load(
+        train(tensor_envs.Probe, 60_000, env_kwargs=kwargs, model={"gamma": 0.9})
+    )
+    assert {seen: policy.value({"policy": [seen]}) for seen in values} == pytest.approx(
+        values, abs=0.3
+    )
+    assert capsys.readouterr().err.count('no extras["final_obs"]') == ("finals" in kwargs)
+
+
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [
+        ({"class_path": "A2C"}, 40_000),
+        ({"class_path": "TD3", "hidden_sizes": [32, 32], "gamma": 0.5}, 3000),
+        (QUICK | {"distribution": "beta"}, 20_000),
+    ],
+)
+@pytest.mark.slow
+def test_other_algorithms_learn(model, steps):
+    assert lit_dppo.evaluate(train("tensor_envs:Aim", steps, model=model)).mean > -1.5
+
+
+@pytest.mark.parametrize(
+    "model",
+    [{}, {"distribution": "beta"}, {"distribution": "bounded_gaussian"}, {"recurrent": True}],
+)
+def test_the_learner_reproduces_the_recorded_log_probabilities(model):
+    run = train(tensor_envs.Older, 512, data=TINY, model=model | {"lr": 0})
+    assert max(logged(run, "train/kl").values()) < 1e-8
+
+
+def test_the_step_loop_uses_no_numpy_and_waits_for_no_device(monkeypatch):
+    calls, at_each_step = [], []
+    for name in ("numpy", "__array__", "item", "tolist", "cpu", "__bool__", "__float__"):
+        method = getattr(torch.Tensor, name)
+
+        def counted(*arguments, method=method, **options):
+            calls.append(method)
+            return method(*arguments, **options)
+
+        monkeypatch.setattr(torch.Tensor, name, counted)
+
+    class Watched(tensor_envs.Aim):
+        def step(self, actions):
+            at_each_step.append(len(calls))
+            return super().step(actions)
+
+    train(Watched, 64, data=TINY, model={"recurrent": True})
+    assert len(at_each_step) == 16 and len(set(at_each_step)) == 1 and len(calls) > at_each_step[0]
+
+
+@pytest.mark.parametrize("model", [{"recurrent": True}, TINY_TD3 | {"class_path": "DDPG"}])
+def test_with_its_state_a_resume_is_exact_and_evaluation_leaves_no_trace(model):
+    options = {"data": TINY, "model": model}
+    whole = train("tensor_envs:Saved", 320, out="whole", **options)
+    options |= {"trainer": {"max_epochs": 2}, "eval_every": 64}
+    stopped = train("tensor_envs:Saved", 320, out="stopped", **options)
+    lit_dppo.train(resume=stopped, trainer={"max_epochs": 100})
+    assert_same_result(whole, stopped)
+
+
+def test_without_its_state_a_resume_says_so(capsys):
+    run = train("tensor_envs:Aim", 64, data=TINY)
+    lit_dppo.train(resume=run, steps=128)
+    assert "The episodes restart" in capsys.readouterr().err
+    assert checkpoint(run)["filter"]["count"] == 128
+
+
+def test_one_simulator_serves_training_evaluation_and_the_gate():
+    callbacks = [lit_dppo.EvaluationGate(target=-2)]
+    options = {"model": QUICK, "trainer": {"callbacks": callbacks}, "eval_every": 2048}
+    run = train("tensor_envs:Aim", 40_000, env_kwargs={"noted": True}, **options)
+    assert [line[:2] for line in notes()] == [["open", "16"], ["close"]]
+    assert summary(run)["status"] == "solved"
+    assert lit_dppo.evaluate(run, episodes=50).mean > -2.5
+
+
+@pytest.mark.slow
+def test_each_rank_builds_one_simulator_with_its_share_and_its_own_seed():
+    flags = "--env tensor_envs:Aim --data.env_kwargs.noted true --data.num_envs 6 --devices 2"
+    command(f"fit {flags} --steps 2e4 --model.minibatch_size 64 --out run")
+    opened = [line for line in notes() if line[0] == "open"]
+    assert [line[1] for line in opened] == ["3", "3"] and opened[0] != opened[1]
+    assert list(logged("run", "eval/return").values())[-1] > -1
+
+
+@pytest.mark.parametrize(("eval_kwargs", "score"), [(None, 10), ({"bonus": 2}, 30)])
+def test_a_curriculum(eval_kwargs, score):
+    data = {"num_envs": 100, "rollout_steps": 10, "eval_env_kwargs": eval_kwargs}
+    run = train("tensor_envs:Level", 4000, data=data, eval_every=2000)
+    assert list(logged(run, "rollout/return").values()) == [0, 2.5, 5, 7.5]
+    assert set(logged(run, "eval/return").values()) == {score} == {lit_dppo.evaluate(run).mean}
+
+
+def test_a_nan_is_named():
+    with pytest.raises(RuntimeError, match=r"environment 0\) gave reward = nan at step 4"):
+        train(tensor_envs.Broken, 64, data=TINY)
+
+
+@pytest.mark.parametrize("data", [{"workers": 2}, {"overlap": True}, {"episode_steps": 5}])
+def test_what_cannot_be_honoured_is_refused_and_the_simulator_closed(data):
+    with pytest.raises(ValueError, match=f"data.{next(iter(data))}"):
+        lit_dppo.train(tensor_envs.Aim, data=data, env_kwargs={"noted": True})
+    assert notes()[-1] == ["close"]
+
+
+def test_check(cli):
+    report = cli("check --env tensor_envs:Saved --steps 50").out
+    assert "the tensor back end" in report and "problems: 0" in report
+    assert "reward is NaN" in cli("check --env tensor_envs:Broken --steps 50", status=1).out
