@@ -43,7 +43,11 @@ def score(act, kwargs, commands=50):
                 falls += 1
                 break
     speed, turn = np.mean(errors, axis=0) if errors else (np.inf, np.inf)
-    return {"speed_error": round(speed, 3), "turn_error": round(turn, 3), "falls": falls}
+    return {
+        "speed_error": round(float(speed), 3),
+        "turn_error": round(float(turn), 3),
+        "falls": falls,
+    }
 
 
 def main():

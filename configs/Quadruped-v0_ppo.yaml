@@ -1,16 +1,17 @@
 # PPO for any quadruped. Name yours with --env-kwargs '{"robot": "go2.xml"}'.
-steps: 2_000_000
+steps: 1_500_000
 model:
   class_path: lit_dppo.PPO
   init_args:
-    hidden_sizes: [128, 128]
+    hidden_sizes: [128, 64]
     activation: silu
-    gamma: 0.97
-    gae_lambda: 0.9
+    gamma: 0.95
+    gae_lambda: 0.8
     log_std_init: -1.7
-    entropy_weight: 0.002
+    entropy_weight: 0.008
     optimizer: soap
-    epochs: 3
+    epochs: 2
+    lr: 2e-3
     minibatch_size: 1024
     adaptive_kl: 0.03
 data:

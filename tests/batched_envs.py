@@ -22,7 +22,7 @@ def fixed_size():
 
 
 class Counting(VectorEnv):
-    """Written by hand. It reuses its arrays, and takes no reset mask. Copy i ends at step 2 + i % 3.
+    """It reuses its arrays, and takes no reset mask. Copy i ends at step 2 + i % 3.
 
     It observes the step and pays 1, but pays 1000 in a step that only resets.
     """

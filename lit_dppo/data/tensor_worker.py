@@ -49,7 +49,7 @@ class TensorWorker:
         self.simulator, self.policy = simulator, TensorPolicy(job.architecture, job.envs, device)
         self.totals = EpisodeTotals(job.architecture.observations, job.spec.name, job.envs)
         self._has_said = job.envs.start > 0
-        self._restart(job.first_iteration, job.first_fraction_done, is_at_start=True)
+        self._restart(job.first_iteration, job.first_fraction_done)
 
     @torch.no_grad()
     def collect(self, snapshot: Snapshot, episode_steps: None = None) -> Segment:
@@ -96,13 +96,13 @@ class TensorWorker:
         self.policy.load(snapshot)
         simulator = self.simulator
         if self.job.spec.eval_kwargs:
-            return self._play(self._own_evaluator, seeds, max_steps)
+            return self._play(self._own_evaluator, seeds, max_steps)[0]
         saved = copy.deepcopy(simulator.env.state_dict()) if simulator.can_save else None
-        episodes = self._play(simulator, seeds, max_steps)
+        episodes, were_ending = self._play(simulator, seeds, max_steps)
         if simulator.can_save:
             simulator.env.load_state_dict(saved)
         else:
-            self._restart(snapshot.version, snapshot.fraction_done, is_at_start=False)
+            self._restart(snapshot.version, snapshot.fraction_done, were_ending)
         return episodes
 
     def save(self) -> list[Any]:
@@ -148,21 +148,26 @@ class TensorWorker:
             return _open(job, count, job.total_envs + self._number)
 
     @torch.no_grad()
-    def _restart(self, iteration: int, fraction_done: float, is_at_start: bool) -> None:
+    def _restart(self, iteration: int, fraction_done: float, are_at_start: Any = True) -> None:
         """Episodes that cannot be reset go on, but are not reported."""
         simulator = self.simulator
         set_progress(simulator.env, fraction_done)
         simulator.seed(self._seed(Stream.TRAINING, iteration))
         if simulator.can_reset:
             simulator.env.reset()
-        self.totals.restart(are_whole=simulator.can_reset or is_at_start)
+        self.totals.restart(are_whole=simulator.can_reset | are_at_start)
         self.observations = self.policy.parts(simulator.observe())
         self.states = self.policy.zero_states(simulator.count)
         self.continued = [False] * simulator.count
 
     @keeping_globals()
-    def _play(self, simulator: TensorSimulator, seeds: Sequence[int], limit: int) -> list[Episode]:
-        """Each row owes a fixed number of episodes, or short ones would crowd out the long."""
+    def _play(
+        self, simulator: TensorSimulator, seeds: Sequence[int], limit: int
+    ) -> tuple[list[Episode], np.ndarray]:
+        """The episodes, and the rows that ended in the last step.
+
+        Each row owes a fixed number of episodes, or short ones would crowd out the long.
+        """
         policy, count = self.policy, simulator.count
         set_progress(simulator.env, 1.0)
         seed_globals(seeds[0])
@@ -188,7 +193,7 @@ class TensorWorker:
                     played.append(
                         episode._replace(cut_off=not ended[row], success=_success(step, row))
                     )
-        return sorted(played, key=lambda episode: episode.env)
+        return sorted(played, key=lambda episode: episode.env), ended
 
     def _on_device(self, step: TensorStep) -> TensorStep:
         flags = {

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
-from lit_dppo.envs.curricula import progress_hooks
+from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state import EnvState
@@ -30,7 +30,6 @@ class VectorBackend(BatchedEnv):
         self.name, self._place = spec.name, (first_number, len(seeds))
         self.env = spec.make_batch(len(seeds), first_number)
         self._mode, self._state = autoreset_mode(self.env), EnvState(self.env)
-        self._progress_hooks = progress_hooks(self.env)
         self._seed = seed_argument(self.env, seeds)
         self._latest = np.zeros(len(seeds), layout.dtype)  # what the next actions answer
         self._ended = np.zeros(len(seeds), bool)
@@ -69,8 +68,7 @@ class VectorBackend(BatchedEnv):
         return Step(records, rewards, terminated, truncated)
 
     def set_progress(self, fraction: float) -> None:
-        for hook in self._progress_hooks:
-            hook(fraction)
+        set_progress(self.env, fraction)
 
     def save(self) -> list[Any]:
         """The first position holds the whole batch."""

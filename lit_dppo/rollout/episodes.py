@@ -87,7 +87,7 @@ class EpisodeTotals:
         self.scores, self._is_whole = np.zeros(len(envs)), np.ones(len(envs), bool)
         self.lengths, self._earlier_steps = np.zeros((2, len(envs)), int)
 
-    def restart(self, are_whole: bool) -> None:
+    def restart(self, are_whole: np.ndarray | bool) -> None:
         """Episodes whose beginning was not seen are not reported."""
         self._earlier_steps += self.lengths
         self.scores[:], self.lengths[:], self._is_whole[:] = 0, 0, are_whole

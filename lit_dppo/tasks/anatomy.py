@@ -131,7 +131,7 @@ def _poses(model: Any, name: str, pose: Pose | None) -> Iterator[tuple[str, np.n
 
 
 def _qpos_of(model: Any, name: str, pose: Any) -> np.ndarray:
-    joints = np.flatnonzero(model.jnt_type >= mujoco.mjtJoint.mjJNT_SLIDE)  # and hinges
+    joints = np.flatnonzero(model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE))  # and hinges
     addresses = {model.joint(joint).name or joint: model.jnt_qposadr[joint] for joint in joints}
     if not isinstance(pose, Mapping):
         if np.shape(pose) != (len(joints),):

@@ -1,6 +1,5 @@
 """`Quadruped-v0`: any four-legged MJCF learns to trot at a commanded speed and turn rate."""
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,15 +30,15 @@ class Quadruped(MujocoTask):
 
     min_reward = 0.0  # or falling would be a way out
     weights = {
-        "speed": 2.0,
-        "turn": 1.0,
-        "gait": 1.0,
+        "speed": 4.0,
+        "turn": 2.0,
+        "gait": 2.0,
         "rhythm": 1.0,
-        "pose": 0.3,
-        "tilt": -5.0,
+        "pose": -0.3,
+        "tilt": -15.0,
         "bounce": -0.5,
-        "rocking": -0.03,
-        "action_change": -0.04,
+        "rocking": -0.05,
+        "action_change": -0.1,
     }
 
     def __init__(
@@ -69,7 +68,7 @@ class Quadruped(MujocoTask):
         self.command = np.zeros((count, 3))
         self.actions, self.earlier_actions = np.zeros((2, count, size))
         self.next_command, self.next_push = np.zeros((2, count))  # in steps
-        self.frequency = round(2 * math.sqrt(0.3 / self.height), 2)  # as a pendulum's, by its size
+        self.frequency = round(2.5 * (0.3 / self.height) ** 0.25, 2)  # large robots step slower
         sizes = zip(_NOISE.values(), (3, 3, size, size), strict=True)
         self._noise = NOT_NEGATIVE.check("noise", noise) * np.hstack([[a] * n for a, n in sizes])
 
@@ -87,7 +86,7 @@ class Quadruped(MujocoTask):
         held = np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
         stiffness = np.full(model.nu, round(0.7 * self.mass * 9.81 * self.height, 1))
         stiffness[self._motors] = _per_joint("kp", kp, stiffness[self._motors])
-        damping = stiffness / 40
+        damping = stiffness / 25
         damping[self._motors] = _per_joint("kd", kd, damping[self._motors])
         make_servos(model, held, stiffness[held], damping[held])
         self._rest = np.zeros(model.nu)
@@ -130,17 +129,18 @@ class Quadruped(MujocoTask):
         self._sense()
         self.speed_error = np.hypot(*(self.command[:, :2] - self.velocity[:, :2]).T)
         self.turn_error = np.abs(self.command[:, 2] - self.gyro[:, 2])
-        lift, swing = 0.25 * self.height, np.sin(self._phase()) * self._is_moving()
+        lift, swing = 0.2 * self.height, np.sin(self._phase()) * self._is_moving()
         missed = (self.foot_heights.clip(0) / lift) - np.outer(swing, _TROT).clip(0)
         # A loaded foot stays down for small actions, so the attempt to lift it is paid for too.
-        attempt = _ACTION_SCALE * self.actions @ (_TROT @ self.anatomy.foot_rises) / (2 * lift)
-        shortfall = (1.5 * np.abs(swing) - np.sign(swing) * attempt).clip(0)
+        rises = _ACTION_SCALE * self.actions @ self.anatomy.foot_rises.T / lift * _TROT
+        attempts = rises[:, ::2] + rises[:, 1::2]  # of the front pair, and of the hind pair
+        shortfalls = (1.5 * np.abs(swing)[:, None] - np.sign(swing)[:, None] * attempts).clip(0)
         return {
             "speed": _closeness(self.speed_error, 0.45),
             "turn": _closeness(self.turn_error, 0.5),
-            "gait": np.exp(-_squares(missed) / 0.5),
-            "rhythm": np.exp(-shortfall),
-            "pose": np.exp(-_squares(self.joint_angles)),
+            "gait": 1 - np.abs(missed).sum(axis=1).clip(max=4) / 2,
+            "rhythm": np.exp(-shortfalls).mean(axis=1),
+            "pose": _squares(self.joint_angles),
             "tilt": _squares(self.gravity[:, :2]),
             "bounce": np.square(self.velocity[:, 2]),
             "rocking": _squares(self.gyro[:, :2]),

@@ -70,7 +70,8 @@ def _add_camera(spec: Any, bare: Any, trunk: int) -> None:
     follow = mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM
     view = {"pos": size * np.array([1.0, -2.4, 0.6]), "xyaxes": [2.4, 1.0, 0, -0.12, 0.29, 1]}
     body.add_camera(name="track", mode=follow, **view)
-    body.add_light(mode=follow, pos=[0, 0, 8 * size], dir=[0, 0, -1], diffuse=[0.5, 0.5, 0.5])
+    if not bare.nlight:
+        body.add_light(mode=follow, pos=[0, 0, 8 * size], dir=[0, 0, -1], diffuse=[0.5, 0.5, 0.5])
 
 
 def torque_limits(model: Any) -> np.ndarray:
@@ -97,19 +98,14 @@ def make_servos(model: Any, motors: np.ndarray, kp: np.ndarray, kd: np.ndarray) 
 
 
 def simplify(model: Any, anatomy: Anatomy) -> None:
-    """For training: longer steps, no sensors, and only the lower legs collide, with the ground."""
-    import os
+    """For training: longer steps, no sensors, and only the lower legs collide, with the ground.
 
-    level = os.environ.get("QP", "")
+    The friction cone stays the file's. A policy learns to use the slip of a softer one.
+    """
     option, disabled = model.opt, mujoco.mjtDisableBit
     option.timestep = max(option.timestep, TRAINING_TIMESTEP)
     option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    if "e" not in level:
-        option.cone, option.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
-    if "3" in level:
-        model.geom_condim[:] = np.minimum(model.geom_condim, 3)
-    if "t" in level:
-        option.tolerance, option.ls_tolerance = 1e-4, 0.1
+    option.tolerance, option.ls_tolerance = 1e-4, 0.1
     option.disableflags |= disabled.mjDSBL_SENSOR | disabled.mjDSBL_ISLAND
     model.vis.global_.bvactive = 0
     legs = model.jnt_dofadr[model.actuator_trnid[anatomy.motors, 0]]
@@ -118,8 +114,6 @@ def simplify(model: Any, anatomy: Anatomy) -> None:
     links, solid = model.body_weldid[model.geom_bodyid], colliding(model)
     is_robot = model.body_rootid[model.geom_bodyid] == anatomy.trunk
     is_shank = solid & np.isin(links, links[anatomy.feet])
-    if "f" in level:
-        is_shank = np.isin(np.arange(model.ngeom), anatomy.feet)
     model.geom_contype[:], model.geom_conaffinity[:] = (
         solid & ~is_robot,
         is_shank | (solid & ~is_robot),

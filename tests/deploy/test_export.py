@@ -150,10 +150,10 @@ def test_every_export_carries_its_layout(cli):
         == {
             "version": lit_dppo.__version__,
             "observation": {
-                "shape": [2],
+                "shape": [3],
                 "parts": [
-                    {"name": "secret", "start": 0, "size": 1},
-                    {"name": "sensor", "start": 1, "size": 1},
+                    {"name": "sensor", "start": 0, "size": 2},
+                    {"name": "secret", "start": 2, "size": 1},
                 ],
             },
             "action": {"shape": [1], "low": [-1], "high": [1], "whole_numbers": False},

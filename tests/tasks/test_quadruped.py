@@ -1,0 +1,168 @@
+import re
+from pathlib import Path
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+import pytest
+from helpers import TINY, assert_same_result, logged, train
+
+import lit_dppo
+from lit_dppo.tasks.quadruped import Quadruped
+from lit_dppo.tasks.robot import OWN_ROBOT
+from lit_dppo.tasks.task import batches_of
+
+XML = OWN_ROBOT.read_text()
+HEIGHT = 2 * 0.18 * np.cos(0.8) + 0.022  # two links at that angle, and the foot's radius
+KEYS = re.search(r"<keyframe>.*</keyframe>", XML, re.DOTALL)[0]
+MOTORS = re.search(r"<actuator>.*</actuator>", XML, re.DOTALL)[0]
+CORNERS = " ".join(
+    f"{x} {y} {z}" for x in (-0.02, 0.02) for y in (-0.02, 0.02) for z in (-0.022, 0)
+)
+
+
+def robot(*changes, name="robot.xml"):
+    text = XML
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new)
+    Path(name).write_text(text)
+    return name
+
+
+def test_what_is_found_in_the_file():
+    task = Quadruped(robot(("0 0 0.273 1", "3 3 0.9 1")))  # a keyframe's place is not trusted
+    facts = task.export_metadata()
+    assert facts["standing_height"] == pytest.approx(HEIGHT)
+    assert facts["standing_pose"] == [0, 0.8, -1.6] * 4
+    assert facts["kp"] == pytest.approx([0.7 * 8.94 * 9.81 * HEIGHT] * 12, abs=0.05)
+    assert facts["torque_limits"] == [[-18, 18]] * 12
+    assert "on the feet front_left_foot, front_right_foot, hind_left_foot" in task.describe()
+
+
+def test_each_finding_can_be_overridden():
+    feet = ["hind_left_shank", "front_left_foot", "front_right_foot", "hind_right_foot"]
+    given = {"pose": [0, 0.6, -1.2] * 4, "feet": feet, "height": 0.3, "kp": 30, "kd": [1, 2, 3] * 4}
+    task = Quadruped(robot((KEYS, "")), **given)
+    facts = task.export_metadata()
+    assert (facts["kp"], facts["kd"], facts["standing_height"]) == ([30] * 12, given["kd"], 0.3)
+    assert facts["standing_pose"] == given["pose"]
+    assert task.anatomy.feet == Quadruped().anatomy.feet
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [("<worldbody>", '<worldbody><geom type="plane" size="0 0 1" pos="0 0 -0.5"/>')],
+        [("<worldbody>", '<worldbody><geom type="box" size="9 9 0.1"/>')],
+        [('<motor ctrlrange="-18 18"/>', '<motor gear="9" ctrlrange="-2 2"/>')],
+        [("<motor ctrlrange", '<position kp="99" forcerange'), ("<motor name", "<position name")],
+        [
+            ("<worldbody>", f'<asset><mesh name="paw" vertex="{CORNERS}"/></asset><worldbody>'),
+            ('type="sphere"', 'type="mesh" mesh="paw"'),
+        ],
+        [
+            (
+                "<worldbody>",
+                '<worldbody><body pos="3 0 1"><freejoint/><geom size="0.1 0.1"/></body>',
+            ),
+            ('qpos="0 0', 'qpos="3 0 1 1 0 0 0 0 0'),
+        ],
+    ],
+    ids=["low floor", "box floor", "gears", "position servos", "mesh feet", "a loose object"],
+)
+def test_other_ways_to_write_the_file_give_a_robot_that_stands(changes):
+    for count in (None, 2):
+        with batches_of(count):
+            task = Quadruped(robot(*changes), pushes=0, command=[0, 0, 0], randomize=False)
+        task._start(task._all)
+        for _ in range(50):
+            outcomes = task._advance(np.zeros((task.num_envs, 12)), task._all)
+        assert not outcomes.terminated.any()
+        assert 0.7 * HEIGHT < task.trunk_height[0] < 1.05 * HEIGHT
+        assert np.abs(task.foot_heights).max() < 0.015
+        assert task.export_metadata()["torque_limits"] == [[-18, 18]] * 12
+
+
+@pytest.mark.parametrize(
+    ("changes", "kwargs", "words"),
+    [
+        ([(KEYS, "")], {}, "outside its range.*keyframe named home.*`pose`"),
+        ([("0 0.8 -1.6", "0 0 0"), ("-2.6 -0.4", "-2.6 0")], {}, "a leg is straight"),
+        ([(MOTORS, "")], {}, "0 actuators on 12 joints.*<motor"),
+        ([("<freejoint/>", ""), (KEYS, "")], {}, "freejoint"),
+        ([("</mujoco>", "")], {}, "MuJoCo cannot load"),
+        (
+            [],
+            {"feet": ["front_left_foot", "front_right_fot", "a", "b"]},
+            "Did you mean front_right_foot",
+        ),
+        ([], {"pose": "sit"}, "no keyframe"),
+        ([], {"pose": [0, 1]}, "12 angles"),
+        ([], {"kp": [1, 2]}, "kp must be one number"),
+        ([], {"pushes": -1}, "pushes"),
+        ([], {"command": [1, 0]}, r"\[forward, left, turn\]"),
+        ([], {"push": 0}, "Did you mean pushes"),
+    ],
+)
+def test_a_bad_file_or_argument_is_refused_with_what_to_supply(changes, kwargs, words):
+    with pytest.raises(ValueError, match=words):
+        Quadruped(robot(*changes), **kwargs)
+
+
+def test_a_humanoid_and_a_missing_file_are_refused(cli):
+    with pytest.raises(ValueError, match="four feet are not level"):
+        Quadruped(Path(gym.__file__).parent / "envs/mujoco/assets/humanoid.xml")
+    robot(name="go2.xml")
+    line = """run --env Quadruped-v0 --env-kwargs '{"robot": "go3.xml"}'"""
+    assert "Did you mean go2.xml" in cli(line, status=2).err
+
+
+def test_the_gymnasium_form_keeps_the_files_physics():
+    file = robot(('integrator="implicitfast"', 'cone="elliptic" impratio="7" iterations="33"'))
+    env, own = (
+        gym.make("lit_dppo.tasks:Quadruped-v0", robot=file),
+        mujoco.MjModel.from_xml_path(file),
+    )
+    env.reset(seed=0)
+    model = env.unwrapped.model
+    assert model.opt == own.opt
+    for name in ("geom_contype", "geom_conaffinity", "geom_friction", "geom_size"):
+        np.testing.assert_array_equal(getattr(model, name)[1:], getattr(own, name))
+    for name in ("body_mass", "dof_armature"):
+        np.testing.assert_array_equal(getattr(model, name), getattr(own, name))
+
+
+def test_errors_are_in_the_bodys_frame_and_a_command_is_held():
+    env = Quadruped(pushes=0, noise=0)
+    env.reset(seed=0, options={"command": [0.5, 0, -0.25]})
+    env.model.opt.gravity[:] = 0
+    env.data.qpos[2:7] = 2, np.sqrt(0.5), 0, 0, np.sqrt(0.5)  # in the air, facing the world's y
+    env.data.qpos[7:], env.data.qvel[:2] = env.pose, (0, 0.8)
+    for _ in range(450):
+        observation, *_, info = env.step(np.zeros(12))
+    assert (info["speed_error"], info["turn_error"]) == pytest.approx((0.3, 0.25), abs=1e-6)
+    assert observation["policy"][:6] == pytest.approx([0, 0, 0, 0, 0, -1], abs=1e-6)
+    env.data.qvel[:2] = 5
+    later = env.step(np.zeros(12))[0]
+    assert later["policy"][:-2] == pytest.approx(observation["policy"][:-2], abs=1e-6)
+    assert later["critic"][:-2] != pytest.approx(observation["critic"][:-2], abs=1)
+
+
+def test_pushes_are_as_large_as_asked():
+    env = Quadruped(pushes=2.0)
+    env.reset(seed=0)
+    env.model.opt.gravity[:], env.data.qpos[2], speeds = 0, 2, []
+    for _ in range(3000):
+        env.step(np.zeros(12))
+        speeds.append(env.data.qvel[:2].copy())
+    jumps = np.abs(np.diff(speeds, axis=0)).max(axis=1)
+    assert 10 <= (jumps > 0.1).sum() <= 20 and 1.5 < jumps.max() < 2.01
+
+
+def test_a_resume_is_exact():
+    whole = train("Quadruped-v0", 512, data=TINY, out="whole")
+    stopped = train("Quadruped-v0", 512, data=TINY, trainer={"max_epochs": 3}, out="stopped")
+    lit_dppo.train(resume=stopped, trainer={"max_epochs": 100})
+    assert_same_result(whole, stopped)
+    assert logged(whole, "info/speed_error") and logged(whole, "info/gait")
