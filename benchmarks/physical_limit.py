@@ -16,6 +16,7 @@ from unittest import mock
 import mujoco
 import numpy as np
 from harness import print_machine
+from quadrupeds import robot_kwargs
 
 import lit_dppo
 from lit_dppo.data.machine import usable_cores
@@ -24,10 +25,12 @@ from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
+from lit_dppo.rollout.messages import share
 from lit_dppo.shortcuts.profiler_off import unprofiled
+from lit_dppo.tasks import STOCK_TASKS
 
 
-def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarray]:
+def train_and_record(env: str, kwargs: dict, steps: int) -> tuple[float, np.ndarray, np.ndarray]:
     """The recipe's steps per second, and its actions and episode ends by (time, environment)."""
     from lit_dppo.data.collector import Collector
 
@@ -42,7 +45,7 @@ def train_and_record(env: str, steps: int) -> tuple[float, np.ndarray, np.ndarra
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(Collector, "collect", recording),
     ):
-        run = lit_dppo.train(env, steps=steps, seed=0, eval_every=0, out=folder)
+        run = lit_dppo.train(env, env_kwargs=kwargs, steps=steps, seed=0, eval_every=0, out=folder)
         speed = json.loads((run / "summary.json").read_text())["steps_per_second"]
     return speed, *(np.concatenate(column) for column in zip(*tape, strict=True))
 
@@ -64,16 +67,44 @@ def replay(env: str, index: int, actions: np.ndarray, ended: np.ndarray, stock: 
         control, started = data.ctrl, time.perf_counter()
         with contextlib.nullcontext() if stock else unprofiled():
             for control[:] in episode:
-                mujoco.mj_step(model, data, backend.substeps)
+                mujoco.mj_step(model, data, backend.task.frame_skip)
         seconds += time.perf_counter() - started
     return seconds
 
 
-def bare_speed(env: str, actions: np.ndarray, ended: np.ndarray, stock: bool) -> float:
-    jobs = [(env, i, actions[:, i], ended[:, i], stock) for i in range(ended.shape[1])]
-    cores = usable_cores()
+def replay_task(spec: EnvSpec, envs: range, actions: np.ndarray, stock: bool) -> float:
+    """The same for a MujocoTask, whose own code runs off the clock."""
+    facts = spec.inspect()
+    seeds = [derive_seed(0, Stream.TRAINING, index, 0, 0) for index in envs]
+    backend: Any = make_backend("mujoco", spec, Observations(facts.observation_space), seeds)
+    task, times, ids = backend.task, [], np.arange(len(envs))
+    step = task.sim._batch.step
+
+    def timed(*arguments: Any) -> None:
+        started = time.perf_counter()
+        with contextlib.nullcontext() if stock else unprofiled():
+            step(*arguments)
+        times.append(time.perf_counter() - started)
+
+    task._start(ids)
+    task.sim._batch.step = timed
+    for rows in actions:
+        outcomes = task._advance(Actions(facts.action_space).decode(rows), ids)
+        if len(ended := np.flatnonzero(outcomes.terminated | (task.steps >= backend.limit))):
+            task._start(ended)
+    return sum(times)
+
+
+def bare_speed(
+    env: str, kwargs: dict, actions: np.ndarray, ended: np.ndarray, stock: bool
+) -> float:
+    cores, count = usable_cores(), ended.shape[1]
+    work, jobs = replay, [(env, i, actions[:, i], ended[:, i], stock) for i in range(count)]
+    if env not in STOCK_TASKS:
+        shares = [share(count, cores, core) for core in range(cores)]
+        work, jobs = replay_task, [(EnvSpec(env, kwargs), s, actions[:, s], stock) for s in shares]
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        return cores * ended.size / sum(pool.starmap(replay, jobs))
+        return cores * ended.size / sum(pool.starmap(work, jobs))
 
 
 def main() -> None:
@@ -81,19 +112,22 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=["Walker2d-v5", "Ant-v5", "Humanoid-v5"])
     parser.add_argument("--steps", type=int, default=61_440)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--robot", default="go2", help="for Quadruped-v0")
     args = parser.parse_args()
     print_machine()
     for env in args.envs:
-        rounds = []
+        rounds, kwargs = [], robot_kwargs(args.robot) if env == "Quadruped-v0" else {}
         for _ in range(args.rounds):
-            speed, *tape = train_and_record(env, args.steps)
-            rounds.append([speed, *(bare_speed(env, *tape, stock) for stock in (True, False))])
+            speed, *tape = train_and_record(env, kwargs, args.steps)
+            rounds.append(
+                [speed, *(bare_speed(env, kwargs, *tape, stock) for stock in (True, False))]
+            )
         speed, limit, quicker = np.median(rounds, axis=0)
         # A share is taken within its round, as the machine's speed drifts between rounds.
         shares = [(ours / stock, ours / bare) for ours, stock, bare in rounds]
-        share, of_quicker = np.median(shares, axis=0)
+        of_limit, of_quicker = np.median(shares, axis=0)
         each = ", ".join(f"{of_stock:.0%}" for of_stock, _ in shares)
-        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {share:.0%} ({each})")
+        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {of_limit:.0%} ({each})")
         print(f"  without the profiler: {quicker:,.0f} steps/s, {of_quicker:.0%}", flush=True)
 
 

@@ -63,7 +63,13 @@ def main():
                 kwargs, started = robot_kwargs(name) | options.env_kwargs, time.perf_counter()
                 out = Path(options.keep or scratch, f"{name}_{seed}")
                 try:
-                    lit_dppo.train("Quadruped-v0", env_kwargs=kwargs, seed=seed, out=out)
+                    lit_dppo.train(
+                        "Quadruped-v0",
+                        env_kwargs=kwargs,
+                        seed=seed,
+                        out=out,
+                        trainer={"enable_progress_bar": False},
+                    )
                 except ValueError as refusal:
                     print(json.dumps({"robot": name, "refused": str(refusal)}), flush=True)
                     continue

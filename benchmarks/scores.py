@@ -11,7 +11,7 @@ import statistics
 from harness import RESULTS, SEEDS, ours, print_machine, score
 
 TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
-# The usual seeds informed these recipes.
+# These recipes were tuned on the usual seeds.
 OWN_SEEDS = {"Hopper-v5_ppo": [601, 602, 603], "Humanoid-v5_ppo": [501, 502, 503]}
 
 

@@ -243,7 +243,7 @@ def _as_a_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
             steps = [backend.step(rows[seeds], ids) for rows in actions]
         rows = [np.append(layout.vectors(s.observations)[-1], s.rewards[-1]) for s in steps]
         traces.append(np.array(rows))
-    if np.allclose(*traces, atol=1e-6, equal_nan=True):
+    if np.allclose(traces[0], traces[1], atol=1e-6, equal_nan=True):
         yield Finding("ok", "a copy behaves the same alone and in a batch")
     else:
         advice = "Look for a sum without axis=1, and draw only with self.uniform and self.normal."

@@ -39,6 +39,10 @@ class TensorPool(Pool):
 class TensorWorker:
     """It answers the same requests as `Worker`."""
 
+    observations: list[Tensor]  # one for each group
+    states: Tensor
+    continued: list[bool]
+
     def __init__(self, job: Job, simulator: TensorSimulator, device: torch.device) -> None:
         self.job, self._place = job, (job.envs.start, len(job.envs))
         self._number = job.envs.start // len(job.envs)  # the rank

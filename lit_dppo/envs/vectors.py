@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from lit_dppo.envs.wrappers import BatchView, episode_limit
 from lit_dppo.errors import UsageError
@@ -42,7 +41,7 @@ def row_of(batch: Any, index: int) -> Any:
         return {key: row_of(batch[key], index) for key in present if key not in masks}
     if isinstance(batch, tuple):
         return tuple(row_of(part, index) for part in batch)
-    return batch[index] if isinstance(batch, list) or getattr(batch, "ndim", 0) else batch
+    return batch[index] if isinstance(batch, list) or np.ndim(batch) else batch
 
 
 class VectorView(BatchView):
@@ -68,7 +67,7 @@ class VectorView(BatchView):
         return self._first(observations), row_of(infos, 0)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        actions = concatenate(self.action_space, [action], create_empty_array(self.action_space, 1))
+        actions = np.array([action], self.action_space.dtype)
         observations, rewards, terminated, truncated, infos = self.batch.step(actions)
         ending = bool(terminated[0]), bool(truncated[0])
         observation, info = self._first(observations), row_of(infos, 0)
