@@ -239,8 +239,10 @@ def _as_a_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     for seeds in ([0, 1, 2], [2]):
         ids, backend = np.arange(len(seeds)), make_backend("mujoco", spec, layout, seeds)
         with contextlib.closing(backend):
+            backend.set_progress(0.0)
             backend.reset(ids)
             steps = [backend.step(rows[seeds], ids) for rows in actions]
+            backend.set_progress(1.0)  # it also refuses a task that has changed its model
         rows = [np.append(layout.vectors(s.observations)[-1], s.rewards[-1]) for s in steps]
         traces.append(np.array(rows))
     if np.allclose(traces[0], traces[1], atol=1e-6, equal_nan=True):

@@ -42,8 +42,13 @@ def make_request(
         for path in own:
             tell(f"This run was made from the recipe {path.stem}, and keeps its own settings.")
         sources = [saved, *(source for source in sources if source[1] not in own)]
-    elif _merged(sources).values.get("init_from"):
-        sources = [inherited(_merged(sources)), *sources]
+    elif (asked := _merged(sources)).values.get("init_from"):
+        earlier = inherited(asked)
+        sources = [earlier, *sources]
+        # Kwargs are laid over its own, as in `evaluate`, or naming one would drop the robot.
+        for key in earlier[0]["data"].keys() & {"env_kwargs", "eval_env_kwargs"}:
+            if isinstance(given := asked.values["data"].get(key), Mapping):
+                sources.append(({f"data.{key}": earlier[0]["data"][key] | dict(given)}, None))
     if may_pick_recipe and not (files or saved):
         env, model = _task(sources)
         if recipe := recipe_named(

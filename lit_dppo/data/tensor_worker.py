@@ -72,13 +72,14 @@ class TensorWorker:
 
             step = self._on_device(self.simulator.step(policy.decode(actions)))
             after = policy.parts(step.observations)
-            # Without final observations, the one before stands in, as it does in rsl_rl.
-            finals = (
-                policy.parts(step.observations | step.finals) if step.finals else self.observations
-            )
+            # For a group with no final observation, the one before stands in, as in rsl_rl.
+            given = policy.parts(step.observations | step.finals) if step.finals else after
+            has_final = [group.path[0] in step.finals for group in policy.layout.groups]
+            pairs = zip(has_final, given, self.observations, strict=True)
+            finals = [final if is_given else before for is_given, final, before in pairs]
             following = [_where(step.ended, *pair) for pair in zip(finals, after, strict=True)]
             tape.add(following=following, rewards=step.rewards)
-            tape.add(ended=step.ended, timed_out=step.timed_out, has_finals=bool(step.finals))
+            tape.add(ended=step.ended, timed_out=step.timed_out, has_finals=all(has_final))
             tape.log(step.extras)
             self.observations, self.states = after, next_states * ~step.ended[:, None]
 
@@ -88,8 +89,8 @@ class TensorWorker:
         if not self._has_said and segment.truncated[~has_finals].any():
             self._has_said = True
             tell(
-                f'{self.job.spec.name} gives no extras["final_obs"], so a time limit is '
-                "bootstrapped from the observation before it, as in rsl_rl."
+                f'{self.job.spec.name} gives no extras["final_obs"] for some group, so a time '
+                "limit is bootstrapped from the observation before it, as in rsl_rl."
             )
         return segment
 

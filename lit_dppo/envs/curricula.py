@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv
 
-from lit_dppo.envs.wrappers import all_layers
+from lit_dppo.envs.wrappers import all_layers, is_task
 
 
 def progress_hooks(env: Any) -> list[Callable[[float], object]]:
@@ -13,7 +13,7 @@ def progress_hooks(env: Any) -> list[Callable[[float], object]]:
     hooks = []
     for layer in reversed(all_layers(env)):
         if callable(hook := getattr(layer, "set_progress", None)):
-            hooks.append(hook)
+            hooks.append(layer._set_progress if is_task(layer) else hook)
         elif isinstance(layer, AsyncVectorEnv) and all(
             layer.call("has_wrapper_attr", "set_progress")
         ):

@@ -32,7 +32,7 @@ class GymnasiumBackend(BatchedEnv):
         self._warns = first_number == 0  # one warning is enough for a run
         try:
             for number in range(first_number, first_number + len(seeds)):
-                self.copies.append(spec.open(number))
+                self.copies.append(EnvCopy(spec.make(number), spec.name))
                 self.states.append(EnvState(self.copies[-1].env))
                 pulse()
             if len({id(copy.env.unwrapped) for copy in self.copies}) < len(seeds):

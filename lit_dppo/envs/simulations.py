@@ -103,6 +103,13 @@ def restore_arrays(model: Any, arrays: dict[str, np.ndarray]) -> None:
             getattr(model, name)[...] = array
 
 
+def parameters_of(model: Any) -> dict[str, bytes]:
+    """Its options and arrays, without the large assets, for comparing."""
+    arrays = {n: a for n, a in _arrays(model).items() if not n.startswith(_ASSETS)}
+    arrays |= {f"opt.{name}": np.asarray(getattr(model.opt, name)) for name in _fields(model.opt)}
+    return {name: array.tobytes() for name, array in arrays.items()}
+
+
 def _fields(struct: Any) -> list[str]:
     return [name for name in dir(struct) if name[0] != "_" and not callable(getattr(struct, name))]
 

@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 
 from lit_dppo.envs import kinds, naming, rendering
 from lit_dppo.envs.copies import OLD_API, EnvCopy
+from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.registry import look_up
 from lit_dppo.envs.seeds import keeping_globals
@@ -90,7 +91,10 @@ class EnvSpec:
         return self._build(number, {}, count)[0]
 
     def open(self, number: int = 0) -> EnvCopy:
-        return EnvCopy(self.make(number), self.name)
+        """For trying it out, at the beginning of any curriculum."""
+        copy = EnvCopy(self.make(number), self.name)
+        set_progress(copy.env, 0.0)
+        return copy
 
     def open_or_explain(self, number: int = 0, **extra: Any) -> EnvCopy:
         """With any failure turned into a message for the user."""

@@ -25,7 +25,7 @@ class TensorStep(NamedTuple):
     rewards: Tensor
     ended: Tensor
     timed_out: Tensor
-    finals: Groups | None  # the observations before that reset, if the simulator gives them
+    finals: Groups  # the observations before that reset, as far as the simulator gives them
     extras: dict[str, Any]
 
 
@@ -65,7 +65,7 @@ class TensorSimulator:
         timed_out = extras.get("time_outs")
         timed_out = torch.zeros_like(ended) if timed_out is None else timed_out.reshape(-1) != 0
         finals = extras.get("final_obs")
-        finals = None if finals is None else _groups(finals, {})
+        finals = {} if finals is None else _groups(finals, {})
         rewards = rewards.reshape(self.count).clone()
         groups = _groups(observations, extras)
         return TensorStep(groups, rewards, ended, timed_out & ended, finals, extras)
@@ -113,9 +113,9 @@ class TensorView(BatchView):
         step = self.simulator.step(torch.tensor(np.array([action], np.float32)))
         ended, timed_out = bool(step.ended[0]), bool(step.timed_out[0])
         self._is_at_start = ended
-        if step.finals or not ended:
-            observed = step.observations | (step.finals or {}) if ended else step.observations
-            self._observation = _first_row(observed)
+        self._observation = self._observation | _first_row(
+            step.finals if ended else step.observations
+        )
         info = {k: v.item() for k, v in step.extras.items() if _is_one_number(v)}
         observation = copy.deepcopy(self._observation)
         return observation, float(step.rewards[0]), ended and not timed_out, timed_out, info

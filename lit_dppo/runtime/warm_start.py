@@ -16,7 +16,7 @@ from lit_dppo.runtime.rollouts import Rollouts
 
 _SHAPE = (
     "distribution", "hidden_sizes", "activation", "layer_norm", "encoder", "encoder_kwargs",
-    "recurrent", "recurrent_size",
+    "recurrent", "recurrent_size", "orthogonal_init", "output_gain",
 )  # fmt: skip
 
 
@@ -37,6 +37,9 @@ class WarmStart:
             raise self._misfit("the actions are {} here, and {} there".format(*spaces))
         if difference := _difference(_read_by("actor", ours), _read_by("actor", stored)):
             raise self._misfit(f"the actor reads {difference}")
+        observed = {group.path[0] for group in ours.observations.groups if group.path}
+        if gone := [key for key in ours.critic_keys or () if key not in observed]:
+            raise self._misfit(f"{gone[0]} is not observed here. Give other model.critic_keys.")
         self._critic_misfit = _difference(_read_by("critic", ours), _read_by("critic", stored))
 
     @property
@@ -57,6 +60,8 @@ class WarmStart:
             ]
             if shapes[0] != shapes[1]:
                 raise self._misfit("the weight {} is {} here, and {} there".format(name, *shapes))
+        if agent.architecture.log_std_init != self.stored.log_std_init:  # the user has set it
+            wanted = [name for name in wanted if not name.endswith("distribution.log_std")]
         agent.load_state_dict({name: theirs[name] for name in wanted}, strict=False)
         if "return_moments" in self.checkpoint["learner"] and not self._critic_misfit:
             agent.buffer.load_state_dict(self.checkpoint["learner"])  # the critic's units

@@ -29,7 +29,7 @@ class MujocoBackend(BatchedEnv):
                 task = getattr(stock, spec.name.removesuffix("-v5"))()
         self.task, self.limit = task, episode_limit(env) or np.inf
         task.generators = [np.random.default_rng(seed) for seed in seeds]
-        self._state = TaskState(task)
+        self._state, self._rollouts = TaskState(task), 0
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
         return self.layout.from_batch(self.task._start(ids), len(self.task.steps)).take(ids)
@@ -56,6 +56,9 @@ class MujocoBackend(BatchedEnv):
 
     def set_progress(self, fraction: float) -> None:
         set_progress(self.task, fraction)
+        self._rollouts += 1
+        if self._rollouts.bit_count() == 1 or self._rollouts % 32 == 0:  # it takes milliseconds
+            self.task._require_unchanged_model()
 
     def save(self) -> list[Any]:
         return list(self._state.save())

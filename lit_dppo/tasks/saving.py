@@ -10,7 +10,7 @@ import numpy as np
 from lit_dppo.tasks.task import MujocoTask
 
 _DATA = (np.ndarray, numbers.Number, str, list, tuple, dict, set, collections.deque, type(None))
-_MACHINERY = ("generators", "_has_started", "_has_stepped")
+_MACHINERY = ("generators", "_has_started", "_has_stepped", "_knows_progress", "_compiled")
 
 
 class TaskState:

@@ -1,7 +1,9 @@
 """Many simulations of one MuJoCo model, stepped exactly as Gymnasium steps one."""
 
 import abc
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import mujoco
@@ -55,7 +57,8 @@ class Simulations(abc.ABC):
     def expand(self, name: str) -> np.ndarray:
         """A field of `MjModel`, such as `body_mass` or `opt.gravity`, with a row for each copy.
 
-        Write it in place. Each reset first puts back the values that the task was built with.
+        Write it in place. Each reset first puts back the values that `__init__` or
+        `set_progress` left there.
         """
         rows = self._parameter(name)
         if name not in self._nominal:
@@ -75,6 +78,18 @@ class Simulations(abc.ABC):
 
     def _keep_parameters(self) -> None:
         self._nominal = {name: self._parameter(name).copy() for name in self._nominal}
+
+    @contextlib.contextmanager
+    def _changing_nominal(self) -> Iterator[None]:
+        """What is written to expanded fields meanwhile holds from each copy's next reset."""
+        current = {name: self._parameter(name).copy() for name in self._nominal}
+        for name, nominal in self._nominal.items():
+            self._parameter(name)[:] = nominal
+        yield
+        current = self._nominal | current
+        self._keep_parameters()
+        for name, rows in current.items():
+            self._parameter(name)[:] = rows
 
     def _reset(self, ids: np.ndarray) -> None:
         for name, nominal in self._nominal.items():

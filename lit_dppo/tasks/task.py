@@ -16,6 +16,7 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
+from lit_dppo.envs.simulations import parameters_of
 from lit_dppo.errors import UsageError, suggestion
 from lit_dppo.tasks.simulations import Batched, Looped, Simulations, Single
 
@@ -59,7 +60,7 @@ class MujocoTask(gym.Env):
         weights: Set it on the class: each reward term's weight. The default is 1.
         min_reward: Set it on the class: a floor for the weighted sum.
         contact_forces: Set it on the class to read `sim.cfrc_ext`. Stepping is then slower.
-        model: The `MjModel`.
+        model: The `MjModel`. Change it only in `make_model`, or through `sim.expand`.
         data: In the Gymnasium form, the `MjData`.
         sim: The fields of `MjData` with a row for each copy, such as `sim.qpos`. It also has
             `sensor(name)`, `forward(ids)`, `expand(field)` and `set_const(ids)`.
@@ -93,6 +94,7 @@ class MujocoTask(gym.Env):
         self.max_episode_steps = max_episode_steps or self.max_episode_steps
         self.weights = {**self.weights, **self._given_weights(weights)}
         self.model = self.make_model()
+        self._compiled = parameters_of(self.model) if self.training else {}
         self.sim: Simulations
         if not self.training:
             self.sim = Single(self.model, 1, self.contact_forces)
@@ -107,7 +109,7 @@ class MujocoTask(gym.Env):
         self.options: dict[str, Any] = {}
         self.generators = [np.random.default_rng(index) for index in range(self.num_envs)]
         self._all = self._active = np.arange(self.num_envs)
-        self._has_started, self._has_stepped = False, False
+        self._has_started = self._has_stepped = self._knows_progress = False
         self._renderer: Any = None
 
     # What a task defines
@@ -123,7 +125,10 @@ class MujocoTask(gym.Env):
         return mujoco.MjModel.from_xml_path(str(beside_class if beside_class.exists() else path))
 
     def start_episodes(self, ids: np.ndarray) -> None:
-        """Draw the starts of these copies. Their simulations are at the model's defaults."""
+        """Draw the starts of these copies. Their simulations are at the model's defaults.
+
+        Call `sim.forward(ids)` before you read a derived field, such as `sim.site_xpos`, here.
+        """
 
     def apply_actions(self, actions: np.ndarray) -> None:
         """Called before the physics. By default, actions are the controls."""
@@ -180,6 +185,8 @@ class MujocoTask(gym.Env):
     def observation_space(self) -> spaces.Space:  # type: ignore[override]
         """Unbounded, in the shapes that `observe` gives."""
         if not self._has_started:
+            if hasattr(self, "set_progress") and not self._knows_progress:
+                self._set_progress(0.0)
             self._start(self._all)
         return self._observed_space
 
@@ -226,6 +233,11 @@ class MujocoTask(gym.Env):
     def _can_batch(self) -> bool:
         """A subclass's own `step` or `reset` would be passed over."""
         return (type(self).step, type(self).reset) == (MujocoTask.step, MujocoTask.reset)
+
+    def _set_progress(self, fraction: float) -> None:
+        with self.sim._changing_nominal() if self._has_started else contextlib.nullcontext():
+            self.set_progress(fraction)  # type: ignore[attr-defined]
+        self._knows_progress = True
 
     def _start(self, ids: np.ndarray) -> np.ndarray | Rows:
         if not self._has_started:
@@ -300,6 +312,15 @@ class MujocoTask(gym.Env):
             if wanted:  # or a copy's numbers would depend on its neighbours' resets
                 getattr(self.generators[index], method)(out=row)
         return draws
+
+    def _require_unchanged_model(self) -> None:
+        """A batch has its own copy of the model, so only evaluation would see a change."""
+        for name, value in parameters_of(self.model).items():
+            if value != self._compiled[name]:
+                raise UsageError(
+                    f"{type(self).__name__} has changed model.{name}, which training cannot see. "
+                    f'Change it in make_model, or write to sim.expand("{name}").'
+                )
 
     def _given_weights(self, given: dict[str, Any]) -> dict[str, float]:
         for key, value in given.items():

@@ -146,6 +146,28 @@ def test_a_curriculum(eval_kwargs, score):
     assert set(logged(run, "eval/return").values()) == {score} == {lit_dppo.evaluate(run).mean}
 
 
+def test_a_group_without_a_final_observation_is_not_taken_from_the_next_episode():
+    class Partial(tensor_envs.Probe):
+        def get_observations(self):
+            steps = self.episode_length_buf.float()[:, None]
+            return {"policy": steps, "critic": steps}
+
+        def step(self, actions):
+            *results, extras = super().step(actions)
+            return *results, extras | {"final_obs": extras["final_obs"]["policy"]}
+
+    finals = []
+
+    class Watching(lit_dppo.PPO):
+        def minibatches(self, rollout):
+            finals.append(rollout.segment.final_observations)
+            return super().minibatches(rollout)
+
+    data = {"num_envs": 1, "rollout_steps": 5}
+    train(Partial, 5, env_kwargs={"name": "Endless"}, data=data, model=Watching)
+    assert (finals[0]["policy"], finals[0]["critic"]) == (5, 4)
+
+
 def test_a_nan_is_named():
     with pytest.raises(RuntimeError, match=r"environment 0\) gave reward = nan at step 4"):
         train(tensor_envs.Broken, 64, data=TINY)

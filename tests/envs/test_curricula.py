@@ -3,6 +3,8 @@ import pytest
 from helpers import TINY, assert_same_result, logged, train
 
 import lit_dppo
+from lit_dppo.analysis.diagnosis import diagnose
+from lit_dppo.envs.spec import EnvSpec
 
 DATA = {"num_envs": 10, "rollout_steps": 100}
 WAYS = {
@@ -46,9 +48,13 @@ class AtReset(gym.RewardWrapper):
         return self.level
 
 
-def test_a_wrapper_is_told_before_its_first_reset_in_training_check_and_play(cli):
+def test_a_wrapper_is_told_before_its_first_reset_in_training_check_and_play(cli, capsys):
     run = train("Pendulum-v1", 64, data=TINY | {"wrappers": [AtReset]}, eval_every=64)
     assert set(logged(run, "eval/return").values()) == {200}
+    assert "Replacing" not in capsys.readouterr().err
+    assert "problem" not in [
+        finding.level for _, finding in diagnose(EnvSpec.of("Pendulum-v1", {}, [AtReset]), 20)
+    ]
     assert "return 5.0" in cli(f"play {run} --max-steps 5 --video clip.gif").err
 
 

@@ -107,6 +107,14 @@ def test_what_does_not_fit_is_named(env, model, words):
         train(env, 64, init_from=source, model=model, data=TINY)
 
 
+def test_kwargs_are_laid_over_the_runs_own_and_exploration_can_be_set_anew():
+    source = train("Pendulum-v1", 64, data=TINY, env_kwargs={"g": 3, "max_episode_steps": 9})
+    model = {"log_std_init": -3, "lr": 0}
+    run = train(None, 64, init_from=source, data=TINY, env_kwargs={"g": 4}, model=model)
+    assert checkpoint(run)["env"]["kwargs"] == {"g": 4, "max_episode_steps": 9}
+    assert checkpoint(run)["state_dict"]["network.actor.distribution.log_std"] == -3
+
+
 def test_a_users_model_is_found_again():
     source = train("Pendulum-v1", 64, data=TINY, model="extra_models.ResidualPPO")
     run = train(None, 64, init_from=source, data=TINY)

@@ -89,6 +89,28 @@ def test_what_a_batch_would_pass_over_is_honoured_on_the_gymnasium_back_end():
         train(Doubled, 64, data={"backend": "mujoco"})
 
 
+def test_a_curriculum_may_change_the_physics():
+    class Ramp(own_tasks.Slider):
+        weights = {}
+
+        def set_progress(self, fraction):
+            self.sim.expand("opt.gravity")[:, 0], self.start = 50 * fraction, 0
+
+        def start_episodes(self, ids):
+            self.sim.qpos[ids] = self.start
+
+        def apply_actions(self, actions):
+            self.before = self.sim.qvel[:, 0].copy()
+
+        def reward_terms(self):
+            return {"gain": self.sim.qvel[:, 0] - self.before}
+
+    run = train(Ramp, 4000, data={"num_envs": 10, "rollout_steps": 100}, eval_every=2000)
+    # Each rollout's first episode began before the change.
+    assert list(logged(run, "rollout/return").values()) == pytest.approx([0, 2.25, 4.75, 7.25])
+    assert list(logged(run, "eval/return").values()) == pytest.approx([10, 10])
+
+
 def test_instability_is_found(cli):
     with pytest.raises(RuntimeError, match="unstable"):
         train("own_tasks:Exploding", 2000, data=TINY)
@@ -104,6 +126,11 @@ def test_instability_is_found(cli):
         ({"observe": lambda self: self.sim.qpos[0]}, {}, "observe gave an array with the shape"),
         ({"terminated": lambda self: self.sim.qpos > 1}, {}, r"terminated gave .* \(4, 1\)"),
         ({"observe": lambda self: self.sim.cfrc_ext}, {}, "contact_forces = True"),
+        (
+            {"set_progress": lambda self, _: self.model.dof_damping.fill(1)},
+            {},
+            "changed model.dof_damping",
+        ),
         ({"mjcf": "absent.xml"}, {}, "absent.xml"),
     ],
 )
