@@ -1,18 +1,36 @@
 PYTHON ?= python3
+# Name the bin folder of an environment that has everything, and the test targets use that.
 BIN := .venv/bin
+DEV := $(if $(filter .venv/bin,$(BIN)),.venv/.dev)
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+OLDEST := gymnasium==1.2.0 mujoco==3.3.0
+CORE := tests/algorithms tests/checkpoint tests/data tests/envs tests/networks tests/rollout \
+	tests/shortcuts tests/tasks tests/runtime/test_resume.py tests/deploy/test_policy.py
 
-.PHONY: train test test-quick lint docs
+.PHONY: train test test-quick test-oldest test-gpu test-slurm lint docs
 
 train: .venv/.core
 	$(BIN)/lit-dppo run --env HalfCheetah-v5
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST)
 
-test-quick: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+test-quick: $(DEV)
+	$(PYTEST) -m "not slow"
 
-lint: .venv/.dev
+test-oldest: $(DEV)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/oldest $(OLDEST)
+	PYTHONPATH=$(CURDIR)/build/oldest $(PYTEST) -m "not slow" $(CORE)
+
+test-gpu: $(DEV)
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a GPU, and this torch ({}) finds none.".format(torch.__version__) or 0)'
+	TEST_DEVICE=cuda $(PYTEST) tests/devices/on_device.py
+	$(BIN)/python benchmarks/devices.py
+
+test-slurm: $(DEV)
+	$(BIN)/python -m pytest -s tests/runtime/on_slurm.py
+
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

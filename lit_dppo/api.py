@@ -27,7 +27,7 @@ def train(
     config: PathLike | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     workers: int | None = None,
-    devices: int | None = None,
+    devices: int | list[int] | None = None,
     eval_every: float | None = None,
     ray: str | None = None,
     out: PathLike | None = None,
@@ -49,7 +49,7 @@ def train(
         config: A file or a recipe, which the other arguments override.
         env_kwargs: Arguments of the environment.
         workers: Worker processes in all. With 0, rollouts run in this process.
-        devices: DDP ranks.
+        devices: DDP ranks, or a list of the GPUs to use.
         eval_every: Environment steps between evaluations. With 0 there are none.
         ray: `"local"`, or the address of a Ray cluster for the workers.
         out: The run folder. The default is `lightning_logs/version_N`.

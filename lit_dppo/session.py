@@ -20,13 +20,18 @@ from lit_dppo.errors import SettingError, UsageError, tell
 from lit_dppo.runtime.engine import Engine
 from lit_dppo.runtime.folder import claim
 from lit_dppo.runtime.handover import needs_trainer
+from lit_dppo.runtime.hardware import (
+    Hardware,
+    choose_hardware,
+    expected_world_size,
+    learner_threads,
+)
 from lit_dppo.runtime.launcher import other_ranks
 from lit_dppo.runtime.options import make_driver, usable_settings
 from lit_dppo.runtime.quiet import quiet_libraries
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.shortages import explaining_shortages
 from lit_dppo.runtime.signals import Aborted, listening_for_signals
-from lit_dppo.runtime.world import World, choose_hardware, expected_world_size, learner_threads
 from lit_dppo.settings import as_list
 from lit_dppo.stored_config import warn_of_cut_files
 from lit_dppo.streams import surviving_closed_output
@@ -34,11 +39,11 @@ from lit_dppo.streams import surviving_closed_output
 
 def execute(
     request: Request,
-    world: World | None = None,
+    hardware: Hardware | None = None,
     on_ready: Callable[[], None] = lambda: None,
     extra_callbacks: Sequence[RunCallback] = (),
 ) -> Run:
-    """Train. `world` and `on_ready` are for the ranks that we start ourselves."""
+    """Train. `hardware` and `on_ready` are for the ranks that we start ourselves."""
     with (
         contextlib.chdir(os.getcwd()),
         surviving_closed_output(),
@@ -46,7 +51,7 @@ def execute(
         quiet_libraries(),
         _naming_files(request.config),
     ):
-        session = _Session(request, world, extra_callbacks)
+        session = _Session(request, hardware, extra_callbacks)
         on_ready()
         try:
             session.train()
@@ -73,14 +78,14 @@ class _Session:
     """Building one checks everything that can be checked before a worker starts."""
 
     def __init__(
-        self, request: Request, world: World | None, extra_callbacks: Sequence[RunCallback]
+        self, request: Request, hardware: Hardware | None, extra_callbacks: Sequence[RunCallback]
     ) -> None:
         if not request.config.values["data"].get("env"):
             raise UsageError("name an environment with --env, or a recipe with --config")
         self._home = Path.cwd()  # a user's code may change it, from its import on
         checkpoint = request.checkpoint and request.checkpoint.absolute()
-        if world:
-            world.set_global_rank(world.rank)
+        if hardware:
+            hardware.world.set_global_rank(hardware.world.rank)
         elif not checkpoint:
             warn_of_cut_files(request.config)
         self.request, built = request, Built(request.config, request.instances)
@@ -89,24 +94,24 @@ class _Session:
         given = as_list(self.settings.get("callbacks"))
         callbacks = with_standard(given, built.resolved["eval_every"], show_progress)
         callbacks += [*extra_callbacks, *([_ConfigUpdate()] if request.continuing else [])]
-        size = world.world_size() if world else expected_world_size(self.settings)
+        size = hardware.world.world_size() if hardware else expected_world_size(self.settings)
         starts = checkpoint, built.resolved["init_from"]
         self.engine = Engine(built.model, built.data._settings, callbacks, size, *starts)
         with contextlib.ExitStack() as on_refusal:
             on_refusal.callback(self.engine.close)
-            self._plan(built, world, has_callbacks=bool(given))
+            self._plan(built, hardware, has_callbacks=bool(given))
             on_refusal.pop_all()
 
-    def _plan(self, built: Built, world: World | None, has_callbacks: bool) -> None:
+    def _plan(self, built: Built, hardware: Hardware | None, has_callbacks: bool) -> None:
         self.engine.keep_last_checkpoint()
         self.run, self.engine.run.config = self.engine.run, built.resolved
         self.handover = needs_trainer(built.model, built.data, self.settings)
         is_stock = type(built.model).__module__.startswith("lit_dppo.")
         self.engine.has_hooks = bool(self.handover or has_callbacks) or not is_stock
-        self.accelerator, self.devices, found = choose_hardware(self.settings, self.run)
-        self.world = world or found
+        self.hardware = hardware or choose_hardware(self.settings, self.run)
+        self.world = self.hardware.world
         self._check_launcher()
-        if not world:  # the rank that started this one has seen to it
+        if not hardware:  # the rank that started this one has seen to it
             self._require_work_left()
         self.engine.check_world(self.world.world_size(), self.world.devices)
 
@@ -125,15 +130,14 @@ class _Session:
             torch.set_num_threads(threads)
             # NumPy's idle threads spin, which halves the speed of an inline worker on a busy host.
             stack.enter_context(threadpool_limits(threads, user_api="blas"))
-            settings = self.settings | {"accelerator": self.accelerator, "devices": self.devices}
             name = "fit" if self.handover else request.driver
-            driver = make_driver(name, self.engine, self.data, settings, world)
+            driver = make_driver(name, self.engine, self.data, self.settings, self.hardware)
             if world.rank == 0 and not request.continuing:
                 _write_config(run)
             self._announce()
-            stack.enter_context(other_ranks(world, "lit_dppo.cli.rank", orders))
+            stack.enter_context(other_ranks(self.hardware, "lit_dppo.cli.rank", orders))
             stack.callback(self.engine.close)
-            world.meet(self.accelerator)
+            world.meet(self.hardware.accelerator)
             driver.train()
         run.folder = self._as_given(run.folder)
         self._warn_of_classes_in_the_script()
@@ -163,7 +167,7 @@ class _Session:
         for key, actual in (("devices", self.world.devices), ("num_nodes", self.world.nodes)):
             asked, flags = str(self.settings.get(key)), self.request.config.trainer_flags
             flagged = any(flag.startswith(f"--trainer.{key}=") for flag in flags)
-            if flagged and asked.isdigit() and int(asked) != actual:
+            if self.world.meeting and flagged and asked.isdigit() and int(asked) != actual:
                 problem = f"is {asked}, but the launcher started {actual}"
                 raise SettingError(f"trainer.{key}", problem)
 
@@ -186,7 +190,7 @@ class _Session:
                 f"{self.handover} needs Lightning's Trainer, so this run uses it, as `fit` does."
             )
         what = f"{type(run.agent).__name__} on {run.data.env}"
-        how = f"{run.backend} back end, {f'{size} x ' * (size > 1)}{self.accelerator}"
+        how = f"{run.backend} back end, {f'{size} x ' * (size > 1)}{self.hardware.accelerator}"
         since = f" from step {run.progress.env_steps:,}" if run.resumed else ""
         if run.over:
             self._say("This run has done its steps. Raise --steps to go on.")

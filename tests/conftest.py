@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # for the environments, in other processes
+# For the environments, in other processes.
+_paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
-pytest.register_assert_rewrite("helpers", "networks_of_hosts")
+pytest.register_assert_rewrite("helpers", "networks_of_hosts", "precision_checks")
 
 
 @pytest.fixture(autouse=True)

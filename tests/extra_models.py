@@ -1,5 +1,6 @@
 """A user's own encoder and models."""
 
+import atexit
 import os
 import time
 
@@ -123,3 +124,29 @@ class HangingPPO(lit_dppo.PPO):
         if self.run.ranks.rank == 1 and self.run.progress.iteration == 2:
             time.sleep(3600)
         return super().loss(batch)
+
+
+class FailingPPO(lit_dppo.PPO):
+    """Its first rank raises in the third iteration, while the others wait for its gradients."""
+
+    def loss(self, batch):
+        if self.run.ranks.rank == 0 and self.run.progress.iteration == 2:
+            raise ArithmeticError("a planted fault")
+        return super().loss(batch)
+
+
+class NcclLikePPO(FailingPPO):
+    """Closing the process group waits for ever, as NCCL's does without the other ranks."""
+
+    def configure_model(self):
+        torch.distributed.destroy_process_group = lambda: time.sleep(3600)
+        atexit.register(time.sleep, 3600)
+
+
+class Whereabouts(lit_dppo.RunCallback):
+    """Leaves each rank's place, as Lightning has it, and its count of workers."""
+
+    def on_run_start(self, run):
+        driver = run.agent._fabric or run.agent.trainer
+        place = [driver.local_rank, driver.node_rank, len(run._rollouts.collector.pool.jobs)]
+        torch.save(place, f"place{run.ranks.rank}.pt")

@@ -37,8 +37,10 @@ TINY_TD3 = {
 }
 
 
-def train(env, steps, **options):
+def train(env, steps, driver="run", **options):
     """Inline and without evaluation, unless a test says otherwise."""
+    if driver == "fit":  # a setting that only the Trainer has makes `train` use it
+        options["trainer"] = options.get("trainer", {}) | {"log_every_n_steps": 1}
     return lit_dppo.train(env, steps=steps, **{"workers": 0, "eval_every": 0} | options)
 
 

@@ -14,6 +14,7 @@ from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import linear
+from lit_dppo.networks.precision import in_float32
 from lit_dppo.rollout.messages import Job
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, one_of, whole
 
@@ -46,7 +47,7 @@ class ActorCritic(nn.Module):
         With `starts`, observations are sequences of shape (time, batch, size).
         """
         features, _ = self.actor.features(observations, state, starts)
-        return self.actor.head(features), self._scaled_value(observations, features)
+        return in_float32(self.actor.head, features), self._scaled_value(observations, features)
 
     def value(
         self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
@@ -58,7 +59,8 @@ class ActorCritic(nn.Module):
 
     def _scaled_value(self, observations: Tensor, features: Tensor | None) -> Tensor:
         if self.shared_trunk:
-            return self.critic(features).squeeze(-1)
+            assert features is not None
+            return in_float32(self.critic, features).squeeze(-1)
         return self.critic(observations, None if self.actor.memory is None else features)
 
 

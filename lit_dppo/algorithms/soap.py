@@ -28,6 +28,11 @@ class Soap(torch.optim.Adam):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._step_supports_amp_scaling = False  # so a GradScaler unscales and skips steps itself
+        self._counts: dict[Tensor, int] = {}  # each `step`, which only a wait could read on a GPU
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # `load_state_dict` ends with this too
+        self._counts = {p: int(own["step"]) for p, own in self.state.items() if own}
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
@@ -48,7 +53,9 @@ class Soap(torch.optim.Adam):
         gradients: list[Any] = [parameter.grad for parameter in parameters]
         matrices = [i for i, p in enumerate(moved) if p.ndim == 2 and max(p.shape) <= _LONGEST_SIDE]
         for index in matrices:
-            _track_axes(gradients[index], states[index])
+            step = self._counts.get(parameters[index], 0)
+            self._counts[parameters[index]] = step + 1
+            _track_axes(gradients[index], states[index], step)
             gradients[index] = _onto_axes(gradients[index], states[index])
             moved[index] = torch.zeros_like(gradients[index])
         move = lean_adam.move_by_adam if lean_adam.is_available() else _move_by_adam
@@ -66,8 +73,7 @@ def _move_by_adam(
     adam(tensors, gradients, means, squares, [], steps, fused=True, **options)
 
 
-def _track_axes(gradient: Tensor, state: State) -> None:
-    step = int(state["step"])
+def _track_axes(gradient: Tensor, state: State, step: int) -> None:
     if step % _STEPS_PER_COVARIANCE:
         return
     for name, side in (("output_covariance", gradient), ("input_covariance", gradient.t())):
@@ -83,10 +89,16 @@ def _track_axes(gradient: Tensor, state: State) -> None:
 
 def _principal_axes(covariance: Tensor) -> Tensor:
     """One per row. A diverged run must get past this, to be reported after the iteration."""
-    matrix = covariance.double().nan_to_num(0, 0, 0)
+    matrix = covariance.cpu().double().nan_to_num(0, 0, 0)  # not every device has float64
     matrix /= matrix.trace() + 1e-300
     matrix.diagonal().add_(1e-9)  # dead units leave zeros, on which the solver may not converge
-    return torch.linalg.eigh(matrix).eigenvectors.t().to(covariance.dtype).contiguous()
+    return (
+        torch.linalg.eigh(matrix)
+        .eigenvectors.t()
+        .to(covariance.dtype)
+        .contiguous()
+        .to(covariance.device)
+    )
 
 
 def _onto_axes(matrix: Tensor, state: State) -> Tensor:

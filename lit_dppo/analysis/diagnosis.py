@@ -97,9 +97,7 @@ def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     else:
         advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
         yield Finding("warning", f"actions are unbounded: {_brief(facts.action_space)}", advice)
-    yield Finding(
-        "ok", f"training would use the {choose_backend(spec, facts.kind, 'auto')} back end"
-    )
+    yield Finding("ok", f"training would use the {choose_backend(spec, facts, 'auto')} back end")
 
 
 def _brief(space: gym.Space) -> str:

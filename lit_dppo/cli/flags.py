@@ -21,7 +21,7 @@ _SHORT = {
     "steps": ("steps", "N", "environment steps in all, such as 1e6"),
     "seed": ("seed_everything", "N", "the seed (0)"),
     "workers": ("data.workers", "N", "worker processes in all (one per core); 0 works inline"),
-    "devices": ("trainer.devices", "N", "DDP ranks on this host (1)"),
+    "devices": ("trainer.devices", "N", "DDP ranks on this host (1), or GPUs, such as 2,3"),
     "eval-every": ("eval_every", "STEPS", "between evaluations; 0 is off (5%% of the time)"),
     "init-from": ("init_from", "RUN", "start a new run from those weights and that filter"),
     "ray": ("data.ray", "ADDRESS", "put the workers on Ray: local, auto or HOST:PORT"),

@@ -12,10 +12,10 @@ from lit_dppo.rollout.children import ignore_stop_signals
 def _train(first_rank: Connection) -> int:
     from lit_dppo.session import execute
 
-    (request, packed, instances), world = first_rank.recv()
+    (request, packed, instances), hardware = first_rank.recv()
     naming.unpack(packed)
     request.instances = pickle.loads(instances)
-    run = execute(request, world, on_ready=lambda: first_rank.send("ready"))
+    run = execute(request, hardware, on_ready=lambda: first_rank.send("ready"))
     return 128 + run.signal if run.signal else 0
 
 

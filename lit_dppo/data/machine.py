@@ -2,17 +2,43 @@
 
 import math
 import os
+import socket
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from lit_dppo.errors import SettingError
 
 
+class Seat(NamedTuple):
+    """Where a process runs. Under CPU binding, each rank of a host has other `cpus`."""
+
+    host: str
+    cpus: list[int]
+    quota: int | None  # of its container, in cores
+
+    @classmethod
+    def own(cls, host: str | None = None) -> "Seat":
+        can_bind = hasattr(os, "sched_getaffinity")
+        cpus = os.sched_getaffinity(0) if can_bind else range(os.cpu_count() or 1)
+        quota = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+        cores = math.ceil(quota[0] / quota[1]) if quota else None
+        return cls(host or socket.gethostname(), sorted(cpus), cores)
+
+
+def cores_of(seats: Sequence[Seat]) -> int:
+    """That those processes may use between them."""
+    total = 0
+    for host, quota in {seat.host: seat.quota for seat in seats}.items():
+        cpus = {cpu for seat in seats if seat.host == host for cpu in seat.cpus}
+        total += min(len(cpus), quota or len(cpus))
+    return total
+
+
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores or 1, math.ceil(quota[0] / quota[1])) if quota else cores or 1
+    return cores_of([Seat.own()])
 
 
 def usable_memory() -> int:

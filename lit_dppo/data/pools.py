@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import math
 import os
-import socket
 import uuid
 from typing import Any
 
-from lit_dppo.data.machine import usable_cores
+from lit_dppo.data.machine import Seat, cores_of, usable_cores
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.tensor_worker import TensorPool
@@ -37,8 +36,7 @@ def open_pool(
         return _open_on_ray(whole, settings, ranks, cleanup)
     if settings.workers == 0:
         return InlinePool(_jobs(whole, ranks.size, ranks), settings.step_timeout), None
-    cores_by_host = dict(ranks.gather((socket.gethostname(), usable_cores())))
-    workers = _wanted_workers(settings) or sum(cores_by_host.values())
+    workers = _wanted_workers(settings) or cores_of(ranks.gather(Seat.own()))
     return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
 
 
@@ -80,7 +78,8 @@ def _open_on_ray(
 ) -> tuple[Pool, Any]:
     address, private = str(settings.ray), settings.ray == "local"
     ray = ray_cluster.import_ray(address)
-    from lit_dppo.rollout.ray_pool import RayPool, start_store
+    from lit_dppo.rollout.ray_pool import RayPool
+    from lit_dppo.rollout.ray_store import start_store
 
     if not ray.is_initialized():  # a script that has joined a cluster keeps it
         token = None
@@ -91,7 +90,7 @@ def _open_on_ray(
         ray_cluster.join(ray, *ranks.first((address, token)))
         cleanup.callback(ray.shutdown)
     name = ranks.first(f"store-{os.getpid()}-{uuid.uuid4().hex[:8]}")
-    store = start_store(name) if ranks.rank == 0 else None
+    store = cleanup.enter_context(start_store(name)) if ranks.rank == 0 else None
     free = ranks.first(ray.available_resources().get("CPU", 0))
     if store is None:
         store = ray.get_actor(name)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lit_dppo.envs.tensors import Groups
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.precision import widest_float
 from lit_dppo.networks.rebuilding import rebuild_actor
 from lit_dppo.rollout.messages import Snapshot
 
@@ -36,7 +37,12 @@ class TensorPolicy:
 
     def parts(self, groups: Groups) -> list[Tensor]:
         """A copy of each group, in the layout's order, since simulators reuse their tensors."""
-        return [group.pick(groups).to(self.device, copy=True) for group in self.layout.groups]
+        parts, wide = (
+            [group.pick(groups) for group in self.layout.groups],
+            widest_float(self.device),
+        )
+        kinds = [wide if part.dtype == torch.float64 else part.dtype for part in parts]
+        return [p.to(self.device, kind, copy=True) for p, kind in zip(parts, kinds, strict=True)]
 
     def __call__(self, parts: list[Tensor], state: Tensor) -> tuple[Tensor, Any]:
         """The distribution's inputs, and the next recurrent state."""

@@ -65,7 +65,7 @@ class TensorTape:
             envs=list(job.envs),
             continued=continued,
             observation_moments=Moments.of_each(self._layout.vectors(observations), valid),
-            action_moments=Moments.of_each(actions, valid),
+            action_moments=[],
             episodes=episodes,
             infos=self._infos(),
             version=version,

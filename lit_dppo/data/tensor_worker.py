@@ -60,9 +60,7 @@ class TensorWorker:
         policy, tape = self.policy, TensorTape(self.job)
         policy.load(snapshot)
         set_progress(self.simulator.env, snapshot.fraction_done)
-        seed = self._seed(Stream.ACTIONS, snapshot.version)
-        seed_globals(seed)
-        torch.manual_seed(seed)  # every device's, so that there is no generator state to save
+        seed_globals(self._seed(Stream.ACTIONS, snapshot.version))  # so no generator needs saving
         for _ in range(self.job.rollout_steps):
             outputs, next_states = policy(self.observations, self.states)
             actions = policy.explore(outputs)

@@ -4,12 +4,28 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.errors import import_extra
+from lit_dppo.errors import SettingError, import_extra
+
+
+def check_port(name: str, original: EnvFacts) -> None:
+    """A policy is evaluated and used in the original, so the port must have its spaces."""
+    with warnings.catch_warnings(action="ignore"):  # about the dtypes of its own spaces
+        port = import_extra("envpool", "envpool").make_spec(name)
+        observed, acted = port.gymnasium_observation_space, port.gymnasium_action_space
+    difference = Observations(original.observation_space).mismatch(Observations(observed))
+    ours, theirs = Actions(original.action_space), Actions(acted)
+    is_same_kind = (ours.shape, ours.choices) == (theirs.shape, theirs.choices)
+    if not (is_same_kind and np.allclose([ours.low, ours.high], [theirs.low, theirs.high])):
+        difference = f"the actions are {acted}, not {original.action_space}"
+    if difference:
+        problem = f"is envpool, but in its port of {name}, {difference}. Use auto."
+        raise SettingError("data.backend", problem)
 
 
 class EnvPoolBackend(BatchedEnv):
@@ -25,19 +41,14 @@ class EnvPoolBackend(BatchedEnv):
     def reset(self, ids: np.ndarray) -> np.ndarray:
         # Left alone, EnvPool would reset on the next step and report that as a transition.
         observations, info = self.pool.reset(ids.astype(np.int32))
-        return self._records(observations[np.argsort(info["env_id"])])
+        return self.layout.from_batch(observations, len(ids))[np.argsort(info["env_id"])]
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
         observations, rewards, ends, timeouts, info = self.pool.step(actions, ids.astype(np.int32))
         self.pulse()
         order = np.argsort(info["env_id"])
-        records = self._records(observations[order])
+        records = self.layout.from_batch(observations, len(ids))[order]
         return Step(records, rewards[order].astype(float), ends[order], timeouts[order])
-
-    def _records(self, observations: np.ndarray) -> np.ndarray:
-        if isinstance(self.layout.space, Box):
-            return self.layout.from_flat(observations.reshape(len(observations), -1))
-        return self.layout.encode(list(observations))
 
     def close(self) -> None:
         self.pool.close()

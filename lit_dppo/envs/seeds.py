@@ -40,7 +40,7 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+        torch.manual_seed(seed)
 
 
 def globals_state() -> tuple[Any, ...]:

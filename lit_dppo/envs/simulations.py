@@ -22,9 +22,16 @@ def silence_mujoco() -> None:
     """By default MuJoCo prints its warnings and drops MUJOCO_LOG.TXT in the current folder."""
     import mujoco
 
+    if not hasattr(mujoco, "MjLogConfig"):  # it came with 3.10
+        mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or _ignore)
+        return
     config = mujoco.MjLogConfig.get()
     config.logto_console = config.logto_file = False
     config.set()
+
+
+def _ignore(warning: str) -> None:
+    """The warning counters tell us all the same."""
 
 
 def divergence_rows() -> slice:
@@ -85,7 +92,7 @@ class Simulations:
             mujoco = sys.modules["mujoco"]
             copy = mujoco.MjData.__new__(mujoco.MjData)
             copy.__setstate__(data.model.__getstate__().join(parts))
-            mujoco.mj_copyData(data, data.model, copy)
+            copy_data(data, copy)
 
     def _around_model(self, data: Any) -> tuple[bytes, bytes]:
         """A pickled MjData holds its whole model, meshes included. These are the other parts."""
@@ -95,6 +102,28 @@ class Simulations:
             self._model_spans[id(data)] = whole.index(model), len(model)
         start, length = self._model_spans[id(data)]
         return whole[:start], whole[start + length :]
+
+
+def copy_data(target: Any, source: Any) -> None:
+    mujoco, model = sys.modules["mujoco"], target.model
+    if hasattr(mujoco, "mj_copyData"):
+        mujoco.mj_copyData(target, model, source)
+        return
+    # Older releases lack it. Contacts cannot be assigned, so they are found again from the state.
+    target.time = source.time
+    _copy_arrays(target, source)
+    mujoco.mj_forward(model, target)
+    _copy_arrays(target, source)
+
+
+def _copy_arrays(target: Any, source: Any) -> None:
+    sources = _arrays(source)
+    for name, array in _arrays(target).items():
+        is_in_arena = name.startswith(
+            ("efc_", "island_", "dof_island", "tendon_efc", "plugin_data")
+        )
+        if name in sources and sources[name].shape == array.shape and not is_in_arena:
+            array[...] = sources[name]
 
 
 def restore_arrays(model: Any, arrays: dict[str, np.ndarray]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 from gymnasium.utils import EzPickle
 
-from lit_dppo.envs.simulations import Simulations, restore_arrays
+from lit_dppo.envs.simulations import Simulations, copy_data, restore_arrays
 from lit_dppo.envs.wrappers import layers
 
 
@@ -73,7 +73,7 @@ class EnvState:
         if simulator and not _has_hook(core):
             states[-1], data, arrays, core.model.opt.gravity[:] = states[-1]
             restore_arrays(core.model, arrays)
-            sys.modules["mujoco"].mj_copyData(core.data, core.model, pickle.loads(data))
+            copy_data(core.data, pickle.loads(data))
         for layer, saved in zip(self._layers, states, strict=True):
             _restore_layer(layer, saved)
 

@@ -11,6 +11,7 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.distributions import DISTRIBUTIONS
 from lit_dppo.networks.encoders import build_encoder
 from lit_dppo.networks.layers import Dense, Memory, linear
+from lit_dppo.networks.precision import in_float32, without_autocast
 
 
 class Trunk(nn.Module):
@@ -19,11 +20,15 @@ class Trunk(nn.Module):
     `extra_size` more inputs (an action, or the actor's memory) join after the encoder.
     """
 
+    _indices: Tensor
+
     def __init__(
         self, architecture: Architecture, columns: list[int] | None, extra_size: int = 0
     ) -> None:
         super().__init__()
         self.columns = columns
+        if columns is not None:  # a list would be sent to the device in every pass
+            self.register_buffer("_indices", torch.tensor(columns), persistent=False)
         size = architecture.observations.size if columns is None else len(columns)
         self.encoder: nn.Module | None = None
         if architecture.encoder:
@@ -34,7 +39,9 @@ class Trunk(nn.Module):
         )
 
     def forward(self, observations: Tensor, extra: Tensor | None = None) -> Tensor:
-        features = observations if self.columns is None else observations[..., self.columns]
+        features = observations
+        if self.columns is not None:
+            features = observations.index_select(-1, self._indices)
         if self.encoder is not None:
             encoded = self.encoder(features.flatten(0, -2))
             features = encoded.reshape(*features.shape[:-1], -1)
@@ -65,7 +72,7 @@ class Actor(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """One step: the deterministic action, and the next recurrent state."""
         features, state = self.features(observations, state)
-        return self.distribution.mean(self.head(features)), state
+        return self.distribution.mean(in_float32(self.head, features)), state
 
     def features(
         self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
@@ -77,9 +84,10 @@ class Actor(nn.Module):
         features = self.trunk(observations)
         if self.memory is None or state is None:
             return features, state
-        if starts is None:
-            return self.memory.step(features, state)
-        return self.memory.unroll(features, state, starts), None
+        with without_autocast(features):
+            if starts is None:
+                return self.memory.step(features.float(), state)
+            return self.memory.unroll(features.float(), state, starts), None
 
 
 class Critic(nn.Module):
@@ -89,7 +97,7 @@ class Critic(nn.Module):
         self.head = linear(self.trunk.dense.output_size, 1, architecture.orthogonal_init, gain)
 
     def forward(self, observations: Tensor, extra: Tensor | None) -> Tensor:
-        return self.head(self.trunk(observations, extra)).squeeze(-1)
+        return in_float32(self.head, self.trunk(observations, extra)).squeeze(-1)
 
 
 def numpy_weights(module: nn.Module) -> dict[str, np.ndarray]:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lit_dppo.networks.architecture import BETA_LIMIT, MIN_VARIANCE, Architecture
+from lit_dppo.networks.precision import widest_float
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -118,8 +119,9 @@ class Beta(Distribution):
         return (2 * unit - 1).clamp(-BETA_LIMIT, BETA_LIMIT)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        alpha, beta = self._shapes(outputs.double())  # the terms are large and nearly cancel
-        above, below = (1 + actions.double()) / 2, (1 - actions.double()) / 2
+        wide = widest_float(outputs.device)  # the terms are large and nearly cancel
+        alpha, beta = self._shapes(outputs.to(wide))
+        above, below = (1 + actions.to(wide)) / 2, (1 - actions.to(wide)) / 2
         density = (alpha - 1) * above.log() + (beta - 1) * below.log()
         return (density - _log_beta_function(alpha, beta) - math.log(2)).sum(-1).float()
 
@@ -133,10 +135,14 @@ class Beta(Distribution):
 class Categorical(Distribution):
     """One independent choice per action dimension."""
 
+    _firsts: Tensor
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.choices = architecture.actions.choices
         self.input_size = sum(self.choices)
+        firsts = torch.tensor([0, *self.choices[:-1]]).cumsum(0)
+        self.register_buffer("_firsts", firsts, persistent=False)
 
     def _log_probs(self, outputs: Tensor) -> Tensor:
         return torch.cat([part.log_softmax(-1) for part in outputs.split(self.choices, -1)], -1)
@@ -149,8 +155,7 @@ class Categorical(Distribution):
         return self.mean(outputs + torch.from_numpy(gumbel))
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        firsts = torch.tensor([0, *self.choices[:-1]], device=outputs.device).cumsum(0)
-        return self._log_probs(outputs).gather(-1, actions.long() + firsts).sum(-1)
+        return self._log_probs(outputs).gather(-1, actions.long() + self._firsts).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         log_probs = self._log_probs(outputs)

@@ -58,7 +58,8 @@ class Memory(nn.LSTM):
         """Outputs for (time, batch, features). The state is zeroed where `starts` is true."""
         hidden, cell = state.unsqueeze(0).chunk(2, dim=-1)
         # Between episode starts the whole stretch goes through the fused kernel at once.
-        edges = sorted({0, len(inputs), *starts.any(dim=1).nonzero().flatten().tolist()})
+        times = itertools.compress(itertools.count(), starts.any(dim=1).tolist())
+        edges = sorted({0, len(inputs), *times})
         outputs = []
         for first, last in itertools.pairwise(edges):
             keep = ~starts[first].unsqueeze(-1)

@@ -4,7 +4,8 @@ import importlib.util
 from collections.abc import Sequence
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse
-from lit_dppo.envs.envpool_backend import EnvPoolBackend
+from lit_dppo.envs.envpool_backend import EnvPoolBackend, check_port
+from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.gymnasium_backend import GymnasiumBackend
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
@@ -16,8 +17,8 @@ from lit_dppo.tasks import STOCK_TASKS
 _ENVPOOL_BY_DEFAULT = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 
 
-def choose_backend(spec: EnvSpec, kind: str, wanted: str) -> str:
-    """`kind` is the one in the environment's facts."""
+def choose_backend(spec: EnvSpec, facts: EnvFacts, wanted: str) -> str:
+    kind = facts.kind
     if kind in ("vector", "tensor"):
         if wanted != "auto":
             problem = f"is {wanted}, but {spec.name} is batched, and steps itself. Use auto."
@@ -46,6 +47,8 @@ def choose_backend(spec: EnvSpec, kind: str, wanted: str) -> str:
     if not is_stock:
         problem = f"is {wanted}, which cannot honour wrappers, kwargs or data.exclusive. Use auto."
         raise SettingError("data.backend", problem)
+    if wanted == "envpool":
+        check_port(spec.name, facts)
     return wanted
 
 

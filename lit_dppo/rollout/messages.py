@@ -31,6 +31,7 @@ class Job:
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there
     evaluates: bool = False  # a callback is known to play episodes
     checks_independence: bool = False  # before it opens its copies
+    tracks_actions: bool = False  # their moments, which only the parameter store shows
     trains: bool = True  # under `exclusive`, other workers evaluate
     # Both enter the seeds, so that a resume or a replacement repeats none.
     first_iteration: int = 0
@@ -82,7 +83,7 @@ class Segment:
     envs: list[int]
     continued: list[bool]  # false where the environment is new since the last segment
     observation_moments: list[Moments]  # per environment, so merges ignore the worker count
-    action_moments: list[Moments]
+    action_moments: list[Moments]  # empty without `tracks_actions`
     episodes: list[Episode]
     infos: InfoTotals
     version: int

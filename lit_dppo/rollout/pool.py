@@ -63,6 +63,10 @@ class Pool(abc.ABC):
         """The form in which a snapshot is handed to each worker."""
         return snapshot
 
+    def for_rollout(self, snapshot: Snapshot) -> Any:
+        """The same, for the policy that is being trained."""
+        return self.shareable(snapshot)
+
     def first_to_answer(self, indices: list[int]) -> int:
         """Which of these workers to hear next. Any choice is right, and a good one saves time."""
         return indices[0]
@@ -74,14 +78,14 @@ class Pool(abc.ABC):
         self._receive()
 
     def begin_rollout(self, snapshot: Snapshot, episode_steps: int | None = None) -> None:
-        self._send([("collect", self.shareable(snapshot), episode_steps)] * len(self.jobs))
+        self._send([("collect", self.for_rollout(snapshot), episode_steps)] * len(self.jobs))
 
     def finish_rollout(self) -> Segment:
         return Segment.join(self._receive())
 
     def finish_and_begin(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
         """Each worker begins the next rollout once it has finished, and waits for no other."""
-        request = ("collect", self.shareable(snapshot), episode_steps)
+        request = ("collect", self.for_rollout(snapshot), episode_steps)
         waiting, segments = list(range(len(self.jobs))), {}
         while waiting:
             index = self.first_to_answer(waiting)

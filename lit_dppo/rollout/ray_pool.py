@@ -2,21 +2,27 @@
 
 import collections
 import contextlib
+import dataclasses
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from lit_dppo.errors import RunError
 from lit_dppo.rollout.messages import Job, Segment, Snapshot
 from lit_dppo.rollout.pool import Handle, Pool, WorkerFault
 from lit_dppo.rollout.process_pool import ProcessHandle, pack_jobs
-from lit_dppo.rollout.store import ParameterStore, Record
+from lit_dppo.rollout.ray_store import fetch
+from lit_dppo.rollout.store import KEPT_SNAPSHOTS, Record
 
 _PLACEMENT_SECONDS = 300
+
+
+class _NotInStore(NamedTuple):
+    """A worker's answer when the store has restarted, and so has lost that snapshot."""
+
+    version: int
 
 
 class RolloutActor:
@@ -30,14 +36,20 @@ class RolloutActor:
         """Returns once Ray has found the actor a place."""
 
     def call(self, method: str, *arguments: Any) -> Any:
+        if method == "collect":
+            version, episode_steps = arguments
+            if not (offer := ray.get(self.store.take_snapshot.remote(version))):
+                return _NotInStore(version)
+            [reference], started = offer
+            snapshot = dataclasses.replace(ray.get(reference), warming_up=not started)
+            arguments = snapshot, episode_steps
         self.worker.send(method, *arguments)
         try:
             answer = self.worker.receive()
         except WorkerFault as fault:
             return fault
         if method == "collect":
-            episodes = _episode_records(answer, arguments[0])
-            self.store.report_segment.remote(int(answer.valid.sum()), episodes)
+            self.store.report_episodes.remote(_episode_records(answer, snapshot))
         return answer
 
     def close(self, patience: float) -> None:
@@ -55,19 +67,22 @@ def _episode_records(segment: Segment, snapshot: Snapshot) -> list[Record]:
 
 
 class RayHandle:
-    def __init__(self, actor: Any) -> None:
-        self.actor = actor
+    def __init__(self, actor: Any, offer_again: Callable[[int], None]) -> None:
+        self.actor, self._offer_again = actor, offer_again
         self.placed = actor.ready.remote()
 
     def send(self, method: str, *arguments: Any) -> None:
-        self.answer = self.actor.call.remote(method, *arguments)
+        self._request = method, *arguments
+        self.answer = self.actor.call.remote(*self._request)
 
     def receive(self) -> Any:
         try:
             if self.placed is not None:
                 ray.get(self.placed, timeout=_PLACEMENT_SECONDS)
                 self.placed = None
-            answer = ray.get(self.answer)
+            while isinstance(answer := ray.get(self.answer), _NotInStore):
+                self._offer_again(answer.version)
+                self.send(*self._request)
         except GetTimeoutError:
             raise WorkerFault("found no place on the Ray cluster") from None
         except RayError as error:
@@ -96,12 +111,25 @@ class RayPool(Pool):
         self.actor_class = ray.remote(RolloutActor)
         # The newest snapshot, and the one that a gate has pinned.
         self.shared = collections.deque[tuple[Snapshot, Any]](maxlen=2)
+        self._offers = collections.deque[tuple[Snapshot, Any]](maxlen=KEPT_SNAPSHOTS)
 
     def launch(self, index: int) -> Handle:
         # After a node is lost there may be no free CPU, so a replacement reserves none.
         cpus = 0 if self.jobs[index].restart_count else self.cpus
         placed = self.actor_class.options(num_cpus=cpus, scheduling_strategy="SPREAD")
-        return RayHandle(placed.remote(self.packed, self.step_timeout, self.home, self.store))
+        actor = placed.remote(self.packed, self.step_timeout, self.home, self.store)
+        return RayHandle(actor, self._offer)
+
+    def for_rollout(self, snapshot: Snapshot) -> int:
+        """Workers are told only a version, and take its snapshot from the store."""
+        self._offers.append((snapshot, self.shareable(snapshot)))
+        self._offer(snapshot.version)
+        return snapshot.version
+
+    def _offer(self, version: int) -> None:
+        snapshot, reference = next(o for o in reversed(self._offers) if o[0].version == version)
+        # In a list, or Ray would hand the store the snapshot and not its reference.
+        fetch(self.store.offer_snapshot.remote(version, [reference], not snapshot.warming_up))
 
     def shareable(self, snapshot: Snapshot) -> Any:
         entry = next((entry for entry in self.shared if entry[0] is snapshot), None)
@@ -109,19 +137,3 @@ class RayPool(Pool):
             self.shared.remove(entry)
         self.shared.append(entry or (snapshot, ray.put(snapshot)))
         return self.shared[-1][1]
-
-
-def start_store(name: str) -> Any:
-    """On this node, where it is lost only together with the learner."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
-    return (
-        ray.remote(ParameterStore).options(name=name, scheduling_strategy=here, **options).remote()
-    )
-
-
-def fetch(reference: Any) -> Any:
-    try:
-        return ray.get(reference)
-    except RayError as error:
-        raise RunError(f"the parameter store cannot be reached: {error}") from None

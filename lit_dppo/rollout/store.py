@@ -10,28 +10,40 @@ from lit_dppo.rollout.filter import Moments
 
 Record = dict[str, float]
 STREAMS = ("workers", "evaluation", "learner")
+KEPT_SNAPSHOTS = 4  # under overlap, a replaced worker repeats a rollout of an older version
 _RUNNING_WINDOW = 100
 
 
 class ParameterStore:
-    """Runs as a Ray actor. The learner calls it once per iteration, a worker once per segment."""
+    """The learner offers it each snapshot, and a worker takes one before each rollout."""
 
     def __init__(self, capacity: int = 10_000) -> None:
         self.version = -1
         self.networks: dict[str, dict[str, np.ndarray]] = {}
         self.statistics: dict[str, Moments] = {}
         self.started = False
+        self._snapshots: dict[int, tuple[Any, bool]] = {}
         self.counters = {"updates": 0, "transitions": 0}
         self.streams = {name: collections.deque[Record](maxlen=capacity) for name in STREAMS}
         self._recent = {name: collections.deque[float](maxlen=_RUNNING_WINDOW) for name in STREAMS}
 
+    def offer_snapshot(self, version: int, reference: Any, started: bool) -> None:
+        """`started` is the start signal: until it is raised, workers act at random."""
+        self._snapshots.pop(version, None)
+        self._snapshots[version], self.started = (reference, started), self.started or started
+        if len(self._snapshots) > KEPT_SNAPSHOTS:
+            del self._snapshots[next(iter(self._snapshots))]
+
+    def take_snapshot(self, version: int) -> tuple[Any, bool] | None:
+        """Its reference, and the start signal as it then stood, so that a seed repeats."""
+        return self._snapshots.get(version)
+
+    def set_counters(self, updates: int, transitions: int) -> None:
+        """Totals, so that a call that Ray repeats counts nothing twice."""
+        self.counters = {"updates": updates, "transitions": transitions}
+
     def publish(
-        self,
-        version: int,
-        weights: dict[str, np.ndarray],
-        states: Moments,
-        actions: Moments,
-        warm: bool,
+        self, version: int, weights: dict[str, np.ndarray], states: Moments, actions: Moments
     ) -> None:
         """`weights` is a flat state dict of the actor, the critic and any targets."""
         self.version, self.networks = version, {}
@@ -40,7 +52,6 @@ class ParameterStore:
             if parameter:
                 self.networks.setdefault(network, {})[parameter] = array
         self.statistics = {"states": states, "actions": actions}
-        self.started |= warm
 
     def load(self, checkpoint: dict[str, Any]) -> None:
         """Take up where a checkpoint's run was."""
@@ -50,12 +61,11 @@ class ParameterStore:
             {n.removeprefix("network."): np.array(w) for n, w in checkpoint["state_dict"].items()},
             Moments.from_plain(checkpoint["filter"]),
             Moments.from_plain(progress["action_moments"]),
-            warm=checkpoint["global_step"] > 0,
         )
-        self.counters = {"updates": checkpoint["global_step"], "transitions": progress["env_steps"]}
+        self.started = checkpoint["global_step"] > 0
+        self.set_counters(checkpoint["global_step"], progress["env_steps"])
 
-    def report_segment(self, transitions: int, episodes: Sequence[Record]) -> None:
-        self.counters["transitions"] += transitions
+    def report_episodes(self, episodes: Sequence[Record]) -> None:
         for episode in episodes:
             average = self._running_mean("workers", episode["return"])
             self.streams["workers"].append(episode | {"return_average": average})
@@ -67,8 +77,7 @@ class ParameterStore:
             {"max": max(scores), "mean": mean, "running_mean": running}
         )
 
-    def report_updates(self, count: int, metrics: Record) -> None:
-        self.counters["updates"] += count
+    def report_updates(self, metrics: Record) -> None:
         self.streams["learner"].append(metrics)
 
     def drain(self) -> dict[str, list[Record]]:

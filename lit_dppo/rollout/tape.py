@@ -72,7 +72,7 @@ class Tape:
             envs=list(self.job.envs),
             continued=self.continued,
             observation_moments=Moments.of_each(policy.layout.vectors(records), valid),
-            action_moments=Moments.of_each(taken, valid),
+            action_moments=Moments.of_each(taken, valid) if self.job.tracks_actions else [],
             episodes=self.episodes,
             infos=infos,
             version=version,

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Callable
 
 import lightning
+from lightning_utilities import apply_to_collection
+from torch import Tensor
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.checkpoint.format import Checkpoint
@@ -48,11 +50,17 @@ class Checkpoints:
             "pytorch-lightning_version": lightning.__version__,
             "epoch": progress.iteration,
             "global_step": progress.updates,
-            "state_dict": {name: value.cpu() for name, value in agent.state_dict().items()},
+            "state_dict": dict(agent.state_dict()),
             "optimizer_states": [optimizer.state_dict() for optimizer in optimization.optimizers],
             "lr_schedulers": [scheduler.state_dict() for scheduler in optimization.schedulers],
             "callbacks": {key: state for key, state in states.items() if state},
         }
         checkpoint = copy.deepcopy(lightning_part | self.describe())
         self.call_hooks(checkpoint, with_callbacks)
-        return checkpoint
+        return self.on_cpu(checkpoint)
+
+    def on_cpu(self, checkpoint: Checkpoint) -> Checkpoint:
+        """So that it opens on a machine without this run's device."""
+        if next(self._agent.parameters()).is_cpu:
+            return checkpoint
+        return apply_to_collection(checkpoint, Tensor, Tensor.cpu)

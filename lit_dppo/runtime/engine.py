@@ -89,7 +89,7 @@ class Engine:
         agent.architecture, agent.lr_factor = described, 1.0
         job = Job(
             spec,
-            choose_backend(data.spec, facts.kind, data.backend),
+            choose_backend(data.spec, facts, data.backend),
             described,
             range(data["num_envs"]),
             data.seed or 0,
@@ -98,6 +98,7 @@ class Engine:
             facts.episode_limit,
             agent.settings.get("sequence_length", 1),
             total_envs=data["num_envs"],
+            tracks_actions=bool(data.ray),
         )
         self.rollouts, agent.buffer = Rollouts(job, data, facts), agent.make_buffer(job)
         self.checkpoints = Checkpoints(agent, self.rollouts)
@@ -335,7 +336,7 @@ class Engine:
 
     def _seed_torch(self, *position: int) -> None:
         seed = derive_seed(self.rollouts.job.seed, Stream.WEIGHTS, *position)
-        torch.default_generator.manual_seed(seed)
+        torch.manual_seed(seed)  # on every device
 
     def _call(self, hook: str, callbacks: Sequence[Callback] | None = None) -> None:
         callbacks = [*self.run.callbacks, self._store_link] if callbacks is None else callbacks

@@ -1,7 +1,9 @@
 """The `run` driver: the whole training loop, on Fabric."""
 
+import contextlib
 from typing import Any
 
+import torch
 from lightning.fabric import Fabric
 from lightning.fabric.strategies import DDPStrategy
 from lightning.pytorch import LightningModule
@@ -19,7 +21,10 @@ class FabricDriver:
         if distributed:
             # Our buffers agree on every rank already.
             options["strategy"] = DDPStrategy(broadcast_buffers=False)
-        self.engine, self.fabric = engine, Fabric(**options)
+        # Fabric's own mixed precision does nothing with one rank, and rounds the batch with two.
+        self._is_mixed = options.pop("precision", None) == "bf16-mixed"
+        self.engine, self.fabric = engine, Fabric(**options, precision="32-true")
+        self.strategy = self.fabric.strategy
 
     def train(self) -> None:
         self.fabric.launch()
@@ -51,10 +56,14 @@ class FabricDriver:
 
     def _train(self, model: Any, optimizer: Any) -> None:
         engine = self.engine
+        autocast: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if self._is_mixed:
+            autocast = torch.autocast(self.fabric.device.type, torch.bfloat16, cache_enabled=False)
         while not engine.run.over:
             engine.begin_iteration()
             for index, batch in enumerate(engine.minibatches()):  # collects a rollout first
-                loss = model.training_step(batch, index)
+                with autocast:
+                    loss = model.training_step(batch, index)
                 optimizer.zero_grad()
                 self.fabric.backward(loss)  # DDP all-reduces the gradients here
                 engine.agent.prepare_gradients()

@@ -3,6 +3,7 @@
 Lightning would run the user's whole script again for each, and leave them behind after a kill.
 """
 
+import atexit
 import contextlib
 import dataclasses
 import os
@@ -17,17 +18,18 @@ import torch.distributed as distributed
 
 from lit_dppo.errors import RunError, tell
 from lit_dppo.rollout.children import Child, describe_exit
-from lit_dppo.runtime.world import World
+from lit_dppo.runtime.hardware import Hardware
 
 _GRACE_SECONDS = 30
+_LEAVING_SECONDS = 3
 
 
 @contextlib.contextmanager
-def other_ranks(world: World, module: str, orders: Any) -> Iterator[None]:
-    """Each runs `module`, which is sent `(orders, its World)` and answers once it is ready."""
+def other_ranks(hardware: Hardware, module: str, orders: Any) -> Iterator[None]:
+    """Each runs `module`, which is sent `(orders, its Hardware)` and answers once it is ready."""
     children: dict[int, tuple[Child, Connection]] = {}
     leaving = threading.Event()
-    meeting = None
+    world, meeting = hardware.world, None
     if world.nodes == 1 and world.devices > 1 and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         if not world.launched:
@@ -39,7 +41,7 @@ def other_ranks(world: World, module: str, orders: Any) -> Iterator[None]:
                 ours, theirs = socket.socketpair()
                 with theirs:
                     children[rank] = Child(module, [theirs.fileno()]), Connection(ours.detach())
-            _brief(children, world, orders)
+            _brief(children, hardware, orders)
             threading.Thread(target=_watch, args=(children, leaving), daemon=True).start()
         yield
     except RuntimeError as error:
@@ -50,20 +52,38 @@ def other_ranks(world: World, module: str, orders: Any) -> Iterator[None]:
         ) from None
     finally:
         leaving.set()
-        aborted = not isinstance(sys.exception(), Exception | None)
-        if distributed.is_initialized() and not aborted:
-            distributed.destroy_process_group()
+        failure = sys.exception()
+        aborted = not isinstance(failure, Exception | None)
+        is_stuck = distributed.is_initialized() and not aborted and not _leave(bool(failure))
         for child, connection in children.values():
             connection.close()
-            child.end(patience=0 if aborted else 15)
+            child.end(patience=0 if aborted or is_stuck else 15)
         if meeting is not None:
             os.close(meeting)
 
 
-def _brief(children: dict[int, tuple[Child, Connection]], world: World, orders: Any) -> None:
+def _leave(has_failed: bool) -> bool:
+    """Whether the group has closed. NCCL's waits for all ranks, so a failed one gives up on it."""
+    closing = threading.Thread(target=distributed.destroy_process_group, daemon=True)
+    closing.start()
+    closing.join(_LEAVING_SECONDS if has_failed else None)
+    if closing.is_alive():
+        atexit.register(_exit_if_stuck, closing)
+    return not closing.is_alive()
+
+
+def _exit_if_stuck(closing: threading.Thread) -> None:
+    """The error has been printed by now, and torch's destructors would wait as well."""
+    if closing.is_alive():
+        sys.stdout.flush()
+        os._exit(1)
+
+
+def _brief(children: dict[int, tuple[Child, Connection]], hardware: Hardware, orders: Any) -> None:
     try:
         for rank, (_, connection) in children.items():
-            connection.send((orders, dataclasses.replace(world, rank=rank, launched=True)))
+            world = dataclasses.replace(hardware.world, rank=rank, launched=True)
+            connection.send((orders, dataclasses.replace(hardware, world=world)))
         for _, connection in children.values():
             connection.recv()
     except (EOFError, OSError):

@@ -10,10 +10,10 @@ from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.runtime.datamodule import RolloutData
 from lit_dppo.runtime.engine import Engine
 from lit_dppo.runtime.fabric import FabricDriver
+from lit_dppo.runtime.hardware import Hardware
 from lit_dppo.runtime.run import Run
 from lit_dppo.runtime.tensorboard import RunBoard
 from lit_dppo.runtime.trainer import TrainerDriver
-from lit_dppo.runtime.world import World
 from lit_dppo.settings import as_list
 
 
@@ -31,20 +31,25 @@ def usable_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_driver(
-    driver: str, engine: Engine, data: RolloutData, settings: dict[str, Any], world: World
+    driver: str, engine: Engine, data: RolloutData, settings: dict[str, Any], hardware: Hardware
 ) -> FabricDriver | TrainerDriver:
+    world = hardware.world
     options = settings | {
-        "num_nodes": world.nodes,
+        **hardware.options,
         "logger": _loggers(engine.run, settings.get("logger")),
         "plugins": [*as_list(settings.get("plugins")), world],
     }
     use_ddp = world.world_size() > 1 and options.get("strategy", "auto") in ("auto", "ddp")
+    made: FabricDriver | TrainerDriver
     try:
         if driver == "run":
-            return FabricDriver(engine, options, use_ddp)
-        return TrainerDriver(engine, data, options, use_ddp)
+            made = FabricDriver(engine, options, use_ddp)
+        else:
+            made = TrainerDriver(engine, data, options, use_ddp)
     except (MisconfigurationException, ValueError, RuntimeError) as error:
         raise UsageError(f"the trainer settings cannot be used: {error}") from None
+    hardware.place(made.strategy)
+    return made
 
 
 @functools.cache  # a sweep asks once per run, and by then they are gone
@@ -52,7 +57,8 @@ def _options_of_fabric_run() -> dict[str, str]:
     """Takes them out of the environment, where only Fabric would find them."""
     names = [name for name in os.environ if name.startswith("LT_")]
     left = {name[3:].lower(): os.environ.pop(name) for name in names}
-    return {key: left[key] for key in ("accelerator", "strategy", "precision") if key in left}
+    keys = ["accelerator", "strategy", "precision"] + ["devices"] * ("," in left.get("devices", ""))
+    return {key: left[key] for key in keys if key in left}
 
 
 def _loggers(run: Run, given: Any) -> list[Any]:

@@ -133,7 +133,8 @@ class Rollouts:
             self.filter, self.unfiltered = dataclasses.replace(self.filter, moments=moments), None
         self.filter = self.filter.updated(observed)
         progress = self.progress
-        progress.action_moments = progress.action_moments.merged(acted)
+        if acted:
+            progress.action_moments = progress.action_moments.merged(acted)
         progress.env_steps += int(sum(moments.count for moments in observed))
         progress.worker_restarts = restarts
         progress.add_episodes(episodes)

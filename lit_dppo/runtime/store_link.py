@@ -37,13 +37,11 @@ class StoreLink(RunCallback):
             return
         progress, latest = run.progress, run.latest
         weights, states = numpy_weights(run.agent.network), run.filter.moments
-        warm = progress.updates > 0
-        self.store.publish.remote(
-            progress.iteration, weights, states, progress.action_moments, warm
-        )
-        if count := progress.updates - self._updates:
+        self.store.publish.remote(progress.iteration, weights, states, progress.action_moments)
+        self.store.set_counters.remote(progress.updates, progress.env_steps)
+        if progress.updates > self._updates:
             learner = {n.removeprefix("train/"): v for n, v in latest.items() if n in _LEARNER}
-            self.store.report_updates.remote(count, learner)
+            self.store.report_updates.remote(learner)
             self._updates = progress.updates
         self._report_evaluation(run)
         if progress.seconds >= self._read_seconds + _READ_INTERVAL_SECONDS:
@@ -60,7 +58,7 @@ class StoreLink(RunCallback):
             self.store.report_evaluation.remote([episode.score for episode in self._evaluation])
 
     def _read(self, run: Run) -> None:
-        from lit_dppo.rollout.ray_pool import fetch
+        from lit_dppo.rollout.ray_store import fetch
 
         self._read_seconds = run.progress.seconds
         for stream, records in fetch(self.store.drain.remote()).items():

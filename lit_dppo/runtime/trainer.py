@@ -46,6 +46,7 @@ class TrainerDriver:
             # Our buffers agree on every rank already.
             options["strategy"] = DDPStrategy(broadcast_buffers=False)
         self.engine, self.data, self.trainer = engine, data, Trainer(**options)
+        self.strategy = self.trainer.strategy
         # Its own handlers would exit with status 0, and save nothing.
         vars(self.trainer._signal_connector)["register_signal_handlers"] = lambda: None
 

@@ -42,7 +42,7 @@ class TrainerSaving:
         strategy, engine = self._strategy, self._engine
         is_ours = strategy.lightning_module is engine.agent and "state_dict" in checkpoint
         if is_ours:
-            checkpoint = checkpoint | engine.checkpoints.describe()
+            checkpoint = engine.checkpoints.on_cpu(checkpoint) | engine.checkpoints.describe()
         type(strategy).save_checkpoint(strategy, checkpoint, filepath, storage_options)
         if is_ours and "optimizer_states" in checkpoint:
             (self._early if self.in_iteration else self._paths).append(Path(filepath))

@@ -8,10 +8,14 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
 
 from lit_dppo.envs.simulations import divergence_rows
 from lit_dppo.errors import UsageError
+
+try:
+    from mujoco.batch import Batch
+except ImportError:  # it came with MuJoCo 3.17
+    Batch = None
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 # The fields of MjData that a task may write. MuJoCo derives the others.
@@ -196,7 +200,7 @@ class Batched(Simulations):
 
 
 class Looped(Simulations):
-    """One `MjData` after another, for tasks that read contact forces.
+    """One `MjData` after another, for tasks that read contact forces, and for older MuJoCo.
 
     `Batch` leaves `cfrc_ext` zero, and a force sensor fills it with other values than
     Gymnasium's call of `mj_rnePostConstraint` after the step.
@@ -292,6 +296,12 @@ class Single(Looped):
 
     def _parameter(self, name: str) -> np.ndarray:
         return _view(self._model, name)[None]
+
+
+def training_simulations(model: Any, count: int, contact_forces: bool) -> Simulations:
+    if contact_forces or Batch is None:
+        return Looped(model, count, contact_forces)
+    return Batched(model, count)
 
 
 def _view(struct: Any, name: str) -> np.ndarray:

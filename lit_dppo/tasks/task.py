@@ -18,7 +18,7 @@ from gymnasium import spaces
 
 from lit_dppo.envs.simulations import parameters_of
 from lit_dppo.errors import UsageError, suggestion
-from lit_dppo.tasks.simulations import Batched, Looped, Simulations, Single
+from lit_dppo.tasks.simulations import Simulations, Single, training_simulations
 
 Rows = dict[str, np.ndarray]  # each has a row for each copy
 _batch_size = contextvars.ContextVar[int | None]("batch_size", default=None)
@@ -99,10 +99,8 @@ class MujocoTask(gym.Env):
         if not self.training:
             self.sim = Single(self.model, 1, self.contact_forces)
             self.data = self.sim._datas[0]
-        elif self.contact_forces:
-            self.sim = Looped(self.model, self.num_envs, contact_forces=True)
         else:
-            self.sim = Batched(self.model, self.num_envs)
+            self.sim = training_simulations(self.model, self.num_envs, self.contact_forces)
         self.dt = self.frame_skip * self.model.opt.timestep
         self.metadata = self.metadata | {"render_fps": round(1 / self.dt)}
         self.steps = np.zeros(self.num_envs, int)

@@ -35,13 +35,14 @@ def test_floor_clip_and_freeze():
 
 def test_the_stores_streams_are_bounded_and_reading_changes_no_statistic():
     store = ParameterStore(capacity=3)
-    store.report_segment(10, [{"return": score} for score in (1.0, 2.0, 3.0, 4.0)])
+    store.report_episodes([{"return": score} for score in (1.0, 2.0, 3.0, 4.0)])
     assert [record["return"] for record in store.drain()["workers"]] == [2, 3, 4]
-    store.report_segment(5, [{"return": 10.0}])
+    store.report_episodes([{"return": 10.0}])
     store.report_evaluation([1.0, 3.0])
     store.report_evaluation([6.0])
-    store.report_updates(2, {"q": 1.0})
-    store.report_updates(3, {"q": 2.0})
+    store.report_updates({"q": 1.0})
+    store.report_updates({"q": 2.0})
+    store.set_counters(5, 15)
     assert store.drain() == {
         "workers": [{"return": 10, "return_average": 4}],
         "evaluation": [

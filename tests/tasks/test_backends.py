@@ -1,3 +1,6 @@
+import dataclasses
+
+import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
@@ -87,17 +90,41 @@ def test_state_that_pickling_would_lose_is_not_saved(name):
     assert backend_of("gymnasium", EnvSpec(name), [0]).save() == [None]
 
 
+def chosen(spec, wanted="auto"):
+    return choose_backend(spec, spec.inspect(), wanted)
+
+
 def test_auto_falls_back_where_a_fast_back_end_would_differ():
     stacked = EnvSpec.of("Hopper-v5", wrappers=["ClipAction"])
-    assert choose_backend(EnvSpec("Hopper-v5"), "single", "auto") == "mujoco"
-    assert choose_backend(EnvSpec("BipedalWalker-v3"), "single", "auto") == "envpool"
-    assert (
-        choose_backend(EnvSpec("Hopper-v5", {"ctrl_cost_weight": 1}), "single", "auto")
-        == "gymnasium"
-    )
-    assert choose_backend(stacked, "single", "auto") == "gymnasium"
+    assert chosen(EnvSpec("Hopper-v5")) == "mujoco"
+    assert chosen(EnvSpec("BipedalWalker-v3")) == "envpool"
+    assert chosen(EnvSpec("Hopper-v5", {"ctrl_cost_weight": 1})) == "gymnasium"
+    assert chosen(stacked) == "gymnasium"
     with pytest.raises(UsageError, match="cannot honour wrappers"):
-        choose_backend(stacked, "single", "mujoco")
+        chosen(stacked, "mujoco")
+
+
+def test_envpools_discrete_observations_are_one_hot():
+    spec = EnvSpec("CliffWalking-v1")
+    port, original = (
+        backend_of(n, spec, [1, 2, 3]) for n in (chosen(spec, "envpool"), "gymnasium")
+    )
+    np.testing.assert_array_equal(port.reset(ALL), original.reset(ALL))
+    for actions in ([0, 0, 3], [1, 0, 0]):
+        ours, theirs = (each.step(np.array(actions), ALL).observations for each in (port, original))
+        np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_array_equal(ours["observation"], np.eye(48)[[25, 12, 24]])
+
+
+def test_a_port_with_other_spaces_is_refused():
+    with pytest.raises(
+        UsageError, match=r"in its port of Blackjack-v1, observation\[0\] is absent"
+    ):
+        chosen(EnvSpec("Blackjack-v1"), "envpool")
+    spec = EnvSpec("Pendulum-v1")
+    facts = dataclasses.replace(spec.inspect(), action_space=gym.spaces.Box(-1, 1, (1,)))
+    with pytest.raises(UsageError, match=r"the actions are Box\(-2.0, 2.0"):
+        choose_backend(spec, facts, "envpool")
 
 
 def test_adjacent_seeds_and_evaluation_share_no_seed_with_training():

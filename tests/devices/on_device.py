@@ -1,0 +1,230 @@
+"""What must hold on any accelerator. TEST_DEVICE names it: cuda, simulated or simulated_32.
+
+`make test-gpu` runs this on CUDA, and test_simulated.py runs it in a process of its own.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    QUICK,
+    TINY,
+    TINY_FLAGS,
+    TINY_TD3,
+    assert_same_result,
+    assert_same_weights,
+    command,
+    summary,
+    train,
+)
+from precision_checks import MODELS as MIXED_MODELS
+from precision_checks import check_mixed_precision
+
+import lit_dppo
+
+IS_REAL = os.environ["TEST_DEVICE"] == "cuda"
+if IS_REAL:
+    DEVICE = torch.device("cuda", 0)
+else:
+    from simulated_device import DEVICE, State, trainer_settings
+
+    State.has_float64 = os.environ["TEST_DEVICE"] == "simulated"
+
+real = pytest.mark.skipif(not IS_REAL, reason="it needs a real GPU")
+simulated = pytest.mark.skipif(IS_REAL, reason="only the simulated device keeps count")
+drivers = pytest.mark.parametrize("driver", ["run", "fit"])
+
+DRIFTING = "extra_envs:Drifting-v0"
+SMALL = {"hidden_sizes": [8], "epochs": 2, "minibatch_size": 32}
+# Each with the most waits for the device that an update may have.
+CASES = {
+    "gaussian": (DRIFTING, SMALL, 0),
+    "beta, stopping early": (DRIFTING, SMALL | {"distribution": "beta", "target_kl": 9}, 1),
+    "soap": (DRIFTING, SMALL | {"optimizer": "soap", "distribution": "bounded_gaussian"}, 0),
+    "choices": ("CartPole-v1", SMALL | {"optimizer": "amsgrad"}, 0),
+    "keys": ("probe_envs:Privileged-v0", SMALL | {"actor_keys": ["sensor"]}, 0),
+    "recurrent": (DRIFTING, SMALL | {"recurrent": True, "recurrent_size": 4}, 1),
+    "a2c": (DRIFTING, {"class_path": "A2C", "optimizer": "rmsprop", "encoder": "conv1d"}, 0),
+    "ddpg": (DRIFTING, TINY_TD3 | {"class_path": "DDPG", "priority_alpha": 0.6}, 0),
+    "td3": (DRIFTING, TINY_TD3 | {"class_path": "TD3", "n_step": 3}, 0),
+}
+
+
+class Aim:
+    """A tensor simulator on the device: answer a target, for ten steps."""
+
+    num_actions, max_episode_length, device = 1, 10, DEVICE
+
+    def __init__(self, num_envs):
+        self.num_envs, self.targets = num_envs, torch.zeros(num_envs, 1, device=DEVICE)
+        self.reset()
+
+    def reset(self):
+        self.steps = 0
+        self.targets.uniform_(-1, 1)
+
+    def get_observations(self):
+        return {"policy": self.targets}
+
+    def step(self, actions):
+        rewards, self.steps = -(actions - self.targets).abs()[:, 0], self.steps + 1
+        ended = torch.ones_like(rewards) * (self.steps == 10) > 0
+        if self.steps == 10:
+            self.reset()
+        return self.get_observations(), rewards, ended, {"log": {"reward": rewards}}
+
+
+class Watch(lit_dppo.RunCallback):
+    """Counts the waits from one update's end to the next, inside an iteration."""
+
+    def __init__(self, stop_at=None):
+        self.stop_at, self.waits = stop_at, []
+
+    def on_run_start(self, run):
+        assert all(weight.device == DEVICE for weight in run.agent.state_dict().values())
+        self._before, after_update = None, run.agent.after_update
+
+        def counting():
+            after_update()
+            if self._before is not None:
+                self.waits.append(State.waits - self._before)
+            self._before = State.waits
+
+        if not IS_REAL:
+            run.agent.after_update = counting
+
+    def on_iteration_end(self, run):
+        self._before = None
+        if run.progress.iteration == self.stop_at:
+            run.stop()
+
+    def state_dict(self):
+        return {"kept": torch.ones(2, device=DEVICE)}
+
+
+def train_there(env, steps, driver="run", watch=None, precision="32-true", **options):
+    trainer = {"accelerator": "cuda"} if IS_REAL else trainer_settings(driver)
+    trainer |= {"callbacks": [watch or Watch()], "precision": precision}
+    return train(env, steps, driver=driver, trainer=trainer, **options)
+
+
+def assert_saved_on_cpu(run):
+    paths = list(Path(run).rglob("*.ckpt"))
+    places = set()
+    for path in paths:
+        torch.load(path, lambda storage, place: places.add(place) or storage, weights_only=True)
+    assert paths and places == {"cpu"}
+
+
+@drivers
+@pytest.mark.parametrize("case", CASES)
+def test_it_learns_what_the_cpu_learns_and_seldom_waits(case, driver):
+    env, model, most_waits = CASES[case]
+    watch, options = Watch(), {"model": model, "data": TINY | {"overlap": True}}
+    there = train_there(env, 192, driver, watch, **options)
+    here = train(env, 192, trainer={"accelerator": "cpu"}, **options)
+    # Where SOAP's axes are not unique, or cuDNN computes in TF32, rounding decides more.
+    is_loose = case == "soap" or (IS_REAL and case in ("recurrent", "a2c"))
+    assert_same_result(here, there, tolerance=2e-2 if is_loose else 1e-3)
+    assert_saved_on_cpu(there)
+    if watch.waits:
+        assert np.median(watch.waits) <= most_waits, watch.waits
+
+
+@simulated
+def test_soap_waits_only_when_it_finds_new_axes():
+    watch = Watch()
+    train_there(DRIFTING, 64, watch=watch, data=TINY, model=CASES["soap"][1] | {"epochs": 45})
+    assert [step for step, waits in enumerate(watch.waits, 1) if waits] == [4, 12, 24, 40, 80]
+
+
+@drivers
+@pytest.mark.parametrize("case", ["soap", "td3"])
+def test_a_run_resumes_on_the_device_and_on_the_cpu(case, driver):
+    env, model, _ = CASES[case]
+    whole = train_there(env, 256, driver, model=model, data=TINY)
+    for name in ("there", "here"):
+        train_there(env, 256, driver, Watch(stop_at=2), model=model, data=TINY, out=name)
+    train_there(None, 256, driver, resume="there")
+    train(None, 256, resume="here", trainer={"accelerator": "cpu"})
+    assert_same_result(whole, "there", tolerance=1e-5)
+    assert_same_result(whole, "here", tolerance=2e-2)
+
+
+@drivers
+@pytest.mark.parametrize("model", [SMALL | {"recurrent": True}, CASES["td3"][1]])
+def test_a_tensor_simulator_repeats_with_its_seed(model, driver):
+    options = {"model": model, "data": TINY, "workers": None, "eval_every": 128}
+    first, second = (train_there(Aim, 192, driver, **options) for _ in range(2))
+    assert_same_result(first, second, tolerance=1e-5)
+    assert_saved_on_cpu(first)
+
+
+@simulated
+def test_a_tensor_simulators_steps_never_wait():
+    def waits_of(steps):
+        before, data = State.waits, {"num_envs": 4, "rollout_steps": steps}
+        train_there(Aim, 4 * steps, model={"class_path": "A2C"}, data=data, workers=None)
+        return State.waits - before
+
+    assert waits_of(20) >= waits_of(60) > 0
+
+
+@simulated
+def test_the_devices_generator_is_seeded_for_each_iteration():
+    class Seeds(Watch):
+        def on_iteration_end(self, run):
+            seeds.append(State.seeds[-1])
+
+    seeds = []
+    for _ in range(2):
+        train_there(DRIFTING, 192, watch=Seeds(), model=SMALL, data=TINY, workers=1)
+    assert seeds[:3] == seeds[3:] and len(set(seeds)) == 3
+
+
+@simulated
+def test_a_tensor_left_on_the_cpu_is_caught():
+    class Careless(lit_dppo.PPO):
+        def loss(self, batch):
+            return super().loss(batch) + (batch.actions - torch.zeros(2)).sum()
+
+    with pytest.raises(RuntimeError, match="all tensors on the same device"):
+        train_there(DRIFTING, 64, model=Careless(), data=TINY)
+
+
+def test_an_export_acts_as_the_policy(cli):
+    run = train_there(DRIFTING, 128, model=SMALL, data=TINY)
+    cli(f"export {run} --to policy.pt2")
+    observations = torch.randn(5, 2)
+    exported = torch.export.load("policy.pt2").module()(observations)
+    expected = lit_dppo.load(run).act_batch(observations.numpy())
+    np.testing.assert_allclose(exported, expected, atol=1e-5)
+
+
+@real
+@drivers
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_it_learns(precision, driver):
+    run = train_there("report_envs:Aim-v0", 20_000, driver, precision=precision, model=QUICK)
+    assert lit_dppo.evaluate(run).mean > -1
+
+
+@real
+@pytest.mark.parametrize("model", MIXED_MODELS)
+def test_mixed_precision(model):
+    check_mixed_precision(model, {"accelerator": "cuda"}, tolerance=1e-3)
+
+
+@real
+@drivers
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs two GPUs")
+def test_two_gpus_agree_and_a_failing_one_ends_the_run(driver):
+    line = f"{driver} --env {DRIFTING} --steps 256 {TINY_FLAGS} --workers 0 --devices 1,0"
+    assert "2 x cuda" in command(f"{line} --trainer.callbacks+=extra_models.Dumper --out run")
+    assert_same_weights(*(torch.load(f"rank{rank}.pt", "cpu")["weights"] for rank in (0, 1)))
+    assert_same_result("run", train(DRIFTING, 256, data=TINY), tolerance=1e-3)
+    assert summary("run")["world_size"] == 2
+    assert "a planted fault" in command(f"{line} --model extra_models.FailingPPO", status=1)
