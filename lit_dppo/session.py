@@ -190,7 +190,9 @@ class _Session:
                 f"{self.handover} needs Lightning's Trainer, so this run uses it, as `fit` does."
             )
         what = f"{type(run.agent).__name__} on {run.data.env}"
-        how = f"{run.backend} back end, {f'{size} x ' * (size > 1)}{self.hardware.accelerator}"
+        device = self.hardware.accelerator
+        device = device if isinstance(device, str) else type(device).__name__
+        how = f"{run.backend} back end, {f'{size} x ' * (size > 1)}{device}"
         since = f" from step {run.progress.env_steps:,}" if run.resumed else ""
         if run.over:
             self._say("This run has done its steps. Raise --steps to go on.")

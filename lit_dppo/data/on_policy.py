@@ -162,17 +162,21 @@ def shuffled(
     all_counts, first = np.concatenate(shares), sum(map(len, shares[: ranks.rank]))
     minibatches = min(minibatch_count(all_counts.sum(), minibatch_size), len(all_counts))
     last = first + len(shares[ranks.rank])
-    for epoch in range(epochs):
-        picks, scales = [], []
+    picks, scales = [], []
+    for _ in range(epochs):
         for members in np.array_split(rollout.random.permutation(len(all_counts)), minibatches):
             own = members[(members >= first) & (members < last)] - first
             # A rank that holds none of them still has to join the all-reduce.
             picks.append(own if len(own) else np.array([0]))
             scales.append(ranks.size / all_counts[members].sum() if len(own) else 0)
-        index = torch.from_numpy(np.concatenate(picks)).to(rollout.device)
-        sizes = [len(pick) for pick in picks]
+    # All at once, because each copy to a GPU waits for the updates before it.
+    waiting = torch.from_numpy(np.concatenate(picks)).to(rollout.device)
+    for epoch in range(epochs):
+        of_epoch = slice(epoch * minibatches, (epoch + 1) * minibatches)
+        sizes = [len(pick) for pick in picks[of_epoch]]
+        index, waiting = waiting[: sum(sizes)], waiting[sum(sizes) :]
         parts = [_split(t.index_select(axes[n], index), sizes, axes[n]) for n, t in tensors.items()]
-        for scale, *values in zip(scales, *parts, strict=True):
+        for scale, *values in zip(scales[of_epoch], *parts, strict=True):
             fields = dict(zip(tensors, values, strict=True))
             fields["weights"] *= scale
             yield Batch(**fields, epoch=epoch)

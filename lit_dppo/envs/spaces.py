@@ -118,7 +118,8 @@ def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
             low, high = np.array(plain["low"], dtype), np.array(plain["high"], dtype)
             return spaces.Box(low, high, dtype=dtype)
         case "Discrete":
-            return spaces.Discrete(plain["n"], start=plain["start"], dtype=dtype)
+            other: Any = {} if dtype == np.int64 else {"dtype": dtype}  # Gymnasium 1.2.0 has none
+            return spaces.Discrete(plain["n"], start=plain["start"], **other)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(plain["nvec"], dtype, start=plain["start"])
         case "MultiBinary":

@@ -11,10 +11,15 @@ import zlib
 from typing import Any
 
 import cloudpickle
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.utils import EzPickle
 
 from lit_dppo.envs.simulations import Simulations, copy_data, restore_arrays
 from lit_dppo.envs.wrappers import layers
+
+_CONSTANTS = (spaces.Box, spaces.Discrete, Registration)
 
 
 class UnsavableState(Exception):
@@ -28,23 +33,27 @@ class EnvState:
         self._layers, self._core = layers(env), env.unwrapped
         self._simulations = None if _has_hook(self._core) else Simulations(env)
         # Objects that the new environment has its own of, and that references must keep to.
-        self._fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]
-        self._fixtures += self._simulations.fixtures if self._simulations else []
+        fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]
+        fixtures += self._simulations.fixtures if self._simulations else []
+        self._fixtures: dict[Any, Any] = dict(enumerate(fixtures))
+        # While these stay as they were built, they are fixtures too. Saving them is slow.
+        self._constants = {
+            (depth, name): (value, _fingerprint(value))
+            for depth, layer in enumerate(self._layers)
+            for name, value in vars(layer).items()
+            if type(value) in _CONSTANTS and getattr(value, "_np_random", None) is None
+        }
 
     def save(self) -> bytes:
-        positions = {id(fixture): position for position, fixture in enumerate(self._fixtures)}
-
-        class Pickler(cloudpickle.Pickler):
-            def persistent_id(self, thing: Any) -> int | None:
-                if id(thing) not in positions and isinstance(thing, EzPickle):
-                    raise UnsavableState(f"pickling a {type(thing).__name__} loses its state")
-                return positions.get(id(thing))
-
+        positions = {id(fixture): position for position, fixture in self._fixtures.items()}
+        for position, (value, built) in self._constants.items():
+            if _fingerprint(value) == built:
+                positions[id(value)] = position
         file = io.BytesIO()
         try:
             simulations = self._simulations and self._simulations.save()
             pickle.dump(simulations, file)
-            Pickler(file).dump([_save_layer(layer) for layer in self._layers])
+            _Pickler(file, positions).dump([_save_layer(layer) for layer in self._layers])
         except Exception as error:
             raise UnsavableState(str(error)) from error
         return zlib.compress(file.getvalue(), 1)
@@ -62,7 +71,8 @@ class EnvState:
         file = io.BytesIO(zlib.decompress(state))
         if (simulations := pickle.load(file)) and self._simulations:
             self._simulations.restore(simulations)
-        for layer, saved in zip(self._layers, _unpickle(file, self._fixtures), strict=True):
+        fixtures = self._fixtures | {key: value for key, (value, _) in self._constants.items()}
+        for layer, saved in zip(self._layers, _unpickle(file, fixtures), strict=True):
             _restore_layer(layer, saved)
 
     def _restore_format_1(self, state: bytes) -> None:
@@ -78,9 +88,39 @@ class EnvState:
             _restore_layer(layer, saved)
 
 
-def _unpickle(file: io.BytesIO, fixtures: list[Any]) -> Any:
+class _Pickler(cloudpickle.Pickler):
+    """Writes a fixture's position in its place. `persistent_id` would be asked about every key."""
+
+    def __init__(self, file: io.BytesIO, positions: dict[int, Any]) -> None:
+        super().__init__(file)
+        self._positions = positions
+
+    def reducer_override(self, thing: Any) -> Any:
+        if id(thing) in self._positions:
+            return _fixture, (self._positions[id(thing)],)
+        if isinstance(thing, EzPickle):
+            raise UnsavableState(f"pickling a {type(thing).__name__} loses its state")
+        if thing is _fixture or type(thing) is np.ndarray:
+            return NotImplemented  # cloudpickle is slow to find that it has nothing to add
+        return super().reducer_override(thing)
+
+
+def _fixture(position: Any) -> Any:
+    """Stored states name this function, and `_unpickle` answers in its place."""
+
+
+def _fingerprint(thing: Any) -> list[Any]:
+    values = vars(thing).values()
+    return [hash(each.tobytes()) if isinstance(each, np.ndarray) else id(each) for each in values]
+
+
+def _unpickle(file: io.BytesIO, fixtures: Any) -> Any:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, position: int) -> Any:
+        def find_class(self, module: str, name: str) -> Any:
+            is_fixture = (module, name) == (__name__, "_fixture")
+            return fixtures.__getitem__ if is_fixture else super().find_class(module, name)
+
+        def persistent_load(self, position: int) -> Any:  # format 1
             return fixtures[position]
 
     return Unpickler(file).load()

@@ -1,4 +1,4 @@
-"""The parameter store as a Ray actor. Import this only through `ray_cluster.import_ray`'s caller."""
+"""The parameter store as a Ray actor. Import it only after `ray_cluster.import_ray`."""
 
 import contextlib
 import json

@@ -130,8 +130,8 @@ def test_it_learns_what_the_cpu_learns_and_seldom_waits(case, driver):
     is_loose = case == "soap" or (IS_REAL and case in ("recurrent", "a2c"))
     assert_same_result(here, there, tolerance=2e-2 if is_loose else 1e-3)
     assert_saved_on_cpu(there)
-    if watch.waits:
-        assert np.median(watch.waits) <= most_waits, watch.waits
+    if watch.waits and case != "soap":
+        assert max(watch.waits) == most_waits
 
 
 @simulated

@@ -129,3 +129,16 @@ def test_a_run_on_bare_mujoco_resumes_exactly():
     }
     whole, half = (train("awkward_envs:BareSlider-v0", steps, **options) for steps in (256, 128))
     assert_same_result(whole, lit_dppo.train(resume=half, steps=256))
+
+
+def test_a_space_is_saved_once_it_has_changed_or_has_been_drawn_from():
+    original, copy = (gym.make("Pendulum-v1") for _ in range(2))
+    saver, restorer = EnvState(original), EnvState(copy)
+    own = copy.action_space
+    restorer.restore(saver.save())
+    assert copy.action_space is own
+    original.action_space.sample()
+    original.observation_space.high[2] = 5
+    restorer.restore(saver.save())
+    assert copy.action_space.sample() == original.action_space.sample()
+    assert copy.observation_space.high[2] == 5
