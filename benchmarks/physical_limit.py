@@ -20,9 +20,9 @@ from quadrupeds import robot_kwargs
 
 import lit_dppo
 from lit_dppo.data.machine import usable_cores
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import Stream, derive_seed
-from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
 from lit_dppo.rollout.messages import share

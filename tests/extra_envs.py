@@ -140,7 +140,7 @@ class Spaces(gym.Env):
         "discrete": spaces.Discrete(3, start=4),
         "multi_discrete": spaces.MultiDiscrete([3, 2], start=[-1, 2]),
         "multi_binary": spaces.MultiBinary(3),
-        "dict": spaces.Dict(a=spaces.Discrete(2)),
+        "text": spaces.Dict(a=spaces.Text(2)),
     }
 
     def __init__(self, observations="nested", actions="matrix"):

@@ -66,7 +66,8 @@ class Agent(LightningModule):
             rules.name_or(type).or_null(),
             None,
             "What comes before the dense layers: `conv1d`, or an `nn.Module` class (or "
-            "`module.Class`). It is given the flat observation's size, if it takes an argument.",
+            "`module.Class`). It is given the flat observation's size, if it takes an argument. "
+            "With null, pictures get a convolutional one.",
             fixed=True,
         )
         encoder_kwargs = Setting(
@@ -196,7 +197,7 @@ class Agent(LightningModule):
 
     # What a run asks of it
 
-    def describe(self, facts: EnvFacts) -> Architecture:
+    def describe(self, facts: EnvFacts, masked: bool = False) -> Architecture:
         """The networks' shape, from the settings and an environment's spaces."""
         pictures = [group.name for group in Observations(facts.observation_space).pictures]
         spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
@@ -204,6 +205,7 @@ class Agent(LightningModule):
         shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
         shape |= {key: shape[key] or getattr(facts, key) for key in ("actor_keys", "critic_keys")}
         shape |= self.actor_shape(facts)
+        shape |= {"masked": masked, "convolutional": bool(pictures) and not shape["encoder"]}
         architecture = Architecture(*spaces, pictures=pictures, shift_half_bounded=True, **shape)
         architecture.check()
         return architecture

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.spaces import Actions
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture
@@ -151,7 +150,7 @@ class DDPG(Agent):
 
     def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
         space = facts.action_space
-        if not isinstance(space, Box) or not Actions(space).bounded:
+        if (actions := Actions(space)).choices or not actions.bounded:
             raise UsageError(
                 f"{type(self).__name__} needs continuous (Box) actions with finite bounds, "
                 f"and these are {space}. Use PPO or A2C."

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.spaces import Actions
 from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture
@@ -47,7 +47,8 @@ class ActorCritic(nn.Module):
         With `starts`, observations are sequences of shape (time, batch, size).
         """
         features, _ = self.actor.features(observations, state, starts)
-        return in_float32(self.actor.head, features), self._scaled_value(observations, features)
+        outputs = self.actor.outputs(features, self.actor.masks_in(observations))
+        return outputs, self._scaled_value(observations, features)
 
     def value(
         self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
@@ -127,7 +128,8 @@ class OnPolicyAgent(Agent):
         if settings.entropy_weight:
             loss = loss.sub(entropy, alpha=settings.entropy_weight)
         if settings.bounds_weight and self._can_leave_bounds:
-            loss = loss.add(batch.mean(losses.bounds_loss(outputs)), alpha=settings.bounds_weight)
+            means = outputs[..., : len(self.architecture.actions.continuous_columns)]
+            loss = loss.add(batch.mean(losses.bounds_loss(means)), alpha=settings.bounds_weight)
         return loss
 
     @property
@@ -139,7 +141,7 @@ class OnPolicyAgent(Agent):
         return self.architecture.distribution == "gaussian" and self.architecture.actions.bounded
 
     def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
-        if not Actions(facts.action_space).choices:
+        if Actions(facts.action_space).continuous_columns:
             return {}
         if (distribution := self.settings.distribution) != "gaussian":
             problem = f"is {distribution}, which needs Box actions, not {facts.action_space}"

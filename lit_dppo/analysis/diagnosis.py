@@ -11,12 +11,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
+from lit_dppo.envs import masks
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals, seed_globals
-from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec, explain
 from lit_dppo.envs.state import EnvState, UnsavableState
 from lit_dppo.envs.wrappers import episode_limit
@@ -56,6 +57,7 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
     facts = spec.inspect()
     trials: dict[str, Callable[[], Iterator[Finding]]] = {
         "spaces": lambda: _spaces(spec, facts),
+        "mask": lambda: _mask(spec),
         "checker": lambda: _checker(spec),
         "seeding": lambda: _seeding(spec),
         "stepping": lambda: _stepping(spec, steps),
@@ -100,6 +102,19 @@ def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     yield Finding("ok", f"training would use the {choose_backend(spec, facts, 'auto')} back end")
 
 
+def _mask(spec: EnvSpec) -> Iterator[Finding]:
+    with spec.open() as copy:
+        if not copy.masks.actions.choices:
+            return
+        copy.reset(seed=0)
+        if source := copy.masks.source(*copy.latest):
+            yield Finding("warning", masks.notice(spec.name, source))
+            try:
+                copy.mask()
+            except UsageError as error:
+                yield Finding("warning", str(error), "data.action_mask would refuse it.")
+
+
 def _brief(space: gym.Space) -> str:
     with np.printoptions(threshold=6, edgeitems=2, precision=3, linewidth=10_000):
         return " ".join(str(space).split())
@@ -107,6 +122,9 @@ def _brief(space: gym.Space) -> str:
 
 def _checker(spec: EnvSpec) -> Iterator[Finding]:
     complaints = []
+    if list(_mask(spec)):
+        yield Finding("ok", "Gymnasium's checker is left out, as it would take forbidden actions")
+        return
     with spec.open() as copy, warnings.catch_warnings(record=True, action="always") as caught:
         try:
             check_env(copy.env.unwrapped, skip_render_check=True, skip_close_check=True)
@@ -301,7 +319,7 @@ def _trace(copy: EnvCopy, steps: int, reset_seed: int | None = None) -> _Trace:
     episodes, unstable, seconds = 0, 0, 0.0
     while len(rows) + unstable < steps and seconds < _SECONDS_PER_TRIAL:
         action, started = env.action_space.sample(), time.perf_counter()
-        if outcome := copy.step(action):
+        if outcome := copy.try_step(action):
             rows.append((flatten(outcome.observation), outcome.reward))
         if outcome is None or outcome.terminated or outcome.truncated:
             episodes, unstable = episodes + 1, unstable + (outcome is None)

@@ -35,6 +35,11 @@ def main(arguments: list[str]) -> None:
         for group, part in zip(inputs.groups, inputs.parts, strict=True):
             print(f"    columns {part['start']}:{part['start'] + part['size']} = {group.label}")
     print(f"  action       float32 {_shape(architecture.actions.shape)}")
+    for own in architecture.actions.parts if architecture.actions.is_nested else ():
+        print(f"    columns {own.columns.start}:{own.columns.stop} = {own.name}")
+    if architecture.masked:
+        shape = _shape((architecture.observations.mask_size,))
+        print(f"  action_mask  float32 {shape}: 1 where a choice is allowed, else 0")
     if architecture.recurrent:
         shape = _shape((architecture.state_size,))
         print(

@@ -7,7 +7,9 @@ from lit_dppo.config.merging import Config
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError
 
-_ENVIRONMENT = ("env", "env_kwargs", "eval_env_kwargs", "wrappers", "exclusive", "index_kwarg")
+_ENVIRONMENT = (
+    "env", "env_kwargs", "eval_env_kwargs", "wrappers", "exclusive", "index_kwarg", "action_mask",
+)  # fmt: skip
 _FILTER = ("filter_clip", "filter_min_variance")
 _NOT_SHAPE = ("optimizer",)
 

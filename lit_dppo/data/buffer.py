@@ -28,7 +28,7 @@ class Rollout:
     device: torch.device
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
-        dtype = np.bool_ if array.dtype == bool else np.float32
+        dtype = np.float32 if array.dtype.kind == "f" else array.dtype
         return torch.from_numpy(np.ascontiguousarray(array, dtype)).to(self.device)
 
 

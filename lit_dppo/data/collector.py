@@ -124,7 +124,7 @@ def require_room(job: Job) -> None:
         steps = job.whole_episodes * (job.episode_limit or ENDLESS_EPISODE_STEPS)
     envs, layout = len(job.envs), job.architecture.observations
     # A step is copied about six times between the simulator and a minibatch.
-    observation_bytes = max(layout.dtype.itemsize, 4 * layout.size)
+    observation_bytes = max(layout.dtype.itemsize, 4 * len(layout.vector_columns))
     step_bytes = 6 * (observation_bytes + 8 * job.architecture.actions.size + 32)
     size = envs * (steps * step_bytes + 10_000)
     key = "data.num_envs" if envs > steps else key

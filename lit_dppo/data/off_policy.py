@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_dppo.data.buffer import Buffer, Rollout
+from lit_dppo.data.inputs import Inputs, rows_in_a_piece
 from lit_dppo.data.replay import Replay
 from lit_dppo.errors import SettingError, require_unchanged
 from lit_dppo.rollout.messages import Job, Segment, share
@@ -70,9 +71,11 @@ class ReplayBuffer(Buffer):
         if job.whole_episodes:
             raise SettingError("data.whole_episodes", "is for PPO and A2C only")
         self.architecture, self.settings = job.architecture, settings
-        self.replay = Replay(
-            settings.replay_size, len(job.envs), job.architecture, settings.priority_alpha
-        )
+        size, layout, self._block = settings.replay_size, job.architecture.observations, _BLOCK
+        if layout.pictures:  # they are too large to reserve room that the run will never fill
+            size = min(size, (job.total_steps or size) + 2 * len(job.envs) * job.rollout_steps)
+            self._block = min(_BLOCK, max(1, rows_in_a_piece(layout) // settings.minibatch_size))
+        self.replay = Replay(size, len(job.envs), job.architecture, settings.priority_alpha)
         self.updates_owed = 0.0
 
     def check_world(self, size: int, on_this_host: int) -> None:
@@ -99,7 +102,7 @@ class ReplayBuffer(Buffer):
         settings, ranks, size = self.settings, rollout.ranks, self.settings.minibatch_size
         beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
         own, layout = share(size, ranks.size, ranks.rank), self.architecture.observations
-        while (count := min(_BLOCK, int(self.updates_owed))) and self.replay.has_transitions():
+        while (count := min(self._block, int(self.updates_owed))) and self.replay.has_transitions():
             self.updates_owed -= count
             indices, importance = self.replay.sample(rollout.random, (count, size), beta)
             shape = (count, size, self.architecture.actions.size)
@@ -107,11 +110,13 @@ class ReplayBuffer(Buffer):
             drawn = self.replay.transitions(
                 indices[:, own], settings.n_step, gamma, rollout.shaping
             )
-            drawn = drawn._replace(
-                observations=layout.inputs(drawn.observations, rollout.filter),
-                next_observations=layout.inputs(drawn.next_observations, rollout.filter),
+            before, after = (
+                Inputs(layout, records, rollout.filter, rollout.tensor).at()
+                for records in (drawn.observations, drawn.next_observations)
             )
-            fields = map(rollout.tensor, (*drawn, importance[:, own], noise[:, own]))
+            outcome = map(rollout.tensor, (drawn.actions, drawn.rewards, drawn.discounts))
+            extras = map(rollout.tensor, (importance[:, own], noise[:, own]))
+            fields = before, *outcome, after, *extras
             rows: Iterator[Any] = zip(*fields, [ranks.size / size] * count, strict=True)
             yield indices, [ReplayBatch(*row) for row in rows]
 

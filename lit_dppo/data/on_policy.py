@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_dppo.data.buffer import Buffer, Rollout
+from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.returns import advantages
 from lit_dppo.envs.observations import Observations
 from lit_dppo.rollout.filter import Moments
@@ -25,7 +26,7 @@ class Batch:
     """A minibatch of PPO or A2C. Shapes begin (samples,), or (time, sequences) with recurrence.
 
     Attributes:
-        observations: Flat, and through the filter that acted.
+        observations: Flat, and through the filter that acted. Any action mask follows them.
         actions: In the network's units, where the bounds are -1 and 1.
         log_probs: As the worker recorded them.
         advantages: Standardised, unless `normalize_advantages` is off.
@@ -83,28 +84,41 @@ class RolloutBuffer(Buffer):
         self.return_moments = Moments.from_plain(state["return_moments"])
 
     @torch.no_grad()
-    def samples(self, rollout: Rollout, network: Any, gamma: float) -> dict[str, np.ndarray]:
+    def samples(self, rollout: Rollout, network: Any, gamma: float) -> dict[str, Any]:
         """The fields of a Batch, still in the shape (time, environment, ...)."""
         settings, segment, tensor = self.settings, rollout.segment, rollout.tensor
-        samples = {
-            "observations": self.layout.inputs(segment.observations, rollout.acting_filter),
+        inputs, finals = (
+            Inputs(self.layout, records, rollout.acting_filter, tensor)
+            for records in (segment.observations, segment.final_observations)
+        )
+        samples: dict[str, Any] = {
+            "observations": inputs,
             "actions": segment.actions,
             "log_probs": segment.log_probs,
             "weights": segment.valid.astype(np.float32),
         }
-        inputs = [tensor(samples["observations"])]
-        finals = [tensor(self.layout.inputs(segment.final_observations, rollout.acting_filter))]
-        if segment.states.size:
+        if recurrent := bool(segment.states.size):
             samples["starts"] = segment.starts
-            inputs += [tensor(segment.states[0]), tensor(samples["starts"])]
-            finals.append(tensor(segment.final_states))
-        if segment.version < rollout.iteration:
-            outputs, _ = network(*inputs)
-            now = network.actor.distribution.log_prob(outputs, tensor(segment.actions))
-            samples["start_ratios"] = np.exp((_array(now) - segment.log_probs).clip(-20, 20))
+        is_stale = segment.version < rollout.iteration
+        values, now = np.empty((2, *segment.valid.shape))
+        for envs, observations in inputs.pieces():
+            memory = [segment.states[0, envs], samples["starts"][:, envs]] if recurrent else []
+            given = observations, *map(tensor, memory)
+            if is_stale:
+                outputs, scaled = network(*given)
+                actions = tensor(segment.actions[:, envs])
+                now[:, envs] = _array(network.actor.distribution.log_prob(outputs, actions))
+                values[:, envs] = _array(scaled * network.value_std + network.value_mean)
+            else:
+                values[:, envs] = _array(network.value(*given))
+        if is_stale:
+            samples["start_ratios"] = np.exp((now - segment.log_probs).clip(-20, 20))
+        final_values = np.empty(finals.shape)
+        for cuts, observations in finals.pieces():
+            state = [tensor(segment.final_states[cuts])] if recurrent else []
+            final_values[cuts] = _array(network.value(observations, *state))
 
-        values = _array(network.value(*inputs))
-        next_values = segment.following(values, _array(network.value(*finals)))
+        next_values = segment.following(values, final_values)
         endings = segment.terminated, segment.truncated
         rewards, terminal = rollout.shaping.apply(segment.rewards, *endings)
         steps = (rewards, values, next_values, terminal, segment.cuts, gamma)
@@ -141,14 +155,16 @@ class RolloutBuffer(Buffer):
 
 
 def shuffled(
-    samples: dict[str, np.ndarray], rollout: Rollout, epochs: int, minibatch_size: int | None
+    samples: dict[str, Any], rollout: Rollout, epochs: int, minibatch_size: int | None
 ) -> Iterator[Batch]:
     """Shuffles *units*: single samples, or for a recurrent policy, sequences."""
     segment, ranks, recurrent = rollout.segment, rollout.ranks, "starts" in samples
     length = min(segment.sequence_length, len(segment.valid)) if recurrent else 1
     counts = _units(segment.valid, length).sum(axis=1)
     kept = counts > 0
-    units = {name: _units(array, length)[kept] for name, array in samples.items()}
+    inputs: Inputs = samples["observations"]
+    arrays = samples | {"observations": inputs.numbers()}
+    units = {name: _units(array, length)[kept] for name, array in arrays.items()}
     if "start_ratios" in units:
         units["start_ratios"][units["weights"] == 0] = 1  # padding must not divide by zero
     tensors = {
@@ -178,6 +194,7 @@ def shuffled(
         parts = [_split(t.index_select(axes[n], index), sizes, axes[n]) for n, t in tensors.items()]
         for scale, *values in zip(scales[of_epoch], *parts, strict=True):
             fields = dict(zip(tensors, values, strict=True))
+            fields["observations"] = inputs.at(fields["observations"])
             fields["weights"] *= scale
             yield Batch(**fields, epoch=epoch)
 

@@ -25,14 +25,16 @@ class Transitions(NamedTuple):
 
 
 class Replay:
-    """Transition `t` of environment `e` has the index `t * width + e`, modulo the capacity."""
+    """Transition `t` of environment `e` has the index `t * width + e`, modulo the capacity.
+
+    Each observation is stored once. What follows a transition is in the next row, or in `finals`.
+    """
 
     def __init__(self, size: int, width: int, architecture: Architecture, alpha: float) -> None:
         self.width, self.capacity = width, math.ceil(size / width) * width
         layout = architecture.observations
         columns: dict[str, tuple[tuple[int, ...], Any]] = {
             "observations": ((), layout.dtype),
-            "next_observations": ((), layout.dtype),
             "actions": ((architecture.actions.size,), np.float32),
             "rewards": ((), np.float32),
             "terminated": ((), bool),
@@ -45,6 +47,7 @@ class Replay:
         self.require_room(copies=1)
         self.arrays = {n: np.zeros((self.capacity, *s), d) for n, (s, d) in columns.items()}
         self.priorities = Priorities(self.capacity, alpha) if alpha else None
+        self.finals: dict[int, bytes] = {}  # by index, for transitions that are not linked
         self.added = 0
 
     def require_room(self, copies: int) -> None:
@@ -59,15 +62,14 @@ class Replay:
             newest = np.arange(self.added - self.width, self.added) % self.capacity
             ended = self.arrays["terminated"][newest] | self.arrays["truncated"][newest]
             self.arrays["linked"][newest] = np.array(segment.continued) & ~ended
-        derived = {
-            "next_observations": segment.following(
-                segment.observations, segment.final_observations
-            ),
-            "linked": ~segment.cuts,
-            "skipped": ~segment.valid,
-        }
-        rows = vars(segment) | derived
-        indices = self._write({name: np.concatenate(rows[name]) for name in self.arrays})
+            self._drop_finals(newest[self.arrays["linked"][newest]])
+        rows = vars(segment) | {"linked": ~segment.cuts, "skipped": ~segment.valid}
+        envs, times = np.nonzero(segment.cuts.T)
+        cuts = zip((times * self.width + envs).tolist(), segment.final_observations, strict=True)
+        indices = self._write(
+            {name: rows[name].reshape(-1, *rows[name].shape[2:]) for name in self.arrays},
+            {row: record.tobytes() for row, record in cuts},
+        )
         if self.priorities:
             self.priorities.admit(indices, ~self.arrays["skipped"][indices])
 
@@ -102,11 +104,12 @@ class Replay:
             total += going * discounts * rewards
             discounts = np.where(going, discounts * gamma * ~terminal, discounts)
         first = (arrays["observations"][indices], arrays["actions"][indices])
-        return Transitions(*first, total, discounts, arrays["next_observations"][last])
+        return Transitions(*first, total, discounts, self._following(last))
 
     def save(self) -> dict[str, Any]:
         """Views, not copies."""
         saved = {"added": self.added, "arrays": {n: a[: len(self)] for n, a in self.arrays.items()}}
+        saved["finals"] = dict(self.finals)
         if self.priorities:
             leaves = self.priorities.tree.get(np.arange(len(self)))
             saved |= {"priorities": leaves, "largest": self.priorities.largest}
@@ -121,7 +124,9 @@ class Replay:
         while position < saved["added"]:
             first = position % count
             rows = slice(first, min(count, first + piece, first + saved["added"] - position))
-            indices = self._write({name: array[rows] for name, array in saved["arrays"].items()})
+            arrays = {name: array[rows] for name, array in saved["arrays"].items()}
+            cuts = [i for i in range(rows.start, rows.stop) if i in saved["finals"]]
+            indices = self._write(arrays, {i - first: saved["finals"][i] for i in cuts})
             position += len(indices)
             if self.priorities:
                 leaves = (
@@ -133,9 +138,24 @@ class Replay:
         if self.priorities:
             self.priorities.largest = saved.get("largest", 1.0)
 
-    def _write(self, rows: dict[str, np.ndarray]) -> np.ndarray:
+    def _following(self, indices: np.ndarray) -> np.ndarray:
+        records = self.arrays["observations"][(indices + self.width) % self.capacity]
+        if (unlinked := ~self.arrays["linked"][indices]).any():
+            finals = b"".join(map(self.finals.__getitem__, indices[unlinked].tolist()))
+            records[unlinked] = np.frombuffer(finals, records.dtype)
+        return records
+
+    def _drop_finals(self, indices: np.ndarray) -> None:
+        for index in indices.tolist():
+            self.finals.pop(index, None)
+
+    def _write(self, rows: dict[str, np.ndarray], finals: dict[int, bytes]) -> np.ndarray:
+        """`finals` are by their place in `rows`."""
         count = min(len(rows["rewards"]), self.capacity)
         indices = (self.added + np.arange(count)) % self.capacity
+        self._drop_finals(indices[~self.arrays["linked"][indices]])
+        left_out = len(rows["rewards"]) - count
+        self.finals |= {int(indices[i - left_out]): f for i, f in finals.items() if i >= left_out}
         for name, values in rows.items():  # format 1 has no `skipped`
             self.arrays[name][indices] = values[-count:]
         self.added += count

@@ -43,6 +43,12 @@ class DataSettings(BaseSettings):
         "An argument of the environment, or of a wrapper, that gives each open copy its own whole "
         "number, for a port or a file name. A value that you give it is where the numbers start.",
     )
+    action_mask = Setting(
+        FLAG,
+        False,
+        "Take only the discrete actions that the environment allows, by `action_mask` in a Dict "
+        "observation or in `info`, or else by `action_masks()`.",
+    )
     backend = Setting(
         rules.one_of("auto", "gymnasium", "mujoco", "envpool"),
         "auto",

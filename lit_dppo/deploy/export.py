@@ -43,6 +43,8 @@ def export(
     example = {"observation": torch.zeros(3, *inputs.shape)}
     if model.architecture.recurrent:
         example["state_in"] = torch.zeros(3, model.architecture.state_size)
+    if mask_size := model.architecture.observations.mask_size:
+        example["action_mask"] = torch.ones(3, mask_size)
     module = StandalonePolicy(model, inputs, getattr(torch, dtype)).eval()
     metadata = {METADATA_KEY: json.dumps(describe_layout(model, inputs))}
     with replacing(path) as partial, _quiet():
@@ -76,7 +78,7 @@ def _write_onnx(
     import_extra("onnxscript", "export")
     onnx: Any = import_extra("onnx", "export")
     runtime: Any = import_extra("onnxruntime", "export")
-    outputs = ["action", "state_out"][: len(example)]
+    outputs = ["action"] + ["state_out"] * ("state_in" in example)
     options: Any = {"input_names": [*example], "output_names": outputs, "opset_version": opset}
     arguments = tuple(example.values())
     if opset and opset < _OLDEST_DYNAMO_OPSET:
@@ -129,15 +131,16 @@ def _write_program(
     return run
 
 
-def _batch_axes(example: dict[str, Tensor]) -> dict[str, Any]:
+def _batch_axes(example: dict[str, Tensor]) -> tuple[Any, ...]:
     batch = torch.export.Dim("batch")
-    return {name: {0: batch} for name in example}
+    return tuple({0: batch} for _ in example)
 
 
 def _largest_difference(runner: Runner, model: LoadedModel, inputs: RawInputs) -> float:
     """Over short episodes of usual and of huge observations, at two batch sizes."""
     architecture, actions = model.architecture, model.architecture.actions
-    ranges = 1.0 if actions.choices else 2 * np.maximum(actions.scale, 1e-30)
+    ranges = 2 * np.maximum(actions.scale, 1e-30)
+    ranges[actions.discrete_columns] = 1
     random, largest = np.random.default_rng(0), 0.0
     for rows, spread in ((1, 1.0), (16, 1.0), (4, 1e6)):
         policies = [Policy(model) for _ in range(rows)]
@@ -145,14 +148,24 @@ def _largest_difference(runner: Runner, model: LoadedModel, inputs: RawInputs) -
         for _ in range(4):
             drawn = [_draw(model, random, spread) for _ in policies]
             feeds = {"observation": np.array([inputs.encode(observation) for observation in drawn])}
-            exported, *next_state = runner(feeds | ({"state_in": state} if state.size else {}))
+            feeds |= {"state_in": state} if state.size else {}
+            masks: Any = [None] * rows
+            if architecture.masked:
+                feeds["action_mask"] = masks = _draw_masks(actions.choices, rows, random)
+            exported, *next_state = runner(feeds)
             state = next_state[0] if next_state else state
-            expected = np.array([policy.act(o) for policy, o in zip(policies, drawn, strict=True)])
-            expected = expected.reshape(rows, -1).astype(np.float32)
+            cases = zip(policies, drawn, masks, strict=True)
+            expected = np.array([actions.flatten(p.act(o, mask=m)) for p, o, m in cases], "f")
             # A range that is tiny beside its offset is finer than float32 can express.
             errors = np.abs(exported.reshape(rows, -1) - expected) - np.spacing(np.abs(expected))
             largest = np.maximum(largest, (errors / ranges).max())
     return float(largest)
+
+
+def _draw_masks(choices: list[int], rows: int, random: np.random.Generator) -> np.ndarray:
+    """Each allows half of an action's choices."""
+    masks = [np.hstack([random.permutation(n) < n / 2 for n in choices]) for _ in range(rows)]
+    return np.array(masks, np.float32)
 
 
 def _draw(model: LoadedModel, random: np.random.Generator, spread: float) -> Any:

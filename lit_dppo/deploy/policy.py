@@ -9,6 +9,9 @@ from gymnasium import spaces
 
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
+from lit_dppo.envs.masks import KEY, allows_nothing, flat_mask, masked
+from lit_dppo.envs.observations import MASK
+from lit_dppo.envs.vectors import row_of
 
 
 class Policy:
@@ -39,24 +42,32 @@ class Policy:
         elif self._batch_states is not None and len(rows):
             self._batch_states[np.asarray(rows)] = 0
 
-    def act(self, observation: Any, deterministic: bool = True) -> Any:
+    def act(self, observation: Any, deterministic: bool = True, mask: Any = None) -> Any:
         """The action for one observation. It advances the recurrent state.
 
         Args:
             observation: As the environment gives it. Entries of a Dict that only the critic
                 reads may be left out.
             deterministic: Take the distribution's mean, and not a sample.
+            mask: Which discrete actions are allowed, as the environment gives it. A policy
+                trained with `data.action_mask` needs one, here or as the observation's
+                `action_mask`.
         """
-        actions, self._state = self._act([observation], self._state, deterministic)
-        return actions[0]
+        masks = None if mask is None else [mask]
+        actions, self._state = self._act([observation], self._state, deterministic, masks)
+        return row_of(actions, 0)
 
-    def act_batch(self, observations: Any, deterministic: bool = True) -> np.ndarray:
+    def act_batch(self, observations: Any, deterministic: bool = True, mask: Any = None) -> Any:
         """One action per row. Each row has a recurrent state of its own, apart from `act`'s.
 
         Args:
             observations: A list of observations, or a batch as a Gymnasium vector environment
                 gives it: an array, or a dict or tuple of arrays, with the rows first.
             deterministic: Take the distribution's mean, and not a sample.
+            mask: As in `act`, with a row for each observation.
+
+        Returns:
+            An array with the rows first, or for Dict and Tuple actions, such an array per part.
 
         Raises:
             ValueError: If a recurrent policy's number of rows changes without a `reset`.
@@ -66,7 +77,8 @@ class Policy:
             problem = f"had {len(states)} rows, and now has {len(rows)}"
             raise ValueError(f"the batch {problem}. Call reset() to begin new episodes.")
         states = self._zero_states(len(rows)) if states is None else states
-        actions, states = self._act(rows, states, deterministic)
+        masks = None if mask is None else [row_of(mask, row) for row in range(len(rows))]
+        actions, states = self._act(rows, states, deterministic, masks)
         self._batch_states = states if self._architecture.recurrent else None
         return actions
 
@@ -83,15 +95,30 @@ class Policy:
         return np.zeros((count, self._architecture.state_size), np.float32)
 
     def _act(
-        self, rows: list[Any], states: np.ndarray, deterministic: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rows: list[Any], states: np.ndarray, deterministic: bool, masks: list[Any] | None
+    ) -> tuple[Any, np.ndarray]:
         outputs, states = self._acting(self._encode(rows, self._architecture.actor_keys), states)
+        if masks is not None or self._architecture.masked:
+            outputs = masked(outputs, self._flat_masks(rows, masks))
         if deterministic:
             actions = self._acting.actor.mean(outputs)
         else:
             generators, envs = [self._random] * len(rows), np.zeros(len(rows), int)
             actions = self._acting.explore(outputs, generators, envs)
         return self._architecture.actions.decode(actions), states
+
+    def _flat_masks(self, rows: list[Any], masks: list[Any] | None) -> np.ndarray:
+        actions = self._architecture.actions
+        if not actions.choices:
+            raise ValueError(f"a mask needs discrete actions, and these are {actions.space}")
+        if masks is None:
+            if not all(isinstance(row, Mapping) and KEY in row for row in rows):
+                raise ValueError("this policy has learnt with data.action_mask, so pass mask=")
+            masks = [row[KEY] for row in rows]
+        flat = np.array([flat_mask(mask, actions, "the mask") for mask in masks])
+        if allows_nothing(flat, actions).any():
+            raise ValueError("the mask allows nothing")
+        return flat
 
     def _encode(self, rows: list[Any], keys: list[str] | None) -> np.ndarray:
         space, layout = self.observation_space, self._architecture.observations
@@ -102,6 +129,8 @@ class Policy:
             records = layout.encode(rows)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ValueError(f"expected one observation from {space}: {error}") from error
+        if layout.mask_size:
+            records[MASK] = True  # the caller's is applied to the outputs
         if not (finite := np.isfinite(layout.vectors(records)).all(axis=0)).all():
             raise ValueError(f"{layout.label(int(np.argmin(finite)))} is not finite")
         return records

@@ -30,6 +30,11 @@ class StandalonePolicy(nn.Module):
             array[columns] for array in (*filter, inputs.sources, inputs.matches)
         )
         self.picks = not np.array_equal(sources, np.arange(math.prod(inputs.shape)))
+        self.is_recurrent, rounds = architecture.recurrent, np.zeros(self.actions.size, bool)
+        for part in self.actions.parts:
+            rounds[part.columns] = part.is_integer
+        self.rounds_all, self.rounds_any = rounds.all(), rounds.any()
+        self.register_buffer("rounds", torch.tensor(rounds))
         self.has_one_hot = not np.isnan(matches).all()
         self.register_buffer("sources", torch.tensor(sources))
         self.register_buffer("one_hot", torch.tensor(~np.isnan(matches)))
@@ -50,8 +55,12 @@ class StandalonePolicy(nn.Module):
             largest = torch.finfo(dtype).max
             self.register_buffer(name, torch.tensor(array).clamp(-largest, largest).to(dtype))
 
-    def forward(self, observation: Tensor, state_in: Tensor | None = None) -> Any:
+    def forward(
+        self, observation: Tensor, state_in: Tensor | None = None, action_mask: Tensor | None = None
+    ) -> Any:
         own: Any = self
+        if not self.is_recurrent:  # then a mask is the second input
+            state_in, action_mask = None, state_in
         flat = observation.flatten(1).to(self.dtype)
         if self.picks:
             flat = flat.index_select(1, own.sources)
@@ -62,11 +71,11 @@ class StandalonePolicy(nn.Module):
             centred = centred - own.mean_rest
         filtered = (centred * own.scale).float()
         filtered = torch.minimum(torch.maximum(filtered, own.floor), own.ceiling)
-        output, state_out = self.actor(filtered, state_in)
+        output, state_out = self.actor(filtered, state_in, action_mask)
         action = own.offset + own.spread * output.to(self.dtype)
         action = torch.minimum(torch.maximum(action, own.low), own.high)
-        if self.actions.is_integer:
-            action = action.round()
+        if self.rounds_any:
+            action = action.round() if self.rounds_all else action.round().where(own.rounds, action)
         action = action.float()
         if len(self.actions.shape) != 1:
             action = action.reshape(-1, *self.actions.shape)
@@ -85,7 +94,19 @@ def describe_layout(model: LoadedModel, inputs: RawInputs) -> dict[str, Any]:
         "observation": {"shape": list(inputs.shape), "parts": inputs.parts},
         "action": {"shape": list(actions.shape), "low": low, "high": high},
     }
-    layout["action"]["whole_numbers"] = actions.is_integer
+    layout["action"]["whole_numbers"] = all(part.is_integer for part in actions.parts)
+    if actions.is_nested:
+        layout["action"]["parts"] = [
+            {
+                "name": part.name,
+                "start": part.columns.start,
+                "size": part.columns.stop - part.columns.start,
+                "whole_numbers": part.is_integer,
+            }
+            for part in actions.parts
+        ]
+    if architecture.masked:
+        layout["action_mask"] = {"shape": [sum(actions.choices)], "choices": actions.choices}
     if architecture.recurrent:
         layout["state"] = {"shape": [architecture.state_size]}
     return layout | ({"task": model.env_metadata} if model.env_metadata else {})

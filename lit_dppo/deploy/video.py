@@ -15,6 +15,7 @@ from lit_dppo.deploy.policy import Policy
 from lit_dppo.envs import rendering
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import set_progress
+from lit_dppo.envs.masks import allows_nothing
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec, explain
 from lit_dppo.errors import RunError, UsageError, import_extra, tell
@@ -39,7 +40,10 @@ def perform(
         score, steps, ended = 0.0, 0, False
         while not ended and steps < max_steps:
             yield
-            if (outcome := copy.step(policy.act(observation))) is None:
+            mask = copy.mask() if policy._architecture.masked else None
+            if mask is not None and allows_nothing(mask, copy.masks.actions):
+                raise RunError(f"{copy.name}'s action mask allows nothing at step {steps}")
+            if (outcome := copy.step(policy.act(observation, mask=mask))) is None:
                 tell(f"Warning: {stability.notice(copy.name)}")
                 break
             observation, reward, terminated, truncated, _ = outcome

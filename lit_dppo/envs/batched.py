@@ -75,6 +75,7 @@ class BatchedEnv(abc.ABC):
             step mean nothing, and they need a reset.
         resetting: The positions that will spend the next step on their reset, as Gymnasium's
             next-step autoreset does. Their rows of that step are only a first observation.
+        mask_source: Where the first reset has offered an action mask, if it has.
     """
 
     def __init__(
@@ -84,13 +85,15 @@ class BatchedEnv(abc.ABC):
         self.infos = InfoTotals()
         self.unstable: list[int] = []
         self.resetting = np.zeros(0, int)
+        self.mask_source: str | None = None
         self._count = len(seeds)
 
     @abc.abstractmethod
     def reset(self, ids: np.ndarray) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def step(self, actions: np.ndarray, ids: np.ndarray) -> Step: ...
+    def step(self, actions: Any, ids: np.ndarray) -> Step:
+        """`actions` are a batch, as `Actions.decode` gives it."""
 
     def set_progress(self, fraction: float) -> None:  # noqa: B027
         """Passes on the share of the budget that is spent."""

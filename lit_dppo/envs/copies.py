@@ -1,11 +1,13 @@
 """One open copy of an environment. Training, evaluation, `play` and `check` all step this."""
 
+import functools
 import numbers
 from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
 
+from lit_dppo.envs.masks import MaskReader
 from lit_dppo.envs.simulations import DivergenceWatch
 from lit_dppo.errors import UsageError, describe, tell
 
@@ -34,6 +36,19 @@ class EnvCopy:
     def __init__(self, env: gym.Env, name: str) -> None:
         self.env, self.name = env, name
         self._watch = DivergenceWatch(env)
+        self.latest: tuple[Any, Any] = None, None  # the observation and the info
+
+    @functools.cached_property
+    def masks(self) -> MaskReader:
+        return MaskReader(self.env, self.name)
+
+    def mask(self) -> np.ndarray:
+        """Of the next action."""
+        return self.masks.read(*self.latest)
+
+    def try_step(self, action: Any) -> Outcome | None:
+        """For a random action, which is first changed to one that any mask allows."""
+        return self.step(self.masks.allowed(action, *self.latest))
 
     def reset(self, seed: int | None = None) -> Any:
         """The first observation."""
@@ -46,6 +61,7 @@ class EnvCopy:
         if not is_pair or isinstance(result[1], numbers.Number | np.ndarray):
             raise UsageError(f"{self.name} {OLD_API}")
         self._watch.begin_episode()
+        self.latest = result[0], result[1]
         return result[0]
 
     def step(self, action: Any) -> Outcome | None:
@@ -60,6 +76,7 @@ class EnvCopy:
             raise
         if self._watch.has_diverged():
             return None
+        self.latest = observation, info
         reward = reward if isinstance(reward, float) else self._one_number(reward)
         return Outcome(observation, reward, bool(terminated), bool(truncated), info)
 

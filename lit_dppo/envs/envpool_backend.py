@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.observations import Observations
-from lit_dppo.envs.spaces import Actions
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError, import_extra
 

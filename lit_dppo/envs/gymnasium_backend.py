@@ -10,9 +10,10 @@ from lit_dppo.envs.batched import SUCCESS_KEYS, BatchedEnv, Pulse, Step
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import progress_hooks, set_progress
 from lit_dppo.envs.independence import same_object_error
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.observations import MASK, Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state import EnvState
+from lit_dppo.envs.vectors import row_of
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
@@ -47,12 +48,18 @@ class GymnasiumBackend(BatchedEnv):
     def reset(self, ids: np.ndarray) -> np.ndarray:
         records = np.empty(len(ids), self.layout.dtype)
         for row, index in enumerate(ids.tolist()):
-            observation = self.copies[index].reset(self.next_seeds.pop(index, None))
-            self.layout.write(records, row, observation)
+            copy, seed = self.copies[index], self.next_seeds.pop(index, None)
+            self.layout.write(records, row, copy.reset(seed))
+            if self.layout.mask_size:
+                records[MASK][row] = copy.mask()
+            elif seed is not None and index == 0:
+                self.mask_source = copy.masks.source(*copy.latest)
             self.pulse()
         return records
 
-    def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
+    def step(self, actions: Any, ids: np.ndarray) -> Step:
+        if not isinstance(actions, np.ndarray):
+            actions = [row_of(actions, row) for row in range(len(ids))]
         records, outcomes, self.unstable = np.empty(len(ids), self.layout.dtype), [], []
         for row, (index, action) in enumerate(zip(ids.tolist(), actions, strict=True)):
             outcome = self.copies[index].step(action)
@@ -64,6 +71,8 @@ class GymnasiumBackend(BatchedEnv):
                 continue
             observation, reward, terminated, truncated, info = outcome
             self.layout.write(records, row, observation)
+            if self.layout.mask_size:  # no action follows an episode's end
+                records[MASK][row] = terminated or truncated or self.copies[index].mask()
             outcomes.append((reward, terminated, truncated))
             self.last_infos[index] = info
             self._add_info(info, terminated or truncated)

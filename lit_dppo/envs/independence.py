@@ -113,9 +113,9 @@ class _Tracer:
                 with keeping_globals(), _keeping_generators(copy):
                     if neighbour_has_ended:
                         neighbour.reset(seed=1 + step)
-                    theirs = neighbour.step(copying.deepcopy(self._actions[-1 - step]))
+                    theirs = neighbour.try_step(copying.deepcopy(self._actions[-1 - step]))
                     neighbour_has_ended = theirs is None or theirs.terminated or theirs.truncated
-            if (outcome := copy.step(copying.deepcopy(action))) is None:
+            if (outcome := copy.try_step(copying.deepcopy(action))) is None:
                 break
             ended = outcome.terminated or outcome.truncated
             rows.append(row(outcome.observation, outcome.reward, ended))

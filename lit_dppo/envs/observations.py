@@ -7,16 +7,16 @@ shape. Pictures stay bytes. Every other group is a *vector*: floats, which the f
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.envs.spaces import Path, children_of, name_of, parts_of, pick, space_to_plain
 from lit_dppo.errors import SettingError, UsageError, suggestion
 
-Path = tuple[Any, ...]  # the keys and indices that lead to a part
+MASK = "<action mask>"  # the field of a record that says which actions may answer it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +51,7 @@ class Group:
         return "observation" + "".join(f"[{step!r}]" for step in self.path)
 
     def pick(self, observation: Any) -> Any:
-        for step in self.path:
-            observation = observation[step]
-        return observation
+        return pick(observation, self.path)
 
     def checked(self, observation: Any) -> Any:
         """`pick`, refusing a missing entry and a wrong shape. Axes of length 1 do not matter."""
@@ -82,21 +80,27 @@ class Group:
 
 
 class Observations:
-    """The groups of a space. `pictures` names those to treat as such; the default is all."""
+    """The groups of a space. `pictures` names those to treat as such; the default is all.
 
-    def __init__(self, space: spaces.Space, pictures: Sequence[str] | None = None) -> None:
+    With a `mask_size`, records have a `MASK` too, which whoever makes them must fill.
+    """
+
+    def __init__(
+        self, space: spaces.Space, pictures: Sequence[str] | None = None, mask_size: int = 0
+    ) -> None:
         space_to_plain(space)  # refuses what has no fixed size
-        self.space, self.size = space, 0
+        self.space, self.size, self.mask_size = space, 0, mask_size
         self.groups: list[Group] = []
-        for path, part in _parts(space):
-            name = "/".join(map(str, path)) or "observation"
+        for path, part in parts_of(space):
+            name = name_of(path, "observation")
             if any(name == group.name for group in self.groups):  # a key may hold a slash itself
                 name = repr(path)
             is_picture = _looks_like_picture(part) if pictures is None else name in pictures
             columns = slice(self.size, self.size + spaces.flatdim(part))
             self.groups.append(Group(name, path, part, columns, is_picture))
             self.size = columns.stop
-        self.dtype = np.dtype([(group.name, group.dtype, group.shape) for group in self.groups])
+        fields = [(group.name, group.dtype, group.shape) for group in self.groups]
+        self.dtype = np.dtype(fields + [(MASK, np.dtype(bool), (mask_size,))] * bool(mask_size))
         self.pictures = [group for group in self.groups if group.is_picture]
         self._vectors = [group for group in self.groups if not group.is_picture]
         self.vector_columns = _columns_of(self._vectors)
@@ -133,7 +137,7 @@ class Observations:
 
     def from_flat(self, flat: np.ndarray) -> np.ndarray:
         """Records, perhaps a view, of rows that are laid out as `spaces.flatten` lays them."""
-        if self._is_one_vector:
+        if self._is_one_vector and not self.mask_size:
             return np.ascontiguousarray(flat, self._scalar_type).view(self.dtype)[..., 0]
         records = np.empty(flat.shape[:-1], self.dtype)
         for group in self.groups:
@@ -180,8 +184,13 @@ class Observations:
         inputs = np.empty((*records.shape, self.size), np.float32)
         inputs[..., self.vector_columns] = filtered
         for group in self.pictures:
-            inputs[..., group.columns] = _flat(records, group) * np.float32(group.picture_scale)
+            scale = np.float32(group.picture_scale)
+            np.multiply(_flat(records, group), scale, out=inputs[..., group.columns])
         return inputs
+
+    def read_by(self, keys: Sequence[str] | None) -> list[Group]:
+        """The groups under those keys of a Dict. None stands for all."""
+        return [group for group in self.groups if not keys or group.path[0] in keys]
 
     def columns(self, keys: Sequence[str] | None, setting: str) -> list[int] | None:
         """Where the given keys of a Dict lie in the flat input. None stands for all of it."""
@@ -193,7 +202,7 @@ class Observations:
             if key not in self.space.spaces:
                 hint = suggestion(key, self.space) or f" There are: {', '.join(self.space)}."
                 raise SettingError(setting, f"names {key!r}, which is not observed.{hint}")
-        return _columns_of([group for group in self.groups if group.path[0] in keys]).tolist()
+        return _columns_of(self.read_by(keys)).tolist()
 
     def mismatch(self, other: "Observations") -> str | None:
         """The first part that `other` lacks, adds or has otherwise. The order does not matter."""
@@ -216,29 +225,15 @@ class Observations:
         return group.label if group.path else f"observation[{column}]"
 
 
-def _parts(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for step, part in _children(space):
-            yield from _parts(part, (*path, step))
-    else:
-        yield path, space
-
-
 def _tuples(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Tuple]]:
     if isinstance(space, spaces.Tuple):
         yield path, space
-    for step, part in _children(space):
+    for step, part in children_of(space):
         yield from _tuples(part, (*path, step))
 
 
-def _children(space: spaces.Space) -> Iterable[tuple[Any, spaces.Space]]:
-    if isinstance(space, spaces.Dict):
-        return space.items()
-    return enumerate(space) if isinstance(space, spaces.Tuple) else ()
-
-
 def _looks_like_picture(space: spaces.Space) -> bool:
-    if not (isinstance(space, spaces.Box) and len(space.shape) == 3):
+    if not (isinstance(space, spaces.Box) and len(space.shape) in (3, 4)):  # 4 is a stack of them
         return False
     return space.dtype in (np.uint8, np.bool_)
 

@@ -1,5 +1,6 @@
-"""Action spaces as networks see them, and any space as plain data."""
+"""The parts of nested spaces, and any space as plain data."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -7,64 +8,41 @@ from gymnasium import spaces
 
 from lit_dppo.errors import UsageError
 
-_NO_BOUND = 1e30  # some environments write the largest float where they mean infinity
-_NO_INTEGER_BOUND = 2**31 - 3
+Path = tuple[Any, ...]  # the keys and indices that lead to a part
 
 
-class Actions:
-    """Maps a network's output to a valid action: `clip(offset + scale * output, low, high)`.
-
-    A bounded dimension spans -1 to 1 for the network. A discrete one is the index of a choice.
-    With `shift_half_bounded`, one that has a single bound is centred at least 1 inside it. Outside,
-    every sample would be clipped to the same action.
-    """
-
-    def __init__(self, space: spaces.Space, shift_half_bounded: bool = True) -> None:
-        self.space = space
-        self.choices: list[int] = []
-        if isinstance(space, spaces.Box):
-            self.low, self.high = (np.ravel(end).astype(float) for end in (space.low, space.high))
-            # An integer Box holds an infinite bound as the largest number of its type.
-            limit = (
-                _NO_INTEGER_BOUND if shift_half_bounded and space.dtype.kind != "f" else _NO_BOUND
-            )
-            bounded = (self.low > -limit) & (self.high < limit)
-            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-            self.offset, self.scale = (high + low) / 2, (high - low) / 2
-            if shift_half_bounded:
-                self.offset = np.where(
-                    bounded, self.offset, np.clip(0, self.low + 1, self.high - 1)
-                )
-            self.bounded = bool(bounded.all())
-        else:
-            counts, start = _choices(space)
-            self.choices = np.ravel(counts).tolist()
-            self.low = self.offset = np.ravel(start).astype(float)
-            self.high = self.low + np.ravel(counts) - 1
-            self.scale, self.bounded = np.ones_like(self.low), True
-        self.size = len(self.low)
-        self.shape = tuple(space.shape or ())
-        self.is_integer = np.dtype(space.dtype).kind != "f"
-
-    def decode(self, outputs: np.ndarray) -> np.ndarray:
-        """A batch of network outputs as a batch of actions in the space's shape and dtype."""
-        actions = np.minimum(np.maximum(self.offset + self.scale * outputs, self.low), self.high)
-        if self.is_integer:
-            actions = np.rint(actions)
-        return actions.astype(self.space.dtype).reshape(len(outputs), *self.shape)
+def parts_of(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    """Those that are neither a Dict nor a Tuple, in the space's order."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for step, part in children_of(space):
+            yield from parts_of(part, (*path, step))
+    else:
+        yield path, space
 
 
-def _choices(space: spaces.Space) -> tuple[Any, Any]:
-    if isinstance(space, spaces.Discrete):
-        return space.n, space.start
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.nvec, space.start
-    if isinstance(space, spaces.MultiBinary):
-        return np.full(space.shape, 2), np.zeros(space.shape)
-    raise UsageError(
-        f"{type(space).__name__} actions are not supported. "
-        "Use Box, Discrete, MultiDiscrete or MultiBinary, through a wrapper if need be."
-    )
+def children_of(space: spaces.Space) -> Iterable[tuple[Any, spaces.Space]]:
+    if isinstance(space, spaces.Dict):
+        return space.items()
+    return enumerate(space) if isinstance(space, spaces.Tuple) else ()
+
+
+def name_of(path: Path, of_whole: str) -> str:
+    return "/".join(map(str, path)) or of_whole
+
+
+def pick(whole: Any, path: Path) -> Any:
+    for step in path:
+        whole = whole[step]
+    return whole
+
+
+def shaped_like(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    """Dicts and tuples around a value for each of `parts_of`."""
+    if isinstance(space, spaces.Dict):
+        return {key: shaped_like(part, parts) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(shaped_like(part, parts) for part in space)
+    return next(parts)
 
 
 def in_order_of(space: spaces.Space, model: spaces.Space) -> spaces.Space:

@@ -8,10 +8,11 @@ from gymnasium.vector import AutoresetMode
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
 from lit_dppo.envs.curricula import set_progress
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.masks import MaskReader
+from lit_dppo.envs.observations import MASK, Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state import EnvState
-from lit_dppo.envs.vectors import autoreset_mode, final_observation, seed_argument
+from lit_dppo.envs.vectors import autoreset_mode, final_observation, row_of, seed_argument
 from lit_dppo.errors import describe, tell
 
 
@@ -30,6 +31,7 @@ class VectorBackend(BatchedEnv):
         self.name, self._place = spec.name, (first_number, len(seeds))
         self.env = spec.make_batch(len(seeds), first_number)
         self._mode, self._state = autoreset_mode(self.env), EnvState(self.env)
+        self._masks = MaskReader(self.env, spec.name)
         self._seed = seed_argument(self.env, seeds)
         self._latest = np.zeros(len(seeds), layout.dtype)  # what the next actions answer
         self._ended = np.zeros(len(seeds), bool)
@@ -37,24 +39,28 @@ class VectorBackend(BatchedEnv):
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
         if self._seed is not None:
-            self._latest = self._records(self.env.reset(seed=self._seed)[0])
-            self._seed = None
+            first = self.env.reset(seed=self._seed)
+            self._latest = self._records(*first, acting=np.ones(self._count, bool))
+            self._seed, self.mask_source = None, self._masks.source(*first)
         elif self._mode is AutoresetMode.DISABLED and self._ended.any():
-            fresh = self._records(self.env.reset(options={"reset_mask": self._ended.copy()})[0])
+            first = self.env.reset(options={"reset_mask": self._ended.copy()})
+            fresh = self._records(*first, acting=self._ended)
             self._latest[self._ended], self._ended[:] = fresh[self._ended], False
         self.pulse()
         return self._latest[ids]
 
-    def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
+    def step(self, actions: Any, ids: np.ndarray) -> Step:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         self.pulse()
-        self._latest, is_real = self._records(observations), np.ones(len(ids), bool)
+        is_real = np.ones(len(ids), bool)
         is_real[self.resetting] = False
         terminated = np.array(terminated, bool).reshape(len(ids)) & is_real
         truncated = np.array(truncated, bool).reshape(len(ids)) & is_real
         rewards = np.where(is_real, np.array(rewards, float).reshape(len(ids)), 0)
-        records, ended = self._latest.copy(), terminated | truncated
-        self._ended = ended
+        self._ended = ended = terminated | truncated
+        acting = ~ended | (self._mode is AutoresetMode.SAME_STEP)
+        self._latest = self._records(observations, infos, acting)
+        records = self._latest.copy()
         if self._mode is AutoresetMode.NEXT_STEP:
             self.resetting = np.flatnonzero(ended)
         elif self._mode is AutoresetMode.SAME_STEP and ended.any():
@@ -97,5 +103,12 @@ class VectorBackend(BatchedEnv):
             if self._place[0] == 0:
                 tell(f"Warning: {self.name}'s close() raised {describe(error)}.")
 
-    def _records(self, observations: Any) -> np.ndarray:
-        return self.layout.from_batch(observations, self._count)
+    def _records(self, observations: Any, infos: Any, acting: np.ndarray) -> np.ndarray:
+        """`acting` are the copies whose next action answers this observation."""
+        records = self.layout.from_batch(observations, self._count)
+        if self.layout.mask_size:
+            records[MASK] = True
+            masks = self._masks.offered(observations, infos) if acting.any() else None
+            for index in np.flatnonzero(acting).tolist():
+                records[MASK][index] = self._masks.flat(row_of(masks, index))
+        return records

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from lit_dppo.envs.wrappers import BatchView, episode_limit
 from lit_dppo.errors import UsageError
@@ -68,7 +69,8 @@ class VectorView(BatchView):
         return self._first(observations), row_of(infos, 0)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        actions = np.array([action], self.action_space.dtype)
+        space = self.action_space
+        actions = concatenate(space, [action], create_empty_array(space, 1))
         observations, rewards, terminated, truncated, infos = self.batch.step(actions)
         ending = bool(terminated[0]), bool(truncated[0])
         observation, info = self._first(observations), row_of(infos, 0)

@@ -4,8 +4,9 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.observations import Observations
-from lit_dppo.envs.spaces import Actions, space_from_plain
+from lit_dppo.envs.spaces import space_from_plain
 from lit_dppo.errors import SettingError
 
 LEAKY_SLOPE = 0.25
@@ -35,7 +36,9 @@ class Architecture:
     output_gain: float = 1.0
     log_std_init: float = 0.0
     pictures: list[str] = dataclasses.field(default_factory=list)  # scaled, and not filtered
+    convolutional: bool = False  # the stock encoder reads those pictures
     shift_half_bounded: bool = False  # see `Actions`
+    masked: bool = False  # each observation comes with an action mask
     # How to make all the networks again: a model's `class_path`, its `arguments`, and the
     # `hooks` to call after its `build`.
     builder: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -43,7 +46,8 @@ class Architecture:
 
     @cached_property
     def observations(self) -> Observations:
-        return Observations(space_from_plain(self.observation_space), self.pictures)
+        mask_size = sum(self.actions.choices) if self.masked else 0
+        return Observations(space_from_plain(self.observation_space), self.pictures, mask_size)
 
     @cached_property
     def actions(self) -> Actions:
@@ -62,15 +66,24 @@ class Architecture:
         """The LSTM's hidden and cell state, side by side."""
         return 2 * self.recurrent_size if self.recurrent else 0
 
+    @property
+    def has_mixed_actions(self) -> bool:
+        """`distribution` is then that of the continuous ones."""
+        return bool(self.actions.choices and self.actions.continuous_columns)
+
     def with_units_of(self, stored: "Architecture") -> "Architecture":
-        """Weights fit the way in which their own run scaled pictures and actions."""
-        return dataclasses.replace(self, **{name: getattr(stored, name) for name in _UNITS})
+        """Weights fit the way in which their own run read pictures and scaled actions."""
+        kept = {name: getattr(stored, name) for name in (*_UNITS, "convolutional")}
+        return dataclasses.replace(self, **kept)
 
     def has_layers_of(self, other: "Architecture") -> bool:
         unrelated = dict.fromkeys((*_UNITS, "builder", "custom_actor"))
         return dataclasses.asdict(self) | unrelated == dataclasses.asdict(other) | unrelated
 
     def check(self) -> None:
+        if self.masked and not self.actions.choices:
+            problem = f"needs discrete actions, and these are {self.actions.space}"
+            raise SettingError("data.action_mask", problem)
         if self.distribution == "beta" and not self.actions.bounded:
             raise SettingError(
                 "model.distribution",

@@ -24,7 +24,7 @@ Generators = Sequence[np.random.Generator]
 class Distribution(nn.Module):
     def __init__(self, architecture: Architecture, outputs_per_action: int = 1) -> None:
         super().__init__()
-        self.input_size = outputs_per_action * architecture.actions.size
+        self.input_size = outputs_per_action * len(architecture.actions.continuous_columns)
 
     def mean(self, outputs: Tensor) -> Tensor:
         """The action taken when acting deterministically."""
@@ -176,6 +176,50 @@ class Deterministic(Distribution):
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return outputs.new_zeros(outputs.shape[:-1])
+
+
+class Mixed(Distribution):
+    """Continuous and discrete actions, each on its own. The logits are the last inputs."""
+
+    _columns: Tensor
+    _places: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.continuous = DISTRIBUTIONS[architecture.distribution](architecture)
+        self.discrete, actions = Categorical(architecture), architecture.actions
+        self.input_size = self.continuous.input_size + self.discrete.input_size
+        self.sizes = [len(actions.continuous_columns), len(actions.discrete_columns)]
+        columns = torch.tensor(actions.continuous_columns + actions.discrete_columns)
+        self.register_buffer("_columns", columns, persistent=False)
+        self.register_buffer("_places", columns.argsort(), persistent=False)
+
+    def _parts(self, outputs: Tensor) -> list[tuple[Distribution, Tensor]]:
+        first = self.continuous.input_size
+        return [(self.continuous, outputs[..., :first]), (self.discrete, outputs[..., first:])]
+
+    def _joined(self, continuous: Tensor, discrete: Tensor) -> Tensor:
+        both = torch.cat([continuous, discrete.to(continuous.dtype)], dim=-1)
+        return both.index_select(-1, self._places)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return self._joined(*(part.mean(own) for part, own in self._parts(outputs)))
+
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        return self._joined(*(part.sample(own, generators) for part, own in self._parts(outputs)))
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        taken = actions.index_select(-1, self._columns).split(self.sizes, -1)
+        pairs = zip(self._parts(outputs), taken, strict=True)
+        return torch.add(*(part.log_prob(own, theirs) for (part, own), theirs in pairs))
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return torch.add(*(part.entropy(own) for part, own in self._parts(outputs)))
+
+
+def make_distribution(architecture: Architecture) -> Distribution:
+    kind = Mixed if architecture.has_mixed_actions else DISTRIBUTIONS[architecture.distribution]
+    return kind(architecture)
 
 
 def _normal_sample(means: Tensor, log_std: Tensor, generators: Generators) -> Tensor:

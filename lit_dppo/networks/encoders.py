@@ -1,14 +1,19 @@
-"""Optional torch encoders, which come before a network's dense layers."""
+"""Encoders, which come before a network's dense layers."""
 
+import contextlib
 import inspect
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_dppo.envs import naming
+from lit_dppo.envs.observations import Group
 from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.pictures import PictureEncoder
 
 
 class Conv1dEncoder(nn.Module):
@@ -27,10 +32,27 @@ class Conv1dEncoder(nn.Module):
         return self.layers(observations.unflatten(1, (self.channels, -1))).flatten(1)
 
 
-def build_encoder(architecture: Architecture, input_size: int) -> tuple[nn.Module, int]:
-    """The encoder, from (batch, input_size) to (batch, width), and that width."""
+class ByGroup(nn.Module):
+    """Gives `inner` a dict of the groups, each in its real shape."""
+
+    def __init__(self, inner: nn.Module, groups: Sequence[Group]) -> None:
+        super().__init__()
+        self.inner, self.shapes = inner, [(group.name, group.shape) for group in groups]
+
+    def forward(self, observations: Tensor) -> Tensor:
+        groups, first = {}, 0
+        for name, shape in self.shapes:
+            last = first + math.prod(shape)
+            groups[name], first = observations[:, first:last].reshape(-1, *shape), last
+        return self.inner(groups)
+
+
+def build_encoder(
+    architecture: Architecture, groups: Sequence[Group], input_size: int
+) -> tuple[nn.Module, int]:
+    """The encoder, from those groups as (batch, input_size) to (batch, width), and that width."""
     try:
-        encoder = _construct(architecture, input_size)
+        encoder = _construct(architecture, groups, input_size)
         with torch.no_grad():
             output = encoder.eval()(torch.zeros(2, input_size))
         (_, width) = output.shape
@@ -39,22 +61,43 @@ def build_encoder(architecture: Architecture, input_size: int) -> tuple[nn.Modul
     except Exception as error:
         raise SettingError(
             "model.encoder",
-            f"must turn a (batch, {input_size}) tensor into (batch, features), but "
-            f"{architecture.encoder} gave {type(error).__name__}: {error}",
+            f"must turn a (batch, {input_size}) tensor, or with by_group a dict, into "
+            f"(batch, features), but {architecture.encoder} gave {type(error).__name__}: {error}",
         ) from error
     return encoder.train(), width
 
 
-def _construct(architecture: Architecture, input_size: int) -> nn.Module:
-    assert architecture.encoder is not None
+def convolved_products(encoder: nn.Module, input_size: int) -> int:
+    """The multiplications in its convolutions, for one observation."""
+    counts = []
+
+    def count(layer: Any, _: Any, output: Tensor) -> None:
+        if layer.weight.requires_grad:
+            counts.append(output.numel() * layer.weight[0].numel())
+
+    layers = [each for each in encoder.modules() if isinstance(each, nn.Conv1d | nn.Conv2d)]
+    with contextlib.ExitStack() as stack, torch.no_grad():
+        stack.callback(encoder.train, encoder.training)
+        for layer in layers:
+            stack.enter_context(layer.register_forward_hook(count))
+        if layers:
+            encoder.eval()(layers[0].weight.new_zeros(1, input_size))
+    return sum(counts)
+
+
+def _construct(architecture: Architecture, groups: Sequence[Group], input_size: int) -> nn.Module:
+    if architecture.encoder is None:
+        return ByGroup(PictureEncoder(groups), groups)
     if architecture.encoder == "conv1d":
         shape = architecture.observations.space.shape or ()
         return Conv1dEncoder(math.prod(shape[:-1]))
     encoder_class = naming.import_class(architecture.encoder, nn.Module)
     naming.remember(encoder_class, architecture.encoder)
-    kwargs = architecture.encoder_kwargs or {}
+    kwargs, by_group = architecture.encoder_kwargs or {}, getattr(encoder_class, "by_group", False)
+    arguments = [{group.name: group.shape for group in groups} if by_group else input_size]
     try:
-        inspect.signature(encoder_class).bind(input_size, **kwargs)
+        inspect.signature(encoder_class).bind(*arguments, **kwargs)
     except TypeError:
-        return encoder_class(**kwargs)
-    return encoder_class(input_size, **kwargs)
+        arguments = []
+    encoder = encoder_class(*arguments, **kwargs)
+    return ByGroup(encoder, groups) if by_group else encoder

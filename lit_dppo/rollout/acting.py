@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lit_dppo.envs.masks import masked
+from lit_dppo.envs.observations import MASK
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.shortcuts.numpy_actor import NumpyActor
@@ -34,7 +36,8 @@ class ActingPolicy:
         self, observations: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The distribution's inputs, and the next recurrent state."""
-        return self.actor(self.layout.inputs(observations, self.snapshot.filter), state)
+        outputs, state = self.actor(self.layout.inputs(observations, self.snapshot.filter), state)
+        return masked(outputs, observations[MASK]) if self.layout.mask_size else outputs, state
 
     def explore(self, outputs: np.ndarray, generators: Generators, envs: np.ndarray) -> np.ndarray:
         """Actions for training. `envs` are the rows' numbers in the whole run."""

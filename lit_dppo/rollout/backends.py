@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 
+from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.batched import BatchedEnv, Pulse
 from lit_dppo.envs.envpool_backend import EnvPoolBackend, check_port
 from lit_dppo.envs.facts import EnvFacts
@@ -10,15 +11,23 @@ from lit_dppo.envs.gymnasium_backend import GymnasiumBackend
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.vector_backend import VectorBackend
-from lit_dppo.errors import SettingError, import_extra
+from lit_dppo.errors import SettingError, UsageError, import_extra
 from lit_dppo.tasks import STOCK_TASKS
 
 # Where EnvPool is both faster than Gymnasium and shown to agree with it.
 _ENVPOOL_BY_DEFAULT = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 
 
-def choose_backend(spec: EnvSpec, facts: EnvFacts, wanted: str) -> str:
+def choose_backend(spec: EnvSpec, facts: EnvFacts, wanted: str, masked: bool = False) -> str:
     kind = facts.kind
+    if kind == "task" and Actions(facts.action_space).is_nested:
+        raise UsageError(f"{spec.name} is a MujocoTask, whose actions must be one array")
+    if masked and kind in ("single", "task"):
+        if wanted not in ("auto", "gymnasium"):
+            raise SettingError(
+                "data.backend", f"is {wanted}, which gives no action mask. Use auto."
+            )
+        return "gymnasium"
     if kind in ("vector", "tensor"):
         if wanted != "auto":
             problem = f"is {wanted}, but {spec.name} is batched, and steps itself. Use auto."

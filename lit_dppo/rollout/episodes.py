@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Step
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.masks import EmptyMaskError, allows_nothing
+from lit_dppo.envs.observations import MASK, Observations
 from lit_dppo.errors import RunError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Episode
@@ -33,7 +34,7 @@ class Episodes:
         self.earlier_steps[ids] += self.lengths[ids]
         self.states[ids] = self.scores[ids] = self.lengths[ids] = 0
         self.observations[ids] = self.backend.reset(ids)
-        self._require_finite(ids, self.observations[ids], self.scores[ids])
+        self._require_usable(ids, self.observations[ids], self.scores[ids])
 
     def step(self, ids: np.ndarray, actions: np.ndarray, states: np.ndarray) -> Step:
         """`actions` are in the network's units, and `states` are those that followed them."""
@@ -50,7 +51,7 @@ class Episodes:
         self.lengths[rows] += 1
         if len(resetting):
             self.states[resetting] = self.lengths[resetting] = 0
-        self._require_finite(ids, observations, rewards)
+        self._require_usable(ids, observations, rewards)
         return step
 
     def episode(self, index: int, step: int = 0) -> Episode:
@@ -72,11 +73,17 @@ class Episodes:
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.observations, self.states, self.scores, self.lengths, self.earlier_steps
 
-    def _require_finite(self, ids: np.ndarray, records: np.ndarray, rewards: np.ndarray) -> None:
+    def _require_usable(self, ids: np.ndarray, records: np.ndarray, rewards: np.ndarray) -> None:
         if fault := _first_fault(self.architecture.observations, records, rewards):
-            index = ids[fault[0]]
-            steps = self.earlier_steps[index], self.lengths[index]
-            raise _not_finite(self.name, self.envs[index], fault[1], *steps)
+            raise RunError(self._gave(ids[fault[0]], fault[1]))
+        actions, masked = self.architecture.actions, self.architecture.masked
+        if masked and len(stuck := ids[allows_nothing(records[MASK], actions)]):
+            problem = self._gave(stuck[0], "an action mask that allows nothing")
+            raise EmptyMaskError(f"{problem}. Allow an action there, or end the episode.")
+
+    def _gave(self, index: int, value: str) -> str:
+        steps = self.earlier_steps[index], self.lengths[index]
+        return _gave(self.name, self.envs[index], value, *steps)
 
 
 class EpisodeTotals:
@@ -119,7 +126,7 @@ class EpisodeTotals:
     def _require_finite(self, records: np.ndarray, rewards: np.ndarray) -> None:
         if fault := _first_fault(self._layout, records, rewards):
             steps = self._earlier_steps[fault[0]], self.lengths[fault[0]]
-            raise _not_finite(self._name, self._envs[fault[0]], fault[1], *steps)
+            raise RunError(_gave(self._name, self._envs[fault[0]], fault[1], *steps))
 
 
 def _first_fault(
@@ -137,11 +144,9 @@ def _first_fault(
     return row, f"{field} = {values[row, column]}"
 
 
-def _not_finite(name: str, env: int, value: str, earlier_steps: int, length: int) -> RunError:
+def _gave(name: str, env: int, value: str, earlier_steps: int, length: int) -> str:
     moment = f"step {length} of its episode" if length else "a reset"
-    return RunError(
-        f"{name} (environment {env}) gave {value} at step {earlier_steps + length} ({moment})"
-    )
+    return f"{name} (environment {env}) gave {value} at step {earlier_steps + length} ({moment})"
 
 
 def _rows_as_bytes(array: np.ndarray) -> list[bytes]:

@@ -32,6 +32,7 @@ class Job:
     evaluates: bool = False  # a callback is known to play episodes
     checks_independence: bool = False  # before it opens its copies
     tracks_actions: bool = False  # their moments, which only the parameter store shows
+    total_steps: int | None = None  # the run's budget
     trains: bool = True  # under `exclusive`, other workers evaluate
     # Both enter the seeds, so that a resume or a replacement repeats none.
     first_iteration: int = 0
@@ -88,6 +89,7 @@ class Segment:
     infos: InfoTotals
     version: int
     sequence_length: int
+    mask_source: str | None = None  # where the environment offers an action mask
 
     @property
     def ended(self) -> np.ndarray:

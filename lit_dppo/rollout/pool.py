@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
+from lit_dppo.envs.masks import EmptyMaskError
 from lit_dppo.envs.spec import explain
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
@@ -144,7 +145,8 @@ class Pool(abc.ABC):
                 # A mistake that shows before the first rollout is in the code, not bad luck.
                 is_new = index not in self._have_collected
                 is_refusal = is_new and isinstance(fault.error, UsageError)
-                if fault.error and (is_refusal or isinstance(fault.error, UnstableError)):
+                is_final = isinstance(fault.error, UnstableError | EmptyMaskError)
+                if fault.error and (is_refusal or is_final):
                     raise fault.error from None
                 self._report(index, fault, faults + 1)
 

@@ -100,6 +100,7 @@ class Worker:
                 generators = [self.generators[index] for index in ids]
 
         segment = tape.segment(policy, snapshot.version, self.backend.infos)
+        segment.mask_source = self.backend.mask_source
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
         return segment
 

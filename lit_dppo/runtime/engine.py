@@ -24,6 +24,7 @@ from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
 from lit_dppo.envs.spaces import in_order_of
 from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.networks import pictures
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.filter import Moments
@@ -80,8 +81,10 @@ class Engine:
         stored = Architecture(**earlier["architecture"]) if earlier else None
         if stored:  # the weights read the entries in their own order
             space = in_order_of(facts.observation_space, stored.observations.space)
-            facts = dataclasses.replace(facts, observation_space=space)
-        described = agent.describe(facts).with_units_of(stored) if stored else agent.describe(facts)
+            actions = in_order_of(facts.action_space, stored.actions.space)
+            facts = dataclasses.replace(facts, observation_space=space, action_space=actions)
+        described = agent.describe(facts, data.action_mask)
+        described = described.with_units_of(stored) if stored else described
         if self._warm_start:
             self._warm_start.check(described)
         if not (architecture and architecture.has_layers_of(described)):
@@ -89,7 +92,7 @@ class Engine:
         agent.architecture, agent.lr_factor = described, 1.0
         job = Job(
             spec,
-            choose_backend(data.spec, facts, data.backend),
+            choose_backend(data.spec, facts, data.backend, data.action_mask),
             described,
             range(data["num_envs"]),
             data.seed or 0,
@@ -99,6 +102,7 @@ class Engine:
             agent.settings.get("sequence_length", 1),
             total_envs=data["num_envs"],
             tracks_actions=bool(data.ray),
+            total_steps=data.steps,
         )
         self.rollouts, agent.buffer = Rollouts(job, data, facts), agent.make_buffer(job)
         self.checkpoints = Checkpoints(agent, self.rollouts)
@@ -129,6 +133,9 @@ class Engine:
         resume.require_same_run(agent, run.data, checkpoint)
         stored = Architecture(**checkpoint["architecture"])
         if (architecture := agent.architecture.with_units_of(stored)) != agent.architecture:
+            if not architecture.has_layers_of(agent.architecture):
+                agent.build(architecture)
+                agent.configure_model()
             self._use_architecture(architecture)
             agent.buffer = agent.make_buffer(self.rollouts.job)
         agent.buffer.check_resume(checkpoint["data"])
@@ -188,7 +195,7 @@ class Engine:
         if self._started:  # by Lightning's rate finder
             return
         spec = rollouts.job.spec
-        for line in run.env.notices:
+        for line in (*run.env.notices, *pictures.notices(agent.network)):
             self.say(line)
         rollouts.job = dataclasses.replace(
             rollouts.job,

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from lit_dppo.errors import SettingError, tell
+from lit_dppo.networks.actor import Trunk
+from lit_dppo.networks.encoders import convolved_products
 from lit_dppo.runtime.launch import Launch
 from lit_dppo.runtime.run import Run
 from lit_dppo.runtime.world import World
@@ -150,4 +152,8 @@ def _kernel_failure(gpus: list[int]) -> str:
 def update_size(run: Run) -> float:
     rollout = run.data["num_envs"] * run.data["rollout_steps"]
     minibatch = run.agent.settings.get("minibatch_size") or rollout
-    return minibatch * sum(p.numel() for p in run.agent.parameters() if p.requires_grad)
+    size = sum(p.numel() for p in run.agent.parameters() if p.requires_grad)
+    for trunk in run.agent.modules():
+        if isinstance(trunk, Trunk) and trunk.encoder is not None:
+            size += convolved_products(trunk.encoder, trunk.input_size)
+    return minibatch * size

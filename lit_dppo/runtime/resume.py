@@ -22,6 +22,7 @@ def require_same_run(agent: Agent, data: DataSettings, checkpoint: Checkpoint) -
     for name in ("observation_space", "action_space"):
         if getattr(architecture, name) != getattr(agent.architecture, name):
             raise UsageError(f"cannot resume: the environment's {name} is not the saved one")
+    require_unchanged("data.action_mask", architecture.masked, data.action_mask)
     require_unchanged("model", checkpoint["algorithm"], type(agent).__name__)
     require_unchanged("seed_everything", saved["seed"], data.seed)
     if "<" not in saved["env"] + data.spec.name:  # a function's name says nothing of what it builds

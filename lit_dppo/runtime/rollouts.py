@@ -14,6 +14,7 @@ from lit_dppo.data.collector import Collector, require_room
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.envs import masks
 from lit_dppo.envs.batched import InfoTotals
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.errors import SettingError, tell
@@ -126,6 +127,9 @@ class Rollouts:
         episodes = [episode for episode in episodes if episode.length]
         self.episodes += episodes
         self._starts.add(segment)
+        architecture = self.job.architecture
+        if segment.mask_source and architecture.actions.choices and not architecture.masked:
+            self._warn_once("mask", masks.notice(self.settings.env, segment.mask_source))
         if self.unfiltered is not None:
             moments = self.filter.moments.adopting(
                 observed[0].merged(observed[1:]), self.unfiltered

@@ -61,7 +61,7 @@ class WarmStart:
             if shapes[0] != shapes[1]:
                 raise self._misfit("the weight {} is {} here, and {} there".format(name, *shapes))
         if agent.architecture.log_std_init != self.stored.log_std_init:  # the user has set it
-            wanted = [name for name in wanted if not name.endswith("distribution.log_std")]
+            wanted = [name for name in wanted if not name.endswith(".log_std")]
         agent.load_state_dict({name: theirs[name] for name in wanted}, strict=False)
         if "return_moments" in self.checkpoint["learner"] and not self._critic_misfit:
             agent.buffer.load_state_dict(self.checkpoint["learner"])  # the critic's units
@@ -94,10 +94,7 @@ class WarmStart:
 
 
 def _read_by(reader: str, architecture: Architecture) -> list[Group]:
-    keys = getattr(architecture, f"{reader}_keys")
-    return [
-        group for group in architecture.observations.groups if not keys or group.path[0] in keys
-    ]
+    return architecture.observations.read_by(getattr(architecture, f"{reader}_keys"))
 
 
 def _difference(ours: list[Group], theirs: list[Group]) -> str | None:

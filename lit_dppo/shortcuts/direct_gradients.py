@@ -26,7 +26,8 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 def covers(architecture: Architecture, settings: Any) -> bool:
     """Whether it knows the stock networks that these describe."""
     is_dense = not (architecture.encoder or architecture.recurrent or architecture.layer_norm)
-    is_usual = architecture.distribution == "gaussian" and not settings.shared_trunk
+    is_dense &= not (architecture.convolutional or settings.shared_trunk)
+    is_usual = architecture.distribution == "gaussian" and not architecture.has_mixed_actions
     is_wanted = shortcuts.is_enabled("direct_gradients") and not settings.compile
     return is_dense and is_usual and is_wanted
 

@@ -113,9 +113,9 @@ class NumpyActor:
 
 def can_act(architecture: Architecture) -> bool:
     """Whether this twin knows the actor, and agrees with torch on it. It imports torch."""
-    is_stock = not (architecture.custom_actor or architecture.encoder)
+    is_stock = not (architecture.custom_actor or architecture.encoder or architecture.convolutional)
     is_known = architecture.activation in _ACTIVATIONS
-    is_known &= architecture.distribution in DISTRIBUTIONS
+    is_known &= architecture.distribution in DISTRIBUTIONS and not architecture.has_mixed_actions
     if not (shortcuts.is_enabled("numpy_actor") and is_stock and is_known):
         return False
     from lit_dppo.networks.actor import numpy_weights

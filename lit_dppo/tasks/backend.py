@@ -7,6 +7,7 @@ import numpy as np
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
 from lit_dppo.envs.curricula import set_progress
+from lit_dppo.envs.masks import MaskReader
 from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.wrappers import episode_limit
@@ -28,6 +29,7 @@ class MujocoBackend(BatchedEnv):
                 env.close()
                 task = getattr(stock, spec.name.removesuffix("-v5"))()
         self.task, self.limit = task, episode_limit(env) or np.inf
+        self.mask_source = MaskReader(env, spec.name).source(None, None)
         task.generators = [np.random.default_rng(seed) for seed in seeds]
         self._state, self._rollouts = TaskState(task), 0
 

@@ -185,7 +185,10 @@ def test_every_recipe_is_listed_and_trains(name, cli):
     assert name in cli("recipes").out
     has_replay = "td3" in name or "ddpg" in name
     model, steps = ({"warmup_steps": 8}, 32) if has_replay else (None, 1)
-    run = train(None, steps, config=name, model=model, data={"num_envs": 1})
+    data = {"num_envs": 1}
+    if name in ("Atari_ppo", "MinAtar_ppo"):  # their games are under the GPL
+        data |= {"env": "shaped_envs:Camera", "wrappers": None}
+    run = train(None, steps, config=name, model=model, data=data)
     saved = checkpoint(run)
     assert summary(run)["status"] == "finished" and saved["config"]["recipes"] == [name]
     [optimizer] = saved["optimizer_states"]

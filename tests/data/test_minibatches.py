@@ -37,6 +37,27 @@ def test_without_learning_every_ratio_is_one_though_observations_drift(model, da
         assert batch.weights.sum().item() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize(
+    ("env", "kwargs", "model"),
+    [
+        ("Choices", {"actions": "multi"}, {}),
+        ("Choices", {"actions": "mixed"}, {"distribution": "beta"}),
+        ("Choices", {"actions": "mixed", "source": None}, {}),
+        ("Camera", {"beside": True, "shape": [64, 64, 30]}, {}),  # more than is read at once
+    ],
+)
+def test_so_it_is_with_masks_mixed_actions_and_pictures(env, kwargs, model, recurrent):
+    data = {"num_envs": 3, "rollout_steps": 21, "env_kwargs": kwargs, "overlap": True}
+    data["action_mask"] = env == "Choices" and "source" not in kwargs
+    model |= {"lr": 0, "output_gain": 1, "epochs": 1, "recurrent": recurrent}
+    _, seen = batches_of(f"shaped_envs:{env}", 189, data, **model)
+    assert len(seen) == 3
+    for batch, ratios in seen:
+        assert (ratios[batch.weights > 0] - 1).abs().max() < 1e-4
+    assert (seen[-1][0].start_ratios - 1).abs().max() < 1e-4
+
+
 def test_65_samples_in_minibatches_of_32_are_each_used_once_an_epoch():
     data = {"num_envs": 5, "rollout_steps": 13}
     run, seen = batches_of("extra_envs:Drifting-v0", 65, data, epochs=3, minibatch_size=32)

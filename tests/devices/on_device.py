@@ -4,6 +4,7 @@
 """
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from helpers import (
 )
 from precision_checks import MODELS as MIXED_MODELS
 from precision_checks import check_mixed_precision
+from shaped_envs import Choices
 
 import lit_dppo
 
@@ -46,6 +48,8 @@ CASES = {
     "soap": (DRIFTING, SMALL | {"optimizer": "soap", "distribution": "bounded_gaussian"}, 0),
     "choices": ("CartPole-v1", SMALL | {"optimizer": "amsgrad"}, 0),
     "keys": ("probe_envs:Privileged-v0", SMALL | {"actor_keys": ["sensor"]}, 0),
+    "pictures": ("shaped_envs:Camera", SMALL, 0),
+    "mixed": (partial(Choices, "mixed", None), SMALL, 0),
     "recurrent": (DRIFTING, SMALL | {"recurrent": True, "recurrent_size": 4}, 1),
     "a2c": (DRIFTING, {"class_path": "A2C", "optimizer": "rmsprop", "encoder": "conv1d"}, 0),
     "ddpg": (DRIFTING, TINY_TD3 | {"class_path": "DDPG", "priority_alpha": 0.6}, 0),
@@ -127,7 +131,7 @@ def test_it_learns_what_the_cpu_learns_and_seldom_waits(case, driver):
     there = train_there(env, 192, driver, watch, **options)
     here = train(env, 192, trainer={"accelerator": "cpu"}, **options)
     # Where SOAP's axes are not unique, or cuDNN computes in TF32, rounding decides more.
-    is_loose = case == "soap" or (IS_REAL and case in ("recurrent", "a2c"))
+    is_loose = case == "soap" or (IS_REAL and case in ("recurrent", "a2c", "pictures"))
     assert_same_result(here, there, tolerance=2e-2 if is_loose else 1e-3)
     assert_saved_on_cpu(there)
     if watch.waits and case != "soap":

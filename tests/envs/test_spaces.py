@@ -5,7 +5,8 @@ from gymnasium import spaces
 from helpers import train
 
 import lit_dppo
-from lit_dppo.envs.spaces import Actions, space_from_plain, space_to_plain
+from lit_dppo.envs.actions import Actions
+from lit_dppo.envs.spaces import space_from_plain, space_to_plain
 
 
 @pytest.mark.parametrize("name", ["image", "discrete", "text", "nested"])
@@ -45,7 +46,7 @@ def test_every_kind_of_space_is_learnt(observations, actions, lowest, highest):
     ("kwargs", "model", "message"),
     [
         ({"observations": "sequence"}, {}, "Sequence observations are not supported"),
-        ({"actions": "dict"}, {}, "Dict actions are not supported"),
+        ({"actions": "text"}, {}, "Text actions are not supported"),
         ({"actions": "unbounded"}, {"distribution": "beta"}, "beta, which needs finite bounds"),
         ({"actions": "discrete"}, {"distribution": "beta"}, "beta, which needs Box actions"),
         ({"actions": "discrete"}, "TD3", r"TD3 needs continuous \(Box\) actions"),

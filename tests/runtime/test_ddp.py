@@ -26,6 +26,7 @@ CASES = {
     "minibatches": "--model.minibatch_size 24",
     "uneven recurrent": "--model.minibatch_size 20 "
     "--model.recurrent true --model.value_epochs 7 --data.whole_episodes 2 --data.num_envs 3",
+    "pictures": "--env shaped_envs:Camera --model.shared_trunk true --model.epochs 1",
     "own actor": "--model extra_models.ResidualPPO",
     "replay": "--model TD3 --model.hidden_sizes [16] --model.warmup_steps 64 "
     "--model.minibatch_size 15 --model.updates_per_step 0.2 --model.priority_alpha 0.6",

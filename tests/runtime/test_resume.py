@@ -33,6 +33,7 @@ CASES = {
     "overlap": ("Ant-v5", "PPO", {"recurrent": True}, GROWING | {"overlap": True}),
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
     "pickled": ("extra_envs:Drifting-v0", "PPO", {"distribution": "beta"}, {"whole_episodes": 2}),
+    "pictures": ("shaped_envs:Camera", "TD3", TINY_TD3 | {"n_step": 2, "replay_size": 150}, {}),
     "hooked": ("extra_envs:Hooked", "PPO", {}, {}),
     "replay": (
         "Pendulum-v1",
@@ -41,7 +42,7 @@ CASES = {
         {"overlap": True},
     ),
 }
-SLOW_CASES = ("own actor", "own actor with replay", "overlap")
+SLOW_CASES = ("own actor", "own actor with replay", "overlap", "pictures")
 
 
 def write_config(case):

@@ -1,0 +1,19 @@
+# PPO for MinAtar, which you install yourself. It plays Breakout unless you name another game.
+steps: 3_000_000
+model:
+  class_path: lit_dppo.PPO
+  init_args:
+    hidden_sizes: [128]
+    activation: relu
+    shared_trunk: true
+    epochs: 3
+    minibatch_size: 1024
+    lr: 5e-3
+    entropy_weight: 0.01
+data:
+  env: minatar.gym:BaseEnv
+  env_kwargs: {game: breakout, use_minimal_action_set: true}
+  wrappers: [{class_path: TimeLimit, init_args: {max_episode_steps: 10_000}}]
+  num_envs: 64
+  rollout_steps: 64
+  overlap: true
