@@ -30,7 +30,7 @@ class MaskReader:
     def __init__(self, env: Any, name: str) -> None:
         space = getattr(env, "single_action_space", None) or env.action_space
         self._name, self.actions = name, Actions(space)
-        self._method = _method_of(env) if self.actions.choices else None
+        self._method: Any = _method_of(env) if self.actions.choices else None
 
     def source(self, observation: Any, info: Any) -> str | None:
         """Where the mask is, if there is one."""
@@ -68,7 +68,7 @@ class MaskReader:
         values, actions = self.actions.flatten(action).astype(float), self.actions
         for column, own in zip(actions.discrete_columns, _split(mask, actions), strict=True):
             choice = int(values[column] - actions.offset[column])
-            choice = (choice + np.roll(own, -choice).argmax()) % len(own)
+            choice = (choice + int(np.roll(own, -choice).argmax())) % len(own)
             values[column] = actions.offset[column] + choice
         parts = (
             values[p.columns].astype(p.space.dtype).reshape(p.space.shape) for p in actions.parts
@@ -96,7 +96,7 @@ def flat_mask(mask: Any, actions: Actions, label: str) -> np.ndarray:
     return flat.astype(bool)
 
 
-def allows_nothing(masks: np.ndarray, actions: Actions) -> np.ndarray:
+def allows_nothing(masks: np.ndarray, actions: Actions) -> Any:
     """For each row, whether some action is left without a choice."""
     firsts = np.cumsum([0, *actions.choices[:-1]])
     return ~np.logical_or.reduceat(masks, firsts, axis=-1).all(axis=-1)

@@ -39,12 +39,12 @@ class VectorBackend(BatchedEnv):
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
         if self._seed is not None:
-            first = self.env.reset(seed=self._seed)
-            self._latest = self._records(*first, acting=np.ones(self._count, bool))
-            self._seed, self.mask_source = None, self._masks.source(*first)
+            observations, infos = self.env.reset(seed=self._seed)
+            self._latest = self._records(observations, infos, np.ones(self._count, bool))
+            self._seed, self.mask_source = None, self._masks.source(observations, infos)
         elif self._mode is AutoresetMode.DISABLED and self._ended.any():
-            first = self.env.reset(options={"reset_mask": self._ended.copy()})
-            fresh = self._records(*first, acting=self._ended)
+            observations, infos = self.env.reset(options={"reset_mask": self._ended.copy()})
+            fresh = self._records(observations, infos, self._ended)
             self._latest[self._ended], self._ended[:] = fresh[self._ended], False
         self.pulse()
         return self._latest[ids]

@@ -70,7 +70,8 @@ class VectorView(BatchView):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         space = self.action_space
-        actions = concatenate(space, [action], create_empty_array(space, 1))
+        empty: Any = create_empty_array(space, 1)
+        actions = concatenate(space, [action], empty)
         observations, rewards, terminated, truncated, infos = self.batch.step(actions)
         ending = bool(terminated[0]), bool(truncated[0])
         observation, info = self._first(observations), row_of(infos, 0)

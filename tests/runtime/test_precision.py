@@ -11,7 +11,8 @@ def test_both_drivers_compute_alike_in_bf16(model):
 @pytest.mark.slow
 def test_two_ranks_keep_the_batch_in_float32():
     flags = "--model.distribution beta --trainer.precision bf16-mixed --trainer.accelerator cpu"
-    flags += f" {TINY_FLAGS} --devices 2 --workers 0 --trainer.callbacks+=precision_checks.Witness"
+    flags += f" {TINY_FLAGS} --devices 2 --workers 0 --data.overlap false"
+    flags += " --trainer.callbacks+=precision_checks.Witness"
     for driver in ("run", "fit"):
         command(f"{driver} --env Walker2d-v5 --steps 256 {flags} --out {driver}")
         assert_computed_in_bf16(rank=1)
