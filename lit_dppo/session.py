@@ -137,7 +137,7 @@ class _Session:
             self._announce()
             stack.enter_context(other_ranks(self.hardware, "lit_dppo.cli.rank", orders))
             stack.callback(self.engine.close)
-            world.meet(self.hardware.accelerator)
+            world.meet(driver.strategy)
             driver.train()
         run.folder = self._as_given(run.folder)
         self._warn_of_classes_in_the_script()
@@ -167,7 +167,7 @@ class _Session:
         for key, actual in (("devices", self.world.devices), ("num_nodes", self.world.nodes)):
             asked, flags = str(self.settings.get(key)), self.request.config.trainer_flags
             flagged = any(flag.startswith(f"--trainer.{key}=") for flag in flags)
-            if self.world.meeting and flagged and asked.isdigit() and int(asked) != actual:
+            if flagged and asked.isdigit() and int(asked) != actual:
                 problem = f"is {asked}, but the launcher started {actual}"
                 raise SettingError(f"trainer.{key}", problem)
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
-from lit_dppo.envs.masks import KEY, allows_nothing, flat_mask, masked
+from lit_dppo.envs.masks import KEY, allows_nothing, flat_mask, mask_rows, masked
 from lit_dppo.envs.observations import MASK
 from lit_dppo.envs.vectors import row_of
 
@@ -77,7 +77,7 @@ class Policy:
             problem = f"had {len(states)} rows, and now has {len(rows)}"
             raise ValueError(f"the batch {problem}. Call reset() to begin new episodes.")
         states = self._zero_states(len(rows)) if states is None else states
-        masks = None if mask is None else [row_of(mask, row) for row in range(len(rows))]
+        masks = None if mask is None else mask_rows(mask, range(len(rows)))
         actions, states = self._act(rows, states, deterministic, masks)
         self._batch_states = states if self._architecture.recurrent else None
         return actions

@@ -3,7 +3,7 @@
 A mask here is flat and boolean, with an entry for each choice of each discrete action in turn.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ def notice(name: str, source: str) -> str:
 def flat_mask(mask: Any, actions: Actions, label: str) -> np.ndarray:
     """From a flat one, or from one in parts, as Gymnasium's `sample` takes it."""
     try:
-        if isinstance(mask, Mapping):
+        if any(isinstance(each, Mapping) for each in _nested_in(mask)):
             mask = [pick(mask, part.path) for part in actions.parts if part.choices]
         flat = np.concatenate(list(_pieces(mask)))
     except (KeyError, IndexError, TypeError, ValueError):
@@ -94,6 +94,13 @@ def flat_mask(mask: Any, actions: Actions, label: str) -> np.ndarray:
     if flat.dtype != bool and not ((flat == 0) | (flat == 1)).all():
         raise UsageError(f"{label} must hold only 0 and 1, or booleans; got {mask!r:.80}")
     return flat.astype(bool)
+
+
+def mask_rows(masks: Any, rows: Iterable[int]) -> list[Any]:
+    """A tuple has a mask for each row, as `VectorEnv.call` gives it, or else is in parts."""
+    is_in_parts = any(getattr(each, "ndim", 0) > 1 for each in _nested_in(masks))
+    masks = list(masks) if isinstance(masks, tuple) and not is_in_parts else masks
+    return [row_of(masks, row) for row in rows]
 
 
 def allows_nothing(masks: np.ndarray, actions: Actions) -> Any:
@@ -113,6 +120,14 @@ def _split(mask: np.ndarray, actions: Actions) -> list[np.ndarray]:
     return np.split(mask, np.cumsum(actions.choices[:-1], dtype=int))
 
 
+def _nested_in(mask: Any) -> Iterator[Any]:
+    """It and all its parts."""
+    yield mask
+    if isinstance(mask, tuple | Mapping):
+        for part in mask.values() if isinstance(mask, Mapping) else mask:
+            yield from _nested_in(part)
+
+
 def _pieces(mask: Any) -> Iterator[np.ndarray]:
     is_sequence = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
     if is_sequence and not all(map(np.isscalar, mask)):
@@ -128,7 +143,7 @@ def _method_of(env: Any) -> Any:
         if callable(method := getattr(layer, "action_masks", None)):
             return method
     if isinstance(layer, BatchView) and (of_batch := _method_of(layer.batch)):
-        return lambda: row_of(of_batch(), 0)
+        return lambda: mask_rows(of_batch(), [0])[0]
     is_gymnasiums = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
     if is_gymnasiums and all(layer.call("has_wrapper_attr", "action_masks")):
         return lambda: list(layer.call("action_masks"))

@@ -8,11 +8,11 @@ from gymnasium.vector import AutoresetMode
 
 from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
 from lit_dppo.envs.curricula import set_progress
-from lit_dppo.envs.masks import MaskReader
+from lit_dppo.envs.masks import MaskReader, mask_rows
 from lit_dppo.envs.observations import MASK, Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state import EnvState
-from lit_dppo.envs.vectors import autoreset_mode, final_observation, row_of, seed_argument
+from lit_dppo.envs.vectors import autoreset_mode, final_observation, seed_argument
 from lit_dppo.errors import describe, tell
 
 
@@ -108,7 +108,7 @@ class VectorBackend(BatchedEnv):
         records = self.layout.from_batch(observations, self._count)
         if self.layout.mask_size:
             records[MASK] = True
-            masks = self._masks.offered(observations, infos) if acting.any() else None
-            for index in np.flatnonzero(acting).tolist():
-                records[MASK][index] = self._masks.flat(row_of(masks, index))
+            if rows := np.flatnonzero(acting).tolist():
+                masks = mask_rows(self._masks.offered(observations, infos), rows)
+                records[MASK][rows] = [self._masks.flat(mask) for mask in masks]
         return records

@@ -71,7 +71,7 @@ def choose_hardware(settings: dict[str, Any], run: Run) -> Hardware:
     if obstacle and is_asked:
         key, value = ("devices", listed) if listed else ("accelerator", accelerator)
         raise SettingError(f"trainer.{key}", f"is {value}, but {obstacle}")
-    if obstacle and torch.cuda.device_count() and world.rank == 0:
+    if obstacle and torch.cuda.device_count() and world.local_rank() == 0:
         tell(f"Training on the CPU, because {obstacle}.")
     if obstacle and devices == -1 and not world.launched:
         world = World.of_settings(1, nodes)
@@ -127,7 +127,7 @@ def _find_gpus(world: World, listed: list[int] | None) -> tuple[list[int], str |
         obstacle = f"torch finds {visible or 'no'} GPU{'s' * (visible > 1)}"
         obstacle += f", and number {max(gpus)} is needed" if visible else ""
     elif not (obstacle := _kernel_failure([own] if world.launched else gpus)) and world.launched:
-        identity = f"{world.node_rank()}/{torch.cuda.get_device_properties(own).uuid}"
+        identity = str(torch.cuda.get_device_properties(own).uuid)
     obstacles, identities = zip(*world.gather((obstacle, identity)), strict=True)
     if any(obstacles):
         return gpus, next(filter(None, obstacles))

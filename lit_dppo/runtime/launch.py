@@ -19,7 +19,6 @@ from lit_dppo.errors import RunError, tell
 
 _TIMEOUT = datetime.timedelta(minutes=30)
 _QUIET_SECONDS = 30
-_meetings = itertools.count()  # a script may train more than once
 
 
 class Launch(NamedTuple):
@@ -68,11 +67,11 @@ def _slurm_address() -> tuple[str, int]:
 class Meeting:
     """Lets ranks tell each other things before they know which devices DDP will use."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, number: int) -> None:
         self._launch, self._rounds = launch, itertools.count()
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)  # its store outlives the ranks
         with self._waiting():
-            prefix = f"lit_dppo/{attempt}/{next(_meetings)}"
+            prefix = f"lit_dppo/{attempt}/{number}"
             self.store = distributed.PrefixStore(prefix, _store_of(launch))
 
     def gather(self, item: Any) -> list[Any]:

@@ -47,9 +47,10 @@ def other_ranks(hardware: Hardware, module: str, orders: Any) -> Iterator[None]:
     except RuntimeError as error:
         if not _is_lost_contact(error):
             raise
-        raise RunError(
-            _casualty(children, patience=2) or "lost contact with another rank"
-        ) from None
+        # gloo's errors say only that a connection has closed, but NCCL's may name a real cause.
+        cause = "" if "gloo" in str(error) else f": {error}"
+        lost = f"lost contact with another rank{cause}"
+        raise RunError(_casualty(children, patience=2) or lost) from None
     finally:
         leaving.set()
         failure = sys.exception()

@@ -99,9 +99,12 @@ class Rollouts:
         return episodes
 
     def _warn_once(self, topic: str, message: str) -> None:
+        self._tell_once(topic, f"Warning: {message}")
+
+    def _tell_once(self, topic: str, message: str) -> None:
         assert self.collector is not None
         if topic not in self._warned_of and self.collector.ranks.rank == 0:
-            tell(f"Warning: {message}")
+            tell(message)
         self._warned_of.add(topic)
 
     def _episode_steps(self, fraction_done: float) -> int | None:
@@ -129,7 +132,7 @@ class Rollouts:
         self._starts.add(segment)
         architecture = self.job.architecture
         if segment.mask_source and architecture.actions.choices and not architecture.masked:
-            self._warn_once("mask", masks.notice(self.settings.env, segment.mask_source))
+            self._tell_once("mask", masks.notice(self.settings.env, segment.mask_source))
         if self.unfiltered is not None:
             moments = self.filter.moments.adopting(
                 observed[0].merged(observed[1:]), self.unfiltered

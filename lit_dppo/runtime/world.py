@@ -1,6 +1,7 @@
 """How many ranks there are, which one this is, and how they meet."""
 
 import dataclasses
+import itertools
 import os
 from typing import Any
 
@@ -10,8 +11,10 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
 from lit_dppo.data.machine import Seat, cores_of
-from lit_dppo.errors import SettingError
+from lit_dppo.errors import RunError, SettingError
 from lit_dppo.runtime.launch import Launch, Meeting
+
+_runs = itertools.count()  # a script may train more than once
 
 
 @dataclasses.dataclass
@@ -25,11 +28,14 @@ class World(ClusterEnvironment):
     meeting_file: str = ""  # in its place, on one Linux host
     launched: bool = False  # the other ranks of this host are not ours to start
     meeting: Meeting | None = None  # of a launcher's ranks, who have met already
+    number: int = dataclasses.field(default_factory=lambda: next(_runs))
 
     @classmethod
     def of_launcher(cls, launch: Launch) -> "World":
         """Waits for the other ranks. Launchers' variables do not all say who shares a host."""
-        meeting = Meeting(launch)
+        if launch.size == 1:
+            return cls([0], cores=cores_of([Seat.own()]), launched=True)
+        meeting = Meeting(launch, next(_runs))
         seats = [Seat(*seat) for seat in meeting.gather(Seat.own(launch.host))]
         names = list(dict.fromkeys(seat.host for seat in seats))
         neighbours = [seat for seat in seats if seat.host == seats[launch.rank].host]
@@ -64,20 +70,24 @@ class World(ClusterEnvironment):
         """Among a launcher's ranks. Those that we start ourselves do as we decide."""
         return self.meeting.gather(item) if self.meeting else [item]
 
-    def meet(self, accelerator: Any) -> None:
+    def meet(self, strategy: Any) -> None:
         """Lightning would always meet over TCP, which listens on every interface and asks DNS."""
         if self.world_size() == 1 or distributed.is_initialized():
             return
+        if not hasattr(strategy, "_get_process_group_backend"):
+            raise SettingError("trainer.strategy", "must be a form of DDP, with several ranks")
+        backend = strategy._get_process_group_backend()  # a user's strategy may name its own
         store: distributed.Store
         if self.meeting_file:
             store = distributed.FileStore(self.meeting_file, self.world_size())
         else:
             assert self.launch is not None
-            store = (self.meeting or Meeting(self.launch._replace(rank=self.rank))).store
-        backend = "nccl" if accelerator == "cuda" else "gloo"
-        distributed.init_process_group(
-            backend, store=store, rank=self.rank, world_size=self.world_size()
-        )
+            meeting = self.meeting or Meeting(self.launch._replace(rank=self.rank), self.number)
+            if len(set(meeting.gather(backend))) > 1:
+                raise RunError("only some hosts can use their GPUs. Set trainer.accelerator.")
+            store = meeting.store
+        place: Any = {"rank": self.rank, "world_size": self.world_size()}
+        distributed.init_process_group(backend, store=store, timeout=strategy._timeout, **place)
 
     @property
     def creates_processes_externally(self) -> bool:

@@ -12,6 +12,8 @@ from batched_envs import MODES
 from helpers import TINY, assert_same_result, logged, summary, train
 
 import lit_dppo
+from lit_dppo.envs.actions import Actions
+from lit_dppo.envs.masks import flat_mask, mask_rows
 from lit_dppo.errors import RunError, UsageError
 
 TAXI = "Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3"
@@ -75,6 +77,8 @@ def test_a_policy_needs_its_mask_and_any_discrete_policy_takes_one():
             chosen = [policy.act([0, 0], deterministic, mask=row) for row in np.eye(5)]
             assert chosen == [2, 3, 4, 5, 6]
         assert policy.act_batch(np.zeros((5, 2)), mask=np.eye(5)).tolist() == chosen
+        shifted = tuple(np.roll(np.eye(5), 1, axis=1))  # as `VectorEnv.call` gives them
+        assert policy.act_batch(np.zeros((5, 2)), mask=shifted).tolist() == [3, 4, 5, 6, 2]
         with pytest.raises(ValueError, match="allows nothing"):
             policy.act([0, 0], mask=[0] * 5)
     with pytest.raises(ValueError, match="pass mask="):
@@ -107,6 +111,15 @@ def test_an_export_takes_the_mask(recurrent, flags, cli):
         ]  # fmt: skip
     assert actions[:, [0, 1, 5]].tolist() == [[2, 0, 1], [0, 1, 0]]
     assert (actions[:, 4] == actions[:, 4].round()).all() and (actions[:, 6] % 1 != 0).all()
+
+
+def test_a_mask_in_parts_is_read_as_gymnasium_reads_it():
+    parts = gym.spaces.Dict(a=gym.spaces.Discrete(3), b=gym.spaces.Box(0, 1))
+    actions = Actions(gym.spaces.Tuple([gym.spaces.Discrete(2), parts]))
+    mask = np.int8([0, 1]), {"b": None, "a": np.int8([1, 0, 0])}
+    assert flat_mask(mask, actions, "it").tolist() == [0, 1, 1, 0, 0]
+    batch = np.int8([[1, 0], [0, 1]]), {"a": np.int8([[0, 0, 1], [1, 0, 0]])}
+    assert flat_mask(*mask_rows(batch, [1]), actions, "it").tolist() == [0, 1, 1, 0, 0]
 
 
 def test_an_unused_mask_gets_one_line(cli):

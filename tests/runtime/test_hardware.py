@@ -50,7 +50,7 @@ def second_of_two_ranks(monkeypatch):
 
     def launch(own_gpu):
         def gather(item):
-            return [(item[0], "0/first"), item]
+            return [(item[0], "first"), item]
 
         meeting = types.SimpleNamespace(gather=gather)
         world = World([0, 0], rank=1, launched=True, meeting=meeting)

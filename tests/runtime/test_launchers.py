@@ -9,6 +9,11 @@ import torch
 from helpers import COMMAND, TINY_FLAGS, Process, command, summary, wait_until
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
+from lit_dppo.errors import RunError
+from lit_dppo.runtime.hardware import Hardware
+from lit_dppo.runtime.launcher import other_ranks
+from lit_dppo.runtime.world import World
+
 LINE = f"--env extra_envs:Drifting-v0 --steps 256 {TINY_FLAGS} --trainer.accelerator cpu --out run"
 WATCHED = f"{LINE} --trainer.callbacks+=extra_models.Whereabouts"
 JOB = {"SLURM_JOB_ID": "77", "SLURM_NTASKS": "2", "SLURM_NODELIST": "node[3-4]"}
@@ -104,3 +109,32 @@ def test_a_failing_rank_gives_its_error_and_does_not_wait_for_the_group_to_close
     line = f"run {LINE} --workers 0 --devices 2 --model extra_models.NcclLikePPO"
     assert "a planted fault" in command(line, status=1)
     assert summary("run")["status"] == "failed"
+
+
+def test_a_launchers_only_rank_meets_nobody(cli, monkeypatch):
+    for name, value in {"RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "", "MASTER_PORT": -1}.items():
+        monkeypatch.setenv(name, str(value))
+    cli(f"run {LINE} --workers 0")
+    assert summary("run")["status"] == "finished"
+
+
+def test_an_error_of_nccl_keeps_its_cause():
+    error = torch.distributed.DistBackendError("NCCL error\nLast error: no room in /dev/shm")
+    with (
+        pytest.raises(RunError, match="no room in"),
+        other_ranks(Hardware(World([0]), "cpu"), "", 0),
+    ):
+        raise error
+
+
+@pytest.mark.slow
+def test_a_script_trains_twice_where_ranks_meet_over_tcp():
+    script = """if True:
+        import types, lit_dppo.runtime.launcher as launcher, lit_dppo, sys
+        launcher.sys = types.SimpleNamespace(platform="darwin", exception=sys.exception)
+        for out in "ab":
+            data = {"num_envs": 2, "rollout_steps": 8}
+            lit_dppo.train("Pendulum-v1", steps=16, data=data, devices=2, workers=0, out=out)
+    """
+    command("", program=[sys.executable, "-c", script])
+    assert summary("b")["world_size"] == 2
