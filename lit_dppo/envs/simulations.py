@@ -1,5 +1,7 @@
 """The MuJoCo simulations inside an environment: whether they have diverged, and their state."""
 
+import ctypes
+import inspect
 import sys
 import types
 import zlib
@@ -109,21 +111,9 @@ def copy_data(target: Any, source: Any) -> None:
     if hasattr(mujoco, "mj_copyData"):
         mujoco.mj_copyData(target, model, source)
         return
-    # Older releases lack it. Contacts cannot be assigned, so they are found again from the state.
-    target.time = source.time
-    _copy_arrays(target, source)
-    mujoco.mj_forward(model, target)
-    _copy_arrays(target, source)
-
-
-def _copy_arrays(target: Any, source: Any) -> None:
-    sources = _arrays(source)
-    for name, array in _arrays(target).items():
-        is_in_arena = name.startswith(
-            ("efc_", "island_", "dof_island", "tendon_efc", "plugin_data")
-        )
-        if name in sources and sources[name].shape == array.shape and not is_in_arena:
-            array[...] = sources[name]
+    # Older Python packages lack it, though their C library has it. Nothing else copies contacts.
+    copy = ctypes.CDLL(inspect.getfile(mujoco.MjData)).mj_copyData
+    copy(*(ctypes.c_void_p(each._address) for each in (target, model, source)))
 
 
 def restore_arrays(model: Any, arrays: dict[str, np.ndarray]) -> None:

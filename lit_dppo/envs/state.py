@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.utils import EzPickle
+from gymnasium.vector import SyncVectorEnv
 
 from lit_dppo.envs.simulations import Simulations, copy_data, restore_arrays
 from lit_dppo.envs.wrappers import layers
@@ -36,6 +37,8 @@ class EnvState:
         fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]
         fixtures += self._simulations.fixtures if self._simulations else []
         self._fixtures: dict[Any, Any] = dict(enumerate(fixtures))
+        if isinstance(self._core, SyncVectorEnv):  # in Gymnasium 1.2, it is a spent generator
+            self._fixtures["env_fns"] = self._core.env_fns
         # While these stay as they were built, they are fixtures too. Saving them is slow.
         self._constants = {
             (depth, name): (value, _fingerprint(value))

@@ -106,7 +106,7 @@ def simplify(model: Any, anatomy: Anatomy) -> None:
     option.timestep = max(option.timestep, TRAINING_TIMESTEP)
     option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     option.tolerance, option.ls_tolerance = 1e-4, 0.1
-    option.disableflags |= disabled.mjDSBL_SENSOR | disabled.mjDSBL_ISLAND
+    option.disableflags |= int(disabled.mjDSBL_SENSOR) | int(getattr(disabled, "mjDSBL_ISLAND", 0))
     model.vis.global_.bvactive = 0
     legs = model.jnt_dofadr[model.actuator_trnid[anatomy.motors, 0]]
     model.dof_armature[legs] = np.maximum(model.dof_armature[legs], _LEAST_ARMATURE)

@@ -30,7 +30,7 @@ from lit_dppo.intervals import bootstrap, interquartile_mean
             1,
             "observation[0] is NaN or infinite at step 50",
         ),
-        ("extra_envs:Spaces --env-kwargs '{actions: dict}'", 1, "Dict actions are not supported"),
+        ("extra_envs:Spaces --env-kwargs '{actions: text}'", 1, "Text actions are not supported"),
     ],
 )
 def test_check(env, status, message, cli):

@@ -7,6 +7,7 @@ import json
 import shutil
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import onnxruntime
 import pytest
@@ -90,6 +91,7 @@ def test_it_resumes_with_its_environments_and_replay(name, driver, cli):
     assert_answers(name, expected["observations"], expected["resumed"], SAME_TRAINING)
 
 
+@pytest.mark.skipif(mujoco.mj_version() < 4_000_000, reason="it was stored with MuJoCo 4's physics")
 def test_a_half_done_sweep_goes_on_with_the_same_command(cli):
     expected = copy_of("sweep")
     assert [summary(run)["status"] for run in sorted(Path("sweep").glob("seed_*"))] == [

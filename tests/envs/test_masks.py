@@ -9,14 +9,13 @@ import onnxruntime
 import pytest
 import torch
 from batched_envs import MODES
-from helpers import TINY, assert_same_result, logged, summary, train
+from helpers import TAXI, TINY, assert_same_result, logged, summary, train
 
 import lit_dppo
 from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.masks import flat_mask, mask_rows
 from lit_dppo.errors import RunError, UsageError
 
-TAXI = "Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3"
 ENV, MASKED = "shaped_envs:Choices", TINY | {"action_mask": True}
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import FarAim, HighWage, Holder, normalised
-from helpers import QUICK, TINY, checkpoint, logged, train
+from helpers import QUICK, TAXI, TINY, checkpoint, logged, train
 from report_envs import Aim
 
 import lit_dppo
@@ -91,7 +91,7 @@ def test_other_state_that_outlives_a_reset_is_reported(flags, cli):
 
 
 @pytest.mark.parametrize(
-    "env", ["Hopper-v5", "CartPole-v1", "FrozenLake-v1", "Taxi-v4", "report_envs:GlobalDice-v0"]
+    "env", ["Hopper-v5", "CartPole-v1", "FrozenLake-v1", TAXI, "report_envs:GlobalDice-v0"]
 )
 def test_an_ordinary_environment_raises_no_alarm(env, cli):
     assert "no state was seen to outlive a reset" in cli(f"check --env {env} --steps 50").out

@@ -74,6 +74,16 @@ def test_a_restored_environment_goes_on_exactly(backend, name):
     np.testing.assert_array_equal(copy.reset(ALL), original.reset(ALL))
 
 
+def has_profiler():
+    """Older releases install no clock."""
+    model = mujoco.MjModel.from_xml_string("<mujoco/>")
+    mujoco.mj_step(model, data := mujoco.MjData(model), 100)
+    return data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0
+
+
+HAS_PROFILER = has_profiler()  # before any test can have switched it off
+
+
 def test_the_profiler_is_off_for_our_steps_alone():
     backend = backend_of("mujoco", EnvSpec("Ant-v5"), [1, 2, 3])
     backend.reset(ALL)
@@ -82,7 +92,7 @@ def test_the_profiler_is_off_for_our_steps_alone():
     timer = data.timer[mujoco.mjtTimer.mjTIMER_STEP]
     assert (timer.number, timer.duration) == (5, 0)
     mujoco.mj_step(backend.task.model, data)
-    assert timer.duration > 0
+    assert (timer.duration > 0) == HAS_PROFILER
 
 
 @pytest.mark.parametrize("name", ["BipedalWalker-v3", "extra_envs:Locked"])
