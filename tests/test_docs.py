@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, command
 
 import lit_dppo
 
@@ -30,7 +30,8 @@ def test_examples(page, cli, monkeypatch):
         else:
             for line in code.replace("\\\n", "").splitlines():
                 assert line.startswith("lit-dppo ")
-                cli(line.removeprefix("lit-dppo "))
+                # Earlier tests may have left OpenGL contexts in this process.
+                (command if line.startswith("lit-dppo play") else cli)(line.split(" ", 1)[1])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,4 +55,5 @@ def test_a_public_name_is_documented_whole(name):
         ] == []
     ours = [cls for cls in getattr(thing, "__mro__", []) if cls.__module__.startswith("lit_dppo")]
     members = {key for cls in ours for key in vars(cls) if key[0] != "_" and key != "Settings"}
-    assert [key for key in members if not inspect.getdoc(getattr(thing, key))] == []
+    attributes = set(re.findall(r"^ +(\w+): ", inspect.getdoc(thing), re.MULTILINE))
+    assert [key for key in members - attributes if not inspect.getdoc(getattr(thing, key))] == []

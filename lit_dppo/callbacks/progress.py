@@ -15,10 +15,11 @@ _SECONDS_BETWEEN_FRAMES = 0.2
 
 class ProgressDisplay(RunCallback):
     order = 5
+    _rows: list[Any] = []  # a run may fail before this callback's start
 
     def on_run_start(self, run: Run) -> None:
         self._shown_seconds = -math.inf
-        self._rows: list[Any] = []
+        self._rows = []
         if run.is_first_rank and sys.stdout.isatty():
             columns, lines = shutil.get_terminal_size()  # it copes with a terminal of no size
             options: Any = {"total": 1.0, "file": sys.stdout, "ncols": columns - 1, "nrows": lines}

@@ -4,6 +4,7 @@ An object handed over from Python (perhaps defined in a notebook) is remembered 
 `pack` and `unpack` carry such objects to other processes, which could not import them.
 """
 
+import contextlib
 import importlib
 import os
 import sys
@@ -12,11 +13,13 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import gymnasium as gym
 import numpy as np
 
 from lit_dppo.errors import INSTALLED, UsageError, describe, suggestion
 
 _OBJECT = "<Python object "
+_REGISTRY = "<registry>"
 _remembered: dict[str, Any] = {}
 
 
@@ -122,7 +125,12 @@ def import_class(path: str, base: type) -> Any:
 
 def pack(settings: Any) -> bytes:
     """The remembered objects that `settings` names, with the code of the user's own modules."""
-    return dumps({text: _remembered[text] for text in _texts(settings) if text in _remembered})
+    named = {text: _remembered[text] for text in _texts(settings) if text in _remembered}
+    # A function may make an id that its module registered, and that module is not run again.
+    if any(callable(thing) and not isinstance(thing, type) for thing in named.values()):
+        with contextlib.suppress(UsageError):
+            return dumps(named | {_REGISTRY: _added_registrations()})
+    return dumps(named)
 
 
 def dumps(named: Mapping[str, Any]) -> bytes:
@@ -148,6 +156,20 @@ def dumps(named: Mapping[str, Any]) -> bytes:
 
 def unpack(packed: bytes) -> None:
     _remembered.update(cloudpickle.loads(packed))
+    gym.registry.update(_remembered.get(_REGISTRY, {}) | gym.registry)
+
+
+def _added_registrations() -> dict[str, Any]:
+    """Without Gymnasium's own, and without any that would make a worker import a package."""
+
+    def travels(entry: Any) -> bool:
+        if isinstance(entry, str):
+            return not entry.startswith(("gymnasium.", "lit_dppo."))
+        module = getattr(entry, "__module__", "")
+        return module == "__main__" or _is_users_own(sys.modules.get(module))
+
+    own = {name: known for name, known in gym.registry.items() if travels(known.entry_point)}
+    return _remembered.get(_REGISTRY, {}) | own  # a rank passes on what it was sent
 
 
 def _texts(settings: Any) -> Iterator[str]:

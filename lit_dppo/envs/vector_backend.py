@@ -12,7 +12,12 @@ from lit_dppo.envs.masks import MaskReader, mask_rows
 from lit_dppo.envs.observations import MASK, Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state import EnvState
-from lit_dppo.envs.vectors import autoreset_mode, final_observation, seed_argument
+from lit_dppo.envs.vectors import (
+    autoreset_mode,
+    final_observation,
+    protect_final_observations,
+    seed_argument,
+)
 from lit_dppo.errors import describe, tell
 
 
@@ -30,6 +35,7 @@ class VectorBackend(BatchedEnv):
         super().__init__(spec, layout, seeds, pulse)
         self.name, self._place = spec.name, (first_number, len(seeds))
         self.env = spec.make_batch(len(seeds), first_number)
+        protect_final_observations(self.env)
         self._mode, self._state = autoreset_mode(self.env), EnvState(self.env)
         self._masks = MaskReader(self.env, spec.name)
         self._seed = seed_argument(self.env, seeds)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
@@ -11,12 +12,29 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from lit_dppo.envs.wrappers import BatchView, episode_limit
 from lit_dppo.errors import UsageError
 
+_LIMIT = "_max_episode_steps"  # of a TimeLimit
+
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
     """Gymnasium takes next-step for an environment that names none."""
     # The attribute first: Gymnasium's own two share their `metadata` with the copies' class.
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+
+
+def protect_final_observations(env: VectorEnv) -> None:
+    """SyncVectorEnv keeps one without a copy, so a reset that reuses its array overwrites it."""
+    core = env.unwrapped
+    if isinstance(core, SyncVectorEnv) and autoreset_mode(env) is AutoresetMode.SAME_STEP:
+        core.envs = [_CopyFinalObservation(each) for each in core.envs]
+
+
+class _CopyFinalObservation(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+        return observation, reward, terminated, truncated, info
 
 
 def seed_argument(env: VectorEnv, seeds: Sequence[int]) -> Any:
@@ -59,8 +77,10 @@ class VectorView(BatchView):
             self.max_episode_steps = episode_limit(core.envs[0])
             self.spec = core.envs[0].spec
         else:
-            self.spec = core.call("spec")[0] if isinstance(core, AsyncVectorEnv) else core.spec
+            self.spec = core.spec  # a copy's own may name a class that its pipe cannot pickle
             declared = self.spec.max_episode_steps if self.spec else None
+            if isinstance(core, AsyncVectorEnv) and core.call("has_wrapper_attr", _LIMIT)[0]:
+                declared = core.call(_LIMIT)[0]
             self.max_episode_steps = getattr(core, "max_episode_steps", declared)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -81,7 +81,7 @@ def test_actions_are_valid_key_order_never_matters_and_the_export_agrees(seed, t
 
     policy, model = lit_dppo.load(run), LoadedModel.read(run)
     inputs = RawInputs(model.architecture)
-    standalone = StandalonePolicy(model, inputs)
+    standalone = StandalonePolicy(model, inputs, torch.float64)
     if seed % 4 == 0:
         export(model, tmp_path / "policy.pt2")
         standalone = torch.export.load(tmp_path / "policy.pt2").module()

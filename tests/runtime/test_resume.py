@@ -72,7 +72,8 @@ def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
     interrupt(cli, monkeypatch, f"{drivers[0]} --config config.yaml --workers 0 --out parts")
     assert summary("parts")["status"] == "interrupted"
     assert checkpoint("parts")["progress"]["iteration"] == 4
-    workers = 1 if "own actor" in case else 3  # torch's rounding depends on the batch's size
+    # torch's rounding depends on the batch's size.
+    workers = 1 if "own actor" in case or case == "pictures" else 3
     assert "not exact" not in cli(f"{drivers[1]} --resume parts --workers {workers}").err
     assert_same_result("whole", "parts")
     assert summary("parts")["return_mean"] == summary("whole")["return_mean"]
