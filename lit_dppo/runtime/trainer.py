@@ -59,6 +59,6 @@ class TrainerDriver:
 def _iterations_in_budget(engine: Engine) -> int:
     """So that a scheduler can read `max_epochs` and `estimated_stepping_batches`."""
     size, steps, progress = engine.rollouts.size, engine.run.data.steps, engine.run.progress
-    if not (size and steps):
+    if not (size and steps) or engine.run.backend == "vector":  # its resets may use up steps
         return -1
     return progress.iteration + max(0, math.ceil((steps - progress.env_steps) / size))
