@@ -59,7 +59,8 @@ class EnvState:
             _Pickler(file, positions).dump([_save_layer(layer) for layer in self._layers])
         except Exception as error:
             raise UnsavableState(str(error)) from error
-        return zlib.compress(file.getvalue(), 1)
+        # For a small state, deflating takes a third of the time, and saves next to nothing.
+        return zlib.compress(file.getvalue(), level=int(file.tell() > 4096))
 
     def save_if_possible(self) -> bytes | None:
         try:
