@@ -3,11 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEV := $(if $(filter .venv/bin,$(BIN)),.venv/.dev)
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
-OLDEST := gymnasium==1.2.0 mujoco==3.3.0
 CORE := tests/algorithms tests/checkpoint tests/data tests/envs tests/networks tests/rollout \
 	tests/shortcuts tests/tasks tests/runtime/test_resume.py tests/deploy/test_policy.py
 
-.PHONY: train test test-quick test-oldest test-gpu test-slurm lint docs
+.PHONY: train test test-quick test-core test-oldest test-gpu test-slurm lint docs
 
 train: .venv/.core
 	$(BIN)/lit-dppo run --env HalfCheetah-v5
@@ -18,9 +17,11 @@ test: lint
 test-quick: $(DEV)
 	$(PYTEST) -m "not slow"
 
-test-oldest: $(DEV)
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/oldest $(OLDEST)
-	PYTHONPATH=$(CURDIR)/build/oldest $(PYTEST) -m "not slow" $(CORE)
+test-core: $(DEV)
+	$(PYTEST) -m "not slow" $(CORE)
+
+test-oldest: .venv/oldest/.dev
+	$(MAKE) test-core BIN=.venv/oldest/bin
 
 test-gpu: $(DEV)
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a GPU, and this torch ({}) finds none.".format(torch.__version__) or 0)'
@@ -47,4 +48,11 @@ docs: .venv/.dev
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv/oldest/.dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install --quiet --no-compile --constraint constraints.txt \
+		--editable ".[box2d,envpool,export,video]" gymnasium==1.2.0 mujoco==3.3.0 \
+		pytest pytest-timeout pytest-xdist "rsl-rl-lib>=6,<7"
 	touch $@
