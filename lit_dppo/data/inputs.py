@@ -10,7 +10,7 @@ from torch import Tensor
 from lit_dppo.envs.observations import MASK, Observations
 from lit_dppo.rollout.filter import Filter
 
-_PIECE_BYTES = 2**24
+_PIECE_BYTES = 2**22
 
 
 class Inputs:
@@ -40,9 +40,8 @@ class Inputs:
             vectors, parts = parts[0], []
             for group in self._layout.groups:
                 if group.is_picture:
-                    parts.append(
-                        taken(self._pictures[group.name]).float().mul_(group.picture_scale)
-                    )
+                    pictures = taken(self._pictures[group.name])
+                    parts.append(_as_floats(pictures).mul_(group.picture_scale))
                 else:
                     width = group.columns.stop - group.columns.start
                     parts.append(vectors[:, :width])
@@ -65,6 +64,11 @@ class Inputs:
         width = max(1, rows_in_a_piece(self._layout) // math.prod(self.shape[:-1]))
         for first in range(0, self.shape[-1], width):
             yield slice(first, first + width), self.at(numbers[..., first : first + width])
+
+
+def _as_floats(pictures: Tensor) -> Tensor:
+    """NumPy asks for huge pages, which are far quicker to get."""
+    return torch.from_numpy(pictures.numpy().astype("f")) if pictures.is_cpu else pictures.float()
 
 
 def rows_in_a_piece(layout: Observations) -> int:

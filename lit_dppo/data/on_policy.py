@@ -194,9 +194,8 @@ def shuffled(
         parts = [_split(t.index_select(axes[n], index), sizes, axes[n]) for n, t in tensors.items()]
         for scale, *values in zip(scales[of_epoch], *parts, strict=True):
             fields = dict(zip(tensors, values, strict=True))
-            fields["observations"] = inputs.at(fields["observations"])
             fields["weights"] *= scale
-            yield Batch(**fields, epoch=epoch)
+            yield Batch(inputs.at(fields.pop("observations")), **fields, epoch=epoch)
 
 
 def minibatch_count(samples: int, minibatch_size: int | None) -> int:

@@ -2,20 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_dppo.envs.observations import Group
+from lit_dppo.networks.picture_plan import PicturePlan
 
-# Each layer's channels, kernel and stride. The first are those of Mnih et al. (2015), and the last
-# that of Young and Tian (2019).
-_LARGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_MEDIUM = ((32, 4, 2), (32, 3, 2))
-_GRID = ((16, 3, 1),)
-_HALVING = (64, 3, 2)
-_MOST_CELLS = 100  # after a large picture's last layer
+_PIECE_VALUES = 2**20
 
 
 class Convolutions(nn.Sequential):
@@ -23,32 +17,33 @@ class Convolutions(nn.Sequential):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.channels_last = _has_channels_last(shape[-3:])
-        self.height, self.width = sides = shape[-3:-1] if self.channels_last else shape[-2:]
-        self.channels = channels = math.prod(shape) // math.prod(sides)
-        plan = list(_LARGE if min(sides) >= 36 else _MEDIUM if min(sides) > 16 else _GRID)
-        while plan:
-            outputs, kernel, stride = plan.pop(0)
-            kernels: Any = tuple(min(kernel, side) for side in sides)
-            # Just enough that no row or column at the edge goes unseen.
-            short = ((k - side) % stride for k, side in zip(kernels, sides, strict=True))
-            padding: Any = tuple(math.ceil(pixels / 2) for pixels in short)
-            layer = nn.Conv2d(channels, outputs, kernels, stride, padding)
+        self.plan = PicturePlan(shape)
+        for sizes in self.plan.layers:
+            layer = nn.Conv2d(*sizes)
             nn.init.orthogonal_(layer.weight, 2**0.5)
             nn.init.zeros_(layer.get_parameter("bias"))
             self.append(layer).append(nn.ReLU(inplace=True))
-            spans = zip(sides, padding, kernels, strict=True)
-            channels, sides = outputs, tuple((s + 2 * p - k) // stride + 1 for s, p, k in spans)
-            if not plan and math.prod(sides) > _MOST_CELLS and max(self.height, self.width) > 32:
-                plan.append(_HALVING)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        if not self.channels_last:
-            pictures = pictures.flatten(1, -3).permute(0, 2, 3, 1)
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if is_traced or not pictures.is_cpu or pictures.numel() <= _PIECE_VALUES:
+            return self._convolve(pictures)
+        # Pieces stay in a CPU's cache, and the backward pass needs scratch memory for only one.
+        pieces = pictures.chunk(math.ceil(pictures.numel() / _PIECE_VALUES))
+        return torch.cat([self._convolve(piece) for piece in pieces])
+
+    def _convolve(self, pictures: Tensor) -> Tensor:
+        if not self.plan.channels_last:
+            features = pictures.flatten(1, -3)
         elif pictures.ndim == 5:
-            pictures = pictures.permute(0, 2, 3, 1, 4).flatten(3)
+            features = pictures.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
+        else:
+            features = pictures.permute(0, 3, 1, 2)
+        first, *others = self
         # With the channels last in memory, oneDNN and cuDNN need not reorder around each layer.
-        features = super().forward(pictures.contiguous().permute(0, 3, 1, 2))
+        features = first(features).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+        for layer in others:
+            features = layer(features)
         return features.permute(0, 2, 3, 1).flatten(1)
 
 
@@ -74,11 +69,6 @@ def notices(network: nn.Module) -> list[str]:
 def _descriptions(network: nn.Module) -> Iterator[str]:
     for encoder in (each for each in network.modules() if isinstance(each, PictureEncoder)):
         for label, layers in zip(encoder.labels, encoder.convolutions, strict=True):
-            size = f"{layers.height} x {layers.width} with {layers.channels} channels"
+            plan = layers.plan
+            size = f"{plan.height} x {plan.width} with {plan.channels} channels"
             yield f"The {label} is a picture of {size}, so it gets a convolutional encoder."
-
-
-def _has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbours are the sides. Otherwise the channels are the shorter end."""
-    first, middle, last = shape
-    return first == middle or (middle != last and last <= first)

@@ -1,5 +1,6 @@
 """Messages between two processes through shared memory."""
 
+import itertools
 import mmap
 import os
 import pickle
@@ -9,6 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 _HEADER = 8  # the worker's pulse
+_KEPT_BYTES = 2**21  # the rest is given back after each message, or pictures would be held twice
 
 
 class Channel:
@@ -50,7 +52,11 @@ class Channel:
         """Raises EOFError once the other side has hung up."""
         sizes = self.connection.recv()
         self._seek_start(sum(sizes))
-        outline, *buffers = (bytearray(self.memory.read(size)) for size in sizes)
+        edges = list(itertools.accumulate(sizes, initial=_HEADER))
+        with memoryview(self.memory) as view:
+            outline, *buffers = (bytearray(view[a:b]) for a, b in itertools.pairwise(edges))
+        if edges[-1] > _KEPT_BYTES and hasattr(mmap, "MADV_REMOVE"):
+            self.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
         return pickle.loads(outline, buffers=buffers)
 
     def pulse(self) -> None:

@@ -115,6 +115,8 @@ class Segment:
     @classmethod
     def join(cls, segments: Sequence["Segment"]) -> "Segment":
         """Side by side. Shorter ones are padded with steps that are not valid."""
+        if len(segments) == 1:
+            return segments[0]
         fields: dict[str, Any] = {"infos": InfoTotals()}
         for segment in segments:
             fields["infos"].merge(segment.infos)

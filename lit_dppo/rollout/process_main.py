@@ -6,6 +6,7 @@ import sys
 from lit_dppo.envs import naming
 from lit_dppo.rollout.channel import Channel
 from lit_dppo.rollout.children import ignore_stop_signals
+from lit_dppo.rollout.heap import map_large_blocks
 from lit_dppo.rollout.pool import WorkerFault
 from lit_dppo.rollout.worker import Worker
 from lit_dppo.streams import surviving_closed_output
@@ -22,12 +23,15 @@ def serve(channel: Channel) -> None:
                 if method == "start":
                     job, packed = arguments
                     naming.unpack(packed)
+                    if job.architecture.pictures:
+                        map_large_blocks()
                     worker = Worker(job, channel.pulse)
                 else:
                     answer = getattr(worker, method)(*arguments)
             except Exception as error:
                 answer = WorkerFault.of(error)
             channel.send(answer)
+            del answer  # the learner has its own copy
     if worker:
         with contextlib.suppress(Exception):  # a broken simulator may fail to close, too
             worker.close()

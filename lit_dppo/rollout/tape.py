@@ -44,10 +44,13 @@ class Tape:
         ids, observations, outputs, actions, rewards, terminated, truncated = (
             _joined(column) for column in zip(*self.steps, strict=True)
         )
-        times = np.repeat(np.arange(len(self.steps)), [len(step[0]) for step in self.steps])
+        length = len(self.steps)
+        times = np.repeat(np.arange(length), [len(step[0]) for step in self.steps])
 
         def time_major(rows: np.ndarray) -> np.ndarray:
-            array = np.zeros((len(self.steps), width, *rows.shape[1:]), rows.dtype)
+            if len(rows) == length * width:
+                return rows.reshape(length, width, *rows.shape[1:])
+            array = np.zeros((length, width, *rows.shape[1:]), rows.dtype)
             array[times, ids] = rows
             return array
 

@@ -28,6 +28,7 @@ from lit_dppo.networks import pictures
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.filter import Moments
+from lit_dppo.rollout.heap import map_large_blocks
 from lit_dppo.rollout.messages import Job
 from lit_dppo.runtime import resume
 from lit_dppo.runtime.checkpoints import Checkpoints
@@ -195,6 +196,8 @@ class Engine:
         if self._started:  # by Lightning's rate finder
             return
         spec = rollouts.job.spec
+        if agent.architecture.pictures:
+            map_large_blocks()
         for line in (*run.env.notices, *pictures.notices(agent.network)):
             self.say(line)
         rollouts.job = dataclasses.replace(

@@ -1,6 +1,7 @@
 """The `run` driver: the whole training loop, on Fabric."""
 
 import contextlib
+import itertools
 from typing import Any
 
 import torch
@@ -61,9 +62,11 @@ class FabricDriver:
             autocast = torch.autocast(self.fabric.device.type, torch.bfloat16, cache_enabled=False)
         while not engine.run.over:
             engine.begin_iteration()
-            for index, batch in enumerate(engine.minibatches()):  # collects a rollout first
+            indices = itertools.count()
+            for batch in engine.minibatches():  # collects a rollout first
                 with autocast:
-                    loss = model.training_step(batch, index)
+                    loss = model.training_step(batch, next(indices))
+                del batch  # or its pictures would still be held while the next is made
                 optimizer.zero_grad()
                 self.fabric.backward(loss)  # DDP all-reduces the gradients here
                 engine.agent.prepare_gradients()

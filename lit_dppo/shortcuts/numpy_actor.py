@@ -1,5 +1,6 @@
 """The stock actor in NumPy: it is quicker on small batches, and its workers need no torch."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from lit_dppo import shortcuts
 from lit_dppo.errors import tell
 from lit_dppo.networks.architecture import LEAKY_SLOPE, Architecture
 from lit_dppo.shortcuts.numpy_distributions import DISTRIBUTIONS, Generators
+from lit_dppo.shortcuts.numpy_pictures import PictureEncoder
 
 Weights = Mapping[str, np.ndarray]
 
@@ -72,6 +74,9 @@ class NumpyActor:
 
         architecture = self.architecture
         self.dense: list[Callable[[np.ndarray], np.ndarray]] = []
+        groups = architecture.observations.read_by(architecture.actor_keys)
+        if architecture.convolutional and any(group.is_picture for group in groups):
+            self.dense.append(PictureEncoder(groups, weights))
         for name in (f"trunk.dense.{index}" for index in range(len(architecture.hidden_sizes))):
             if architecture.layer_norm:
                 self.dense += [_Linear(*pair(f"{name}.0")), _LayerNorm(*pair(f"{name}.1"))]
@@ -113,7 +118,7 @@ class NumpyActor:
 
 def can_act(architecture: Architecture) -> bool:
     """Whether this twin knows the actor, and agrees with torch on it. It imports torch."""
-    is_stock = not (architecture.custom_actor or architecture.encoder or architecture.convolutional)
+    is_stock = not (architecture.custom_actor or architecture.encoder)
     is_known = architecture.activation in _ACTIVATIONS
     is_known &= architecture.distribution in DISTRIBUTIONS and not architecture.has_mixed_actions
     if not (shortcuts.is_enabled("numpy_actor") and is_stock and is_known):
@@ -125,7 +130,8 @@ def can_act(architecture: Architecture) -> bool:
     # On weights of its own, so that a resumed run decides as the first one did.
     original, random = TorchActor(architecture), np.random.default_rng(0)
     weights = {
-        name: random.normal(0, array.shape[-1] ** -0.5, array.shape).astype(np.float32)
+        name: random.standard_normal(array.shape, "f")
+        / math.prod(array.shape[1:] or array.shape) ** 0.5
         for name, array in numpy_weights(original.module).items()
     }
     inputs, state = (tensor.numpy() for tensor in probe_inputs(architecture))

@@ -13,8 +13,10 @@ from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.replay import Replay
 from lit_dppo.envs.shaping import Shaping
 from lit_dppo.networks.pictures import Convolutions
+from lit_dppo.networks.torch_actor import TorchActor
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.worker import Worker
+from lit_dppo.shortcuts.numpy_actor import NumpyActor
 
 ENV = "shaped_envs:Camera"
 
@@ -42,7 +44,8 @@ def test_spot_learns_with_no_flag():
 )
 def test_the_encoder_is_sized_to_the_picture_and_sees_every_pixel(shape, read_as, features):
     layers = Convolutions(shape)
-    assert (layers.height, layers.width, layers.channels) == read_as
+    plan = layers.plan
+    assert (plan.height, plan.width, plan.channels) == read_as
     for weight in layers.parameters():
         nn.init.ones_(weight)
     picture = torch.ones(1, *shape, requires_grad=True)
@@ -130,3 +133,32 @@ def test_replay_holds_each_picture_once_as_bytes():
     expected = [s.following(s.observations, s.final_observations).ravel() for s in segments]
     drawn = replay.transitions(np.arange(320, 960) % 640, 1, 0.9, Shaping())
     assert drawn.next_observations.tobytes() == np.concatenate(expected[10:]).tobytes()
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"shape": [10, 10, 4], "dtype": "bool"},
+        {"shape": [2, 41, 43]},
+        {"shape": [2, 20, 24, 3]},
+        {"shape": [2, 3, 5, 5]},
+        {"beside": True},
+    ],
+)
+def test_numpy_convolves_as_torch_does_whatever_the_batch(kwargs):
+    pictures = ["camera" if "beside" in kwargs else "observation"]
+    job, snapshot = job_and_snapshot(ENV, kwargs=kwargs, pictures=pictures, convolutional=True)
+    assert job.in_numpy
+    inputs = np.random.default_rng(0).random((5, job.architecture.observations.size), np.float32)
+    ours, theirs = NumpyActor(job.architecture), TorchActor(job.architecture)
+    ours.load(snapshot.weights)
+    theirs.load(snapshot.weights)
+    outputs = ours(inputs, np.zeros((5, 0)))[0]
+    np.testing.assert_allclose(outputs, theirs(inputs, np.zeros((5, 0)))[0], atol=1e-5)
+    assert (ours(inputs[3:4], np.zeros((1, 0)))[0] == outputs[3]).all()
+
+
+def test_a_large_batch_is_convolved_as_its_pictures_are_alone():
+    layers, pictures = Convolutions((4, 84, 84)), torch.rand(40, 4, 84, 84)
+    alone = torch.cat([layers(picture[None]) for picture in pictures])
+    torch.testing.assert_close(layers(pictures), alone, atol=1e-4, rtol=1e-4)

@@ -1,0 +1,56 @@
+"""Sizes the stock convolutions to a picture. Workers read it too, so it needs no torch."""
+
+import math
+from typing import NamedTuple
+
+# Each layer's channels, kernel and stride. The first are those of Mnih et al. (2015), and the last
+# that of Young and Tian (2019).
+_LARGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_MEDIUM = ((32, 4, 2), (32, 3, 2))
+_GRID = ((16, 3, 1),)
+_HALVING = (64, 3, 2)
+_MOST_CELLS = 100  # after a large picture's last layer
+
+
+class Layer(NamedTuple):
+    """In the order of `nn.Conv2d`'s arguments."""
+
+    inputs: int
+    outputs: int
+    kernel: tuple[int, int]
+    stride: int
+    padding: tuple[int, int]
+
+
+class PicturePlan:
+    """Stacked frames count as channels."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.channels_last = _has_channels_last(shape[-3:])
+        self.height, self.width = height, width = shape[-3:-1] if self.channels_last else shape[-2:]
+        self.channels = channels = math.prod(shape) // (height * width)
+        shorter, is_large = min(height, width), max(height, width) > 32
+        waiting = list(_LARGE if shorter >= 36 else _MEDIUM if shorter > 16 else _GRID)
+        self.layers: list[Layer] = []
+        while waiting:
+            outputs, kernel, stride = waiting.pop(0)
+            kernel_height, above, height = _fit(height, kernel, stride)
+            kernel_width, beside, width = _fit(width, kernel, stride)
+            kernels, padding = (kernel_height, kernel_width), (above, beside)
+            self.layers.append(Layer(channels, outputs, kernels, stride, padding))
+            channels = outputs
+            if not waiting and is_large and height * width > _MOST_CELLS:
+                waiting.append(_HALVING)
+
+
+def _fit(side: int, kernel: int, stride: int) -> tuple[int, int, int]:
+    """The kernel, just enough padding that no edge goes unseen, and the side that results."""
+    kernel = min(kernel, side)
+    padding = math.ceil((kernel - side) % stride / 2)
+    return kernel, padding, (side + 2 * padding - kernel) // stride + 1
+
+
+def _has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Two equal neighbours are the sides. Otherwise the channels are the shorter end."""
+    first, middle, last = shape
+    return first == middle or (middle != last and last <= first)
