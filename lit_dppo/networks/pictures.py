@@ -34,16 +34,11 @@ class Convolutions(nn.Sequential):
 
     def _convolve(self, pictures: Tensor) -> Tensor:
         if not self.plan.channels_last:
-            features = pictures.flatten(1, -3)
+            pictures = pictures.flatten(1, -3).permute(0, 2, 3, 1)
         elif pictures.ndim == 5:
-            features = pictures.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
-        else:
-            features = pictures.permute(0, 3, 1, 2)
-        first, *others = self
+            pictures = pictures.permute(0, 2, 3, 1, 4).flatten(3)
         # With the channels last in memory, oneDNN and cuDNN need not reorder around each layer.
-        features = first(features).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-        for layer in others:
-            features = layer(features)
+        features = super().forward(pictures.contiguous().permute(0, 3, 1, 2))
         return features.permute(0, 2, 3, 1).flatten(1)
 
 
