@@ -54,16 +54,20 @@ def score(run: Path, episodes: int) -> float:
     return json.loads(output_of(COMMAND, "evaluate", run, "--json", "--episodes", episodes))["mean"]
 
 
-def in_turn(rounds: int, contenders: dict[str, Callable[[], dict[str, Any]]]) -> None:
-    """Prints median speeds, and each one's ratio to the first. Turns spread out the noise."""
+def in_turn(
+    rounds: int, contenders: dict[str, Callable[[], dict[str, Any]]], peers: int = 1
+) -> dict[str, float]:
+    """Prints median speeds, as ratios to the best of the first `peers`. Turns spread the noise."""
     speeds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             speeds[name].append(contender()["steps_per_second"])
-    base = statistics.median(next(iter(speeds.values())))
+    medians = {name: statistics.median(values) for name, values in speeds.items()}
+    base = max(list(medians.values())[:peers])
     for name, values in speeds.items():
-        median, each = statistics.median(values), ", ".join(f"{value:,.0f}" for value in values)
+        median, each = medians[name], ", ".join(f"{value:,.0f}" for value in values)
         print(f"  {name:<28}{median:>9,.0f} steps/s {median / base:6.2f} x   ({each})", flush=True)
+    return medians
 
 
 def print_machine() -> None:

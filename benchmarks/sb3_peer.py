@@ -1,15 +1,16 @@
-"""Train Stable-Baselines3 once, and print its speed and score as one line of JSON.
+"""Train Stable-Baselines3 or SBX once, and print its speed and score as one line of JSON.
 
 By default it runs in its fastest set-up for small networks: DummyVecEnv and one torch thread.
+SBX, which is Stable-Baselines3 in JAX, is timed after it has compiled.
 """
 
 import argparse
+import importlib
 import json
 import time
 from typing import Any
 
 import torch
-from stable_baselines3 import PPO, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -52,17 +53,17 @@ class GrowingEpisodes(BaseCallback):
         return True
 
 
-def build(
-    algorithm: str, env_id: str, num_envs: int, seed: int, settings: dict[str, Any]
-) -> BaseAlgorithm:
-    envs = make_vec_env(env_id, num_envs, seed=seed)
-    if algorithm == "TD3":
-        return TD3("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+def build(args: argparse.Namespace) -> BaseAlgorithm:
+    algorithm = getattr(importlib.import_module(args.library), args.algorithm)
+    seed, settings = args.seed, args.settings
+    envs = make_vec_env(args.env, args.num_envs, seed=seed)
+    if args.algorithm != "PPO":
+        return algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
     if settings.pop("linear_schedule", False):
         rate = settings["learning_rate"]
         settings["learning_rate"] = lambda remaining: rate * remaining
     normalized = VecNormalize(envs, gamma=settings.get("gamma", 0.99))
-    return PPO("MlpPolicy", normalized, seed=seed, device="cpu", **settings)
+    return algorithm("MlpPolicy", normalized, seed=seed, device="cpu", **settings)
 
 
 def score(model: BaseAlgorithm, env_id: str, episodes: int) -> float:
@@ -75,7 +76,10 @@ def score(model: BaseAlgorithm, env_id: str, episodes: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algorithm", choices=["PPO", "TD3"], default="PPO")
+    parser.add_argument("--algorithm", choices=["PPO", "TD3", "SAC"], default="PPO")
+    parser.add_argument(
+        "--library", choices=["stable_baselines3", "sbx"], default="stable_baselines3"
+    )
     parser.add_argument("--env", default="HalfCheetah-v5")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--num-envs", type=int, default=1)
@@ -89,7 +93,9 @@ def main() -> None:
 
     torch.set_num_threads(args.threads)
     lengths = args.settings.pop("episode_steps", None)
-    model = build(args.algorithm, args.env, args.num_envs, args.seed, args.settings)
+    model = build(args)
+    if args.library == "sbx":
+        model.learn(128)
     stopper = StopAtScore(args)
     callbacks: list[BaseCallback] = [stopper] if args.every else []
     if lengths:

@@ -1,4 +1,4 @@
-"""PPO's steps per second beside Stable-Baselines3's, at equal settings.
+"""PPO's steps per second beside Stable-Baselines3's and SBX's, at equal settings.
 
 16 environments x 128 steps, 5 epochs of 512, 64-64 tanh networks, observation and return
 normalisation, no evaluation. These are our defaults.
@@ -17,7 +17,7 @@ EQUAL = {"n_steps": 128, "n_epochs": 5, "batch_size": 512, "learning_rate": 1e-3
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=["HalfCheetah-v5", "Hopper-v5"])
+    parser.add_argument("--envs", nargs="+", default=["HalfCheetah-v5", "Pendulum-v1"])
     parser.add_argument("--steps", type=int, default=204_800)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--against", metavar="COMMIT", help="that commit, in place of the peer")
@@ -36,7 +36,8 @@ def main() -> None:
             compare_with_commit(args.against, args.rounds, contenders)
         else:
             theirs = partial(peer, f"{task} --num-envs 16", **EQUAL)
-            in_turn(args.rounds, {"Stable-Baselines3": theirs} | contenders)
+            sbx = partial(peer, f"{task} --num-envs 16 --library sbx", **EQUAL)
+            in_turn(args.rounds, {"Stable-Baselines3": theirs, "SBX": sbx} | contenders, peers=2)
 
 
 def compare_with_commit(commit: str, rounds: int, contenders: dict[str, partial]) -> None:

@@ -1,15 +1,18 @@
 # PPO for MinAtar, which you install yourself. It plays Breakout unless you name another game.
+# With less entropy and no layer norm, Breakout stalls at 7 points on most seeds.
 steps: 3_000_000
 model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [128]
-    activation: relu
+    activation: silu
+    layer_norm: true
     shared_trunk: true
-    epochs: 3
-    minibatch_size: 1024
-    lr: 5e-3
-    entropy_weight: 0.01
+    gae_lambda: 0.7
+    epochs: 2
+    minibatch_size: 512
+    lr: 2e-3
+    entropy_weight: 0.03
 data:
   env: minatar.gym:BaseEnv
   env_kwargs: {game: breakout, use_minimal_action_set: true}

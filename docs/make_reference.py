@@ -62,10 +62,11 @@ def _sections() -> Iterator[str]:
     yield from _class(Agent, "All models")
     on_policy = lit_dppo.PPO.__base__
     yield from _class(on_policy, "PPO and A2C", ["policy_loss"], Agent)
-    bases = {"PPO": on_policy, "A2C": on_policy, "DDPG": Agent, "TD3": lit_dppo.DDPG}
-    for name, base in bases.items():
+    for name in ("PPO", "A2C", "DDPG", "TD3", "SAC"):
         model = getattr(lit_dppo, name)
-        yield from _class(model, methods=[], base=base)
+        if model is lit_dppo.DDPG:
+            yield from _class(model.__base__, "DDPG, TD3 and SAC", [], Agent)
+        yield from _class(model, methods=[], base=model.__base__)
         yield (
             f"By default it takes {model.default_steps:,} steps, in rollouts of "
             f"{model.default_rollout_steps} from each of {model.default_num_envs} environments."

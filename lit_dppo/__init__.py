@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lit_dppo.algorithms.a2c import A2C
     from lit_dppo.algorithms.ddpg import DDPG, TD3
     from lit_dppo.algorithms.ppo import PPO
+    from lit_dppo.algorithms.sac import SAC
     from lit_dppo.api import evaluate, train
     from lit_dppo.callbacks.evaluation import Evaluation
     from lit_dppo.callbacks.freeze import FilterFreeze
@@ -28,6 +29,7 @@ __all__ = [
     "A2C",
     "DDPG",
     "PPO",
+    "SAC",
     "TD3",
     "Evaluation",
     "EvaluationGate",
@@ -47,6 +49,7 @@ _HOMES = {
     "A2C": "algorithms.a2c",
     "DDPG": "algorithms.ddpg",
     "PPO": "algorithms.ppo",
+    "SAC": "algorithms.sac",
     "TD3": "algorithms.ddpg",
     "Evaluation": "callbacks.evaluation",
     "EvaluationGate": "callbacks.gate",

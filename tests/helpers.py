@@ -37,6 +37,7 @@ TINY_TD3 = {
     "warmup_steps": 64,
     "updates_per_step": 0.25,
 }
+TINY_SAC = TINY_TD3 | {"class_path": "SAC"}
 
 
 def train(env, steps, driver="run", **options):

@@ -10,6 +10,7 @@ MODELS = {
     "beta": {"output_gain": 1.0, "distribution": "beta"},
     "recurrent": {"output_gain": 1.0, "recurrent": True, "shared_trunk": True},
     "td3": TINY_TD3 | {"class_path": "TD3"},
+    "sac": TINY_TD3 | {"class_path": "SAC"},
 }
 
 

@@ -12,10 +12,15 @@ from lit_dppo.errors import import_extra
 from lit_dppo.intervals import bootstrap
 
 _POINTS = 60
-_AXIS_LABELS = {"steps": "environment steps", "seconds": "wall-clock seconds"}
+_AXIS_LABELS = {
+    "steps": "environment steps",
+    "seconds": "wall-clock seconds",
+    "train": "training return (mean, 95% interval)",
+    "eval": "evaluation return (mean, 95% interval)",
+}
 
 
-def draw(panels: dict[str, Groups], x_axis: str, path: Path) -> None:
+def draw(panels: dict[str, Groups], x_axis: str, y_axis: str, path: Path) -> None:
     """One panel per environment, one line per group: the mean, with its 95% interval."""
     figures: Any = import_extra("matplotlib.figure", "plot")
     ticker: Any = import_extra("matplotlib.ticker", "plot")
@@ -35,7 +40,7 @@ def draw(panels: dict[str, Groups], x_axis: str, path: Path) -> None:
             lines.append(line)
             labels.append(f"{label} ({len(curves)} run{'s' * (len(curves) > 1)})")
         axes.set_title(title, parse_math=False)
-        axes.set(xlabel=_AXIS_LABELS[x_axis], ylabel="training return (mean, 95% interval)")
+        axes.set(xlabel=_AXIS_LABELS[x_axis], ylabel=_AXIS_LABELS[y_axis])
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.grid(alpha=0.3)
         below = {"loc": "upper left", "bbox_to_anchor": (0, -0.14), "frameon": False}

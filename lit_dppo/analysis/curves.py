@@ -8,6 +8,8 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from lit_dppo.errors import UsageError, require_path
 
+_TAGS = {"train": "rollout/return", "eval": "eval/return"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Curve:
@@ -40,13 +42,13 @@ def read_scalars(run: Path) -> dict[str, dict[int, float]]:
     return scalars
 
 
-def read_curve(run: Path) -> Curve | None:
-    """None until an episode has been logged."""
+def read_curve(run: Path, y_axis: str = "train") -> Curve | None:
+    """Of training's returns, or with `eval` of evaluation's. None until one has been logged."""
     scalars = read_scalars(run)
-    returns, clock = scalars.get("rollout/return", {}), scalars.get("time/seconds", {})
-    steps = sorted(returns.keys() & clock.keys())
-    if not steps:
+    returns, clock = scalars.get(_TAGS[y_axis], {}), scalars.get("time/seconds", {})
+    if not (returns and clock):
         return None
     scores = scalars.get("eval/return") or scalars.get("rollout/return_last_100") or returns
-    series = (np.array([values[step] for step in steps]) for values in (clock, returns))
-    return Curve(np.array(steps), next(series), next(series), scores[max(scores)])
+    (steps, values), ticks = (np.array(sorted(series.items())).T for series in (returns, clock))
+    # An evaluation may fall between the steps at which the clock was logged.
+    return Curve(steps, np.interp(steps, *ticks), values, scores[max(scores)])

@@ -97,7 +97,7 @@ def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     if Actions(facts.action_space).bounded or facts.kind == "tensor":
         yield Finding("ok", f"actions: {_brief(facts.action_space)}")
     else:
-        advice = "Give the Box finite bounds: Beta, DDPG and TD3 need them."
+        advice = "Give the Box finite bounds: Beta, DDPG, TD3 and SAC need them."
         yield Finding("warning", f"actions are unbounded: {_brief(facts.action_space)}", advice)
     yield Finding("ok", f"training would use the {choose_backend(spec, facts, 'auto')} back end")
 
@@ -198,7 +198,7 @@ def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
     if speed >= 200:
         yield Finding("ok", f"{speed:,.0f} steps per second on one core")
     else:
-        advice = "Use more --workers or --ray, or --model TD3, which needs fewer steps."
+        advice = "Use more --workers or --ray, or --model SAC, which needs fewer steps."
         yield Finding("warning", f"slow: {speed:,.1f} steps per second on one core", advice)
     if trace.episodes or limit:
         yield Finding(

@@ -21,19 +21,20 @@ _NO_EFFECT_ON_LEARNING = (
 _MOST_DIFFERENCES = 3
 
 
-def group_runs(paths: list[Path]) -> dict[str, Groups]:
+def group_runs(paths: list[Path], y_axis: str = "train") -> dict[str, Groups]:
     """Environment -> a label that says what sets a config apart -> the curves of its seeds."""
     found: dict[str, dict[str, list[Any]]] = collections.defaultdict(
         lambda: collections.defaultdict(list)
     )
+    what = "evaluation" if y_axis == "eval" else "episode"
     for run in {run.resolve(): run for path in paths for run in find_runs(path)}.values():
-        if curve := read_curve(run):
+        if curve := read_curve(run, y_axis):
             settings = _settings(run)
             found[settings["data.env"]][json.dumps(settings, sort_keys=True)].append(curve)
         else:
-            tell(f"{run} has logged no episode yet, so it is left out.")
+            tell(f"{run} has logged no {what} yet, so it is left out.")
     if not found:
-        raise UsageError("none of these runs has logged an episode yet")
+        raise UsageError(f"none of these runs has logged an {what} yet")
     return {
         env: dict(zip(_labels([json.loads(key) for key in groups]), groups.values(), strict=True))
         for env, groups in found.items()

@@ -17,7 +17,7 @@ RUN_HELP = "a checkpoint, or a run folder (which means solved, else best, else l
 _SHORT = {
     "env": ("data.env", "ID", "a Gymnasium id, module:ID, or module:name of a class or batch"),
     "env-kwargs": ("data.env_kwargs", "JSON", "arguments of the environment"),
-    "model": ("model", "NAME", "PPO (the default), A2C, DDPG, TD3, or your own module.Class"),
+    "model": ("model", "NAME", "PPO (the default), A2C, DDPG, TD3, SAC, or your own module.Class"),
     "steps": ("steps", "N", "environment steps in all, such as 1e6"),
     "seed": ("seed_everything", "N", "the seed (0)"),
     "workers": ("data.workers", "N", "worker processes in all (one per core); 0 works inline"),

@@ -24,7 +24,7 @@ _COMMANDS = {
 _USAGE = "\n".join(
     [
         "usage: lit-dppo COMMAND [options]\n",
-        "Distributed PPO, A2C, DDPG and TD3 for Gymnasium and MuJoCo.\n",
+        "Distributed PPO, A2C, DDPG, TD3 and SAC for Gymnasium and MuJoCo.\n",
         *(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items()),
         "\nTry: lit-dppo run --env HalfCheetah-v5",
         "`lit-dppo COMMAND --help` lists a command's options.",

@@ -17,6 +17,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "--x", choices=("steps", "seconds"), default="steps", help="the x axis (steps)"
     )
+    parser.add_argument(
+        "--y", choices=("train", "eval"), default="train", help="whose returns to draw (train)"
+    )
     options = parser.parse_args(arguments)
     if options.to.suffix.lower() not in _FORMATS:
         raise UsageError(f"cannot tell the format of {options.to}: end it in {', '.join(_FORMATS)}")
@@ -24,7 +27,7 @@ def main(arguments: list[str]) -> None:
     from lit_dppo.analysis.chart import draw
     from lit_dppo.analysis.groups import group_runs, score_table
 
-    panels = group_runs(options.runs)
-    draw(panels, options.x, options.to)
+    panels = group_runs(options.runs, options.y)
+    draw(panels, options.x, options.y, options.to)
     print(score_table(panels))
     tell(f"Wrote {options.to}")

@@ -10,7 +10,7 @@ from lit_dppo.config import yaml_text
 from lit_dppo.errors import SettingError, UsageError, suggestion
 from lit_dppo.settings import SEED, TEXT, BaseSettings, Setting, as_list, list_of, whole
 
-MODELS = ("PPO", "A2C", "DDPG", "TD3")
+MODELS = ("PPO", "A2C", "DDPG", "TD3", "SAC")
 _CLASS_SECTIONS = ("model", "optimizer", "lr_scheduler")
 SECTIONS = (*_CLASS_SECTIONS, "data", "trainer")
 

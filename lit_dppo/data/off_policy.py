@@ -20,7 +20,7 @@ _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their
 
 @dataclasses.dataclass(slots=True)
 class ReplayBatch:
-    """A minibatch of DDPG or TD3.
+    """A minibatch of DDPG, TD3 or SAC.
 
     Attributes:
         observations: Flat, and through the current filter.
@@ -29,7 +29,7 @@ class ReplayBatch:
         discounts: Of the value that follows them. Zero after a terminal step.
         next_observations: Those that follow them.
         importance: The weights that correct for prioritised sampling.
-        noise: Standard normal, for target smoothing.
+        noise: Standard normal, for target smoothing or SAC's draws.
     """
 
     observations: Tensor
@@ -94,6 +94,14 @@ class ReplayBuffer(Buffer):
         past_warmup = min(int(segment.valid.sum()), max(0, self.replay.added - warm_at))
         self.updates_owed += past_warmup * self.settings.updates_per_step
         self.metrics["replay_size"] = len(self.replay)
+
+    def reward_squares(self, rollout: Rollout) -> tuple[int, float]:
+        """The count of all ranks' shaped rewards, and the sum of their squares."""
+        segment = rollout.segment
+        rewards, _ = rollout.shaping.apply(segment.rewards, segment.terminated, segment.truncated)
+        own = np.asarray(rewards, float).T[segment.valid.T]
+        every = np.concatenate(rollout.ranks.gather(own))
+        return len(every), float(np.square(every).sum())
 
     def blocks(
         self, rollout: Rollout, gamma: float

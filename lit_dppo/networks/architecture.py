@@ -12,6 +12,7 @@ from lit_dppo.errors import SettingError
 LEAKY_SLOPE = 0.25
 BETA_LIMIT = 1 - 1e-6  # in float32 a sample could land on a bound, where the density is zero
 MIN_VARIANCE = 0.05854983152431917  # 1 / (2 pi e), at which a Gaussian's entropy is zero
+LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5  # of a squashed Gaussian
 _UNITS = ("pictures", "shift_half_bounded")
 
 
@@ -23,7 +24,8 @@ class Architecture:
     action_space: dict[str, Any]
     hidden_sizes: list[int]
     activation: str
-    # Besides a user's choices: `categorical` for discrete actions, `deterministic` for DDPG.
+    # Besides a user's choices: `categorical` for discrete actions, `deterministic` for DDPG, and
+    # `squashed_gaussian` for SAC.
     distribution: str
     encoder: str | None = None
     encoder_kwargs: dict[str, Any] | None = None

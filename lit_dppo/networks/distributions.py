@@ -13,7 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lit_dppo.networks.architecture import BETA_LIMIT, MIN_VARIANCE, Architecture
+from lit_dppo.networks.architecture import (
+    BETA_LIMIT,
+    LOG_STD_MIDDLE,
+    LOG_STD_REACH,
+    MIN_VARIANCE,
+    Architecture,
+)
 from lit_dppo.networks.precision import widest_float
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -175,7 +181,37 @@ class Deterministic(Distribution):
         return self.mean(outputs)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return outputs.new_zeros(outputs.shape[:-1])
+        return outputs.new_zeros(outputs.shape[:-1])  # replay keeps none
+
+
+class SquashedGaussian(Deterministic):
+    """SAC's actor: the tanh of a Gaussian whose deviation depends on the state."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture, outputs_per_action=2)
+
+    def _moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        means, spread = outputs.chunk(2, dim=-1)
+        return means, LOG_STD_MIDDLE + LOG_STD_REACH * spread.tanh()
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs.chunk(2, dim=-1)[0].tanh()
+
+    def sample(self, outputs: Tensor, generators: Generators) -> Tensor:
+        return _normal_sample(*self._moments(outputs), generators).tanh()
+
+    def draw(self, outputs: Tensor) -> Tensor:
+        means, log_std = self._moments(outputs)
+        return (means + log_std.exp() * torch.randn_like(means)).tanh()
+
+    def reparameterized(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions that standard normal noise gives, and their log-probabilities."""
+        means, log_std = self._moments(outputs)
+        drawn = torch.addcmul(means, log_std.exp(), noise)
+        # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
+        log_slopes = 2 * (math.log(2) - torch.logaddexp(drawn, -drawn))
+        log_densities = -0.5 * noise.square() - _HALF_LOG_TWO_PI - log_std
+        return drawn.tanh(), (log_densities - log_slopes).sum(-1)
 
 
 class Mixed(Distribution):
@@ -246,4 +282,5 @@ DISTRIBUTIONS: dict[str, type[Distribution]] = {
     "beta": Beta,
     "categorical": Categorical,
     "deterministic": Deterministic,
+    "squashed_gaussian": SquashedGaussian,
 }

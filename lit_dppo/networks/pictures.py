@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -64,6 +65,6 @@ def notices(network: nn.Module) -> list[str]:
 def _descriptions(network: nn.Module) -> Iterator[str]:
     for encoder in (each for each in network.modules() if isinstance(each, PictureEncoder)):
         for label, layers in zip(encoder.labels, encoder.convolutions, strict=True):
-            plan = layers.plan
+            plan: Any = layers.plan
             size = f"{plan.height} x {plan.width} with {plan.channels} channels"
             yield f"The {label} is a picture of {size}, so it gets a convolutional encoder."

@@ -6,6 +6,7 @@ or exported.
 
 import contextlib
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,24 @@ HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below these sizes, oneDNN's set-up outweighs the gain. Under autograd there is more to set up.
 _FEWEST_WEIGHTS = 128 * 128
 _FEWEST_MULTIPLICATIONS = 2e6
+_ZEN_5 = 26  # before it, AVX-512 is no quicker than the AVX2 that MKL uses
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
-def is_amd() -> bool:
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        return "AuthenticAMD" in next((line for line in lines if line.startswith("vendor_id")), "")
-    return False
+def _amd_family() -> int:
+    """0 for other makes."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"AuthenticAMD\ncpu family\s*: (\d+)", _CPU_INFO.read_text()):
+            return int(found[1])
+    return 0
 
 
 @functools.cache
 def _routes() -> tuple[bool, bool]:
     """Whether to take tanh through the sigmoid, and wide products through oneDNN."""
-    if not (shortcuts.is_enabled("amd_kernels") and is_amd()):
+    if not (shortcuts.is_enabled("amd_kernels") and (family := _amd_family())):
         return False, False
-    return _tanh_agrees(), HAS_AVX512 and _onednn_agrees()
+    return _tanh_agrees(), HAS_AVX512 and family >= _ZEN_5 and _onednn_agrees()
 
 
 def _tanh_agrees() -> bool:
@@ -84,6 +89,8 @@ def times_transpose(left: Tensor, right: Tensor, bias: Tensor | None = None) -> 
     is_large = left.shape[0] * right.numel() >= _FEWEST_MULTIPLICATIONS
     if is_large and _routes()[1] and is_plain(left):
         return _onednn_product(left, right, bias)
+    if is_large and bias is not None:  # quicker than filling the result with the bias first
+        return torch.nn.functional.linear(left, right).add_(bias)
     return torch.nn.functional.linear(left, right, bias)
 
 

@@ -13,6 +13,8 @@ State = dict[str, Tensor]
 
 _OPTIONS = ("lr", "weight_decay", "eps", "amsgrad", "maximize")
 _ONE = torch.ones(())  # on a CPU, a plain 1 would be wrapped in a tensor for each parameter
+# A dead unit's momentum would decay into denormal numbers, which Intel processors are slow with.
+_STEPS_PER_FLUSH, _NEGLIGIBLE = 100, 1e-30
 
 
 @functools.cache
@@ -76,6 +78,9 @@ def move_by_adam(
     torch._foreach_add_(steps, [_ONE] * len(steps) if steps[0].is_cpu else 1)
     kernel = torch._fused_adamw_ if group.get("decoupled_weight_decay") else torch._fused_adam_
     kernel(tensors, gradients, means, squares, largest, steps, **options)
+    if steps[0].is_cpu and steps[0].item() % _STEPS_PER_FLUSH == 0:
+        for mean in means:
+            mean.masked_fill_(mean.abs() < _NEGLIGIBLE, 0)
 
 
 def clip_gradients(parameters: list[Tensor], max_norm: float) -> None:

@@ -5,7 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lit_dppo.networks.architecture import BETA_LIMIT, MIN_VARIANCE, Architecture
+from lit_dppo.networks.architecture import (
+    BETA_LIMIT,
+    LOG_STD_MIDDLE,
+    LOG_STD_REACH,
+    MIN_VARIANCE,
+    Architecture,
+)
 
 Generators = Sequence[np.random.Generator]
 _lgamma = np.vectorize(math.lgamma, otypes=[float])
@@ -115,6 +121,16 @@ class Deterministic(Distribution):
         return np.zeros(actions.shape[:-1])
 
 
+class SquashedGaussian(Deterministic):
+    def mean(self, outputs: np.ndarray) -> np.ndarray:
+        return np.tanh(_halves(outputs)[0])
+
+    def sample(self, outputs: np.ndarray, generators: Generators) -> np.ndarray:
+        means, spread = _halves(outputs)
+        deviations = np.exp(LOG_STD_MIDDLE + LOG_STD_REACH * np.tanh(spread))
+        return np.tanh(means + deviations * _normal(generators, self.size))
+
+
 def _normal(generators: Generators, size: int) -> np.ndarray:
     return np.array([random.standard_normal(size) for random in generators])
 
@@ -130,4 +146,5 @@ DISTRIBUTIONS: dict[str, type[Distribution]] = {
     "beta": Beta,
     "categorical": Categorical,
     "deterministic": Deterministic,
+    "squashed_gaussian": SquashedGaussian,
 }

@@ -43,7 +43,7 @@ class _Convolutions:
         for layer, (matrix, bias) in zip(plan.layers, self.weights, strict=True):
             if any(layer.padding):
                 features = np.pad(features, [(0, 0), *((p, p) for p in layer.padding), (0, 0)])
-            windows = sliding_window_view(features, layer.kernel, axis=(1, 2))  # type: ignore[call-overload]
+            windows = sliding_window_view(features, layer.kernel, axis=(1, 2))
             windows = windows[:, :: layer.stride, :: layer.stride].transpose(0, 1, 2, 4, 5, 3)
             # A product per picture, so that the rounding does not depend on the batch's size.
             sums = windows.reshape(count, -1, len(matrix)) @ matrix + bias

@@ -25,6 +25,7 @@ def learn(probe, steps, data=None, **model):
         ({"class_path": "A2C"}, 60_000),
         ({"class_path": "DDPG", "n_step": 3, "tau": 0.02, **SMALL}, 4000),
         ({"class_path": "TD3", "tau": 0.05, **SMALL}, 5000),
+        ({"class_path": "SAC"}, 3000),
     ],
 )
 @pytest.mark.slow
@@ -69,7 +70,8 @@ def test_the_checkpoint_alone_carries_the_filter():
         for algorithm in ("PPO", "A2C")
         for distribution in ("gaussian", "bounded_gaussian", "beta")
     ]
-    + [("LopsidedSmooth", 5000, {"class_path": name, **SMALL}) for name in ("DDPG", "TD3")],
+    + [("LopsidedSmooth", 5000, {"class_path": name, **SMALL}) for name in ("DDPG", "TD3")]
+    + [("LopsidedSmooth", 3000, {"class_path": "SAC"})],
 )
 @pytest.mark.slow
 def test_actions_are_scaled_to_their_own_bounds(probe, steps, model):

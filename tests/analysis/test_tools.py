@@ -10,7 +10,7 @@ from helpers import TINY, TINY_FLAGS, assert_same_result, checkpoint, train
 from PIL import Image
 
 from lit_dppo.analysis.chart import on_one_grid
-from lit_dppo.analysis.curves import Curve
+from lit_dppo.analysis.curves import Curve, read_curve
 from lit_dppo.analysis.groups import group_runs
 from lit_dppo.intervals import bootstrap, interquartile_mean
 
@@ -77,6 +77,19 @@ def test_plot_groups_by_config_and_reads_a_run_that_is_still_going(cli):
         "5",
     ]
     assert Image.open("curves.png").width > 500
+
+
+def test_plot_draws_evaluations_when_asked(cli):
+    data = TINY | {"episode_steps": 2}  # of 5
+    train("probe_envs:Endless-v0", 256, data=data, out="never")
+    refusal = cli("plot never --to curves.png --y eval", status=2).err
+    assert "none of these runs has logged an evaluation" in refusal
+    train("probe_envs:Endless-v0", 256, data=data, eval_every=64, out="run")
+    training, evaluation = (read_curve(Path("run"), y) for y in ("train", "eval"))
+    assert training.returns.max() <= 2 and list(evaluation.returns) == [5] * 4
+    assert list(evaluation.steps) == [64, 128, 192, 256] and all(np.diff(evaluation.seconds) > 0)
+    cli("plot run --to curves.svg --y eval")
+    assert "evaluation return" in Path("curves.svg").read_text()
 
 
 def test_a_sweep_of_seeds_resumes_after_an_interruption(cli, monkeypatch):

@@ -103,7 +103,9 @@ def test_the_step_loop_uses_no_numpy_and_waits_for_no_device(monkeypatch):
     assert len(at_each_step) == 16 and len(set(at_each_step)) == 1 and len(calls) > at_each_step[0]
 
 
-@pytest.mark.parametrize("model", [{"recurrent": True}, TINY_TD3 | {"class_path": "DDPG"}])
+@pytest.mark.parametrize(
+    "model", [{"recurrent": True}, *(TINY_TD3 | {"class_path": n} for n in ("DDPG", "SAC"))]
+)
 def test_with_its_state_a_resume_is_exact_and_evaluation_leaves_no_trace(model):
     options = {"data": TINY, "model": model}
     whole = train("tensor_envs:Saved", 320, out="whole", **options)

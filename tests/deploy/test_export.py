@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from extra_envs import Spaces
-from helpers import TINY, TINY_TD3, train
+from helpers import TINY, TINY_SAC, TINY_TD3, train
 
 import lit_dppo
 from lit_dppo.deploy import export
@@ -45,6 +45,7 @@ def open_export(path):
         ("Hopper-v5", LOUD | {"recurrent": True, "hidden_sizes": [128, 128]}, "policy.pt2"),
         ("Pendulum-v1", TINY_TD3 | {"class_path": "TD3"}, "policy.onnx"),
         ("Pendulum-v1", TINY_TD3 | {"class_path": "DDPG"}, "policy.pt2"),
+        ("Hopper-v5", TINY_SAC, "policy.onnx"),
     ],
 )
 def test_an_export_acts_as_the_policy_does_for_observations_up_to_1e6(env, model, path, cli):

@@ -54,6 +54,7 @@ CASES = {
     "a2c": (DRIFTING, {"class_path": "A2C", "optimizer": "rmsprop", "encoder": "conv1d"}, 0),
     "ddpg": (DRIFTING, TINY_TD3 | {"class_path": "DDPG", "priority_alpha": 0.6}, 0),
     "td3": (DRIFTING, TINY_TD3 | {"class_path": "TD3", "n_step": 3}, 0),
+    "sac": (DRIFTING, TINY_TD3 | {"class_path": "SAC", "optimizer": "adam"}, 0),
 }
 
 

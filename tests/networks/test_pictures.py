@@ -70,6 +70,7 @@ def test_channels_first_last_and_stacked_are_one_picture():
         ({"shape": [10, 10, 4], "dtype": "bool"}, {"shared_trunk": True}, "a.onnx --opset 13"),
         ({"shape": [2, 40, 40]}, {"class_path": "A2C", "recurrent": True}, "a.onnx"),
         ({"beside": True}, TINY_TD3 | {"class_path": "TD3"}, "a.pt2"),
+        ({"beside": True}, TINY_TD3 | {"class_path": "SAC"}, "a.pt2"),
         ({"beside": True}, {"actor_keys": ["camera"], "critic_keys": ["a"]}, "a.pt2"),
     ],
 )

@@ -30,6 +30,9 @@ CASES = {
     "own actor": "--model extra_models.ResidualPPO",
     "replay": "--model TD3 --model.hidden_sizes [16] --model.warmup_steps 64 "
     "--model.minibatch_size 15 --model.updates_per_step 0.2 --model.priority_alpha 0.6",
+    # SOAP's first axes come from too few gradients to survive another rounding.
+    "sac": "--model SAC --model.hidden_sizes [16] --model.warmup_steps 64 --model.optimizer adam "
+    "--model.minibatch_size 15 --model.updates_per_step 0.2",
 }
 
 

@@ -34,6 +34,7 @@ CASES = {
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
     "pickled": ("extra_envs:Drifting-v0", "PPO", {"distribution": "beta"}, {"whole_episodes": 2}),
     "pictures": ("shaped_envs:Camera", "TD3", TINY_TD3 | {"n_step": 2, "replay_size": 150}, {}),
+    "sac": ("Hopper-v5", "SAC", TINY_TD3, {}),
     "hooked": ("extra_envs:Hooked", "PPO", {}, {}),
     "replay": (
         "Pendulum-v1",

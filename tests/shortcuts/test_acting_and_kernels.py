@@ -13,6 +13,7 @@ SHAPES = [
     {"activation": "relu", "distribution": "beta", "hidden_sizes": [300, 200]},
     {"activation": "silu", "distribution": "bounded_gaussian", "actor_keys": ["z"]},
     {"activation": "leaky_relu", "recurrent": True, "recurrent_size": 5},
+    {"distribution": "squashed_gaussian"},
     {"activation": "elu", "layer_norm": True},
     {"activation": "gelu", "hidden_sizes": [8, 8]},
     {"distribution": "categorical", "kwargs": {"actions": "multi_discrete"}, "hidden_sizes": []},

@@ -1,0 +1,161 @@
+"""What DDPG, TD3 and SAC have in common: replay, Q critics with targets, and the actor's turns."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
+from lit_dppo.envs.actions import Actions
+from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.errors import UsageError
+from lit_dppo.networks.actor import Actor, Critic
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.layers import Dense
+from lit_dppo.rollout.messages import Job
+from lit_dppo.settings import Setting, number, whole
+from lit_dppo.shortcuts import fused_passes
+
+
+class ActorQCritics(nn.Module):
+    """An actor and its Q critics. A subclass says which of them have targets."""
+
+    def __init__(self, architecture: Architecture, critics: int) -> None:
+        super().__init__()
+        self.actor = Actor(architecture)
+        self.critic = nn.ModuleList(
+            Critic(architecture, architecture.actions.size) for _ in range(critics)
+        )
+        # With zero biases, an observation at the filter's mean leaves every ReLU without gradient.
+        for dense in (module for module in self.modules() if isinstance(module, Dense)):
+            for layer in dense.modules():
+                if isinstance(layer, nn.Linear):
+                    layer.reset_parameters()
+        self.copy_targets()
+
+    def copy_targets(self) -> None:
+        raise NotImplementedError
+
+    def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
+        return self.critic[0](observations, self.actor(observations)[0])
+
+    @torch.no_grad()
+    def move_targets(self, tau: float) -> None:
+        """Polyak averaging."""
+        for name, target in self.named_children():
+            if name.startswith("target_"):
+                followed = self.get_submodule(name.removeprefix("target_"))
+                torch._foreach_lerp_([*target.parameters()], [*followed.parameters()], tau)
+
+
+class OffPolicyAgent(Agent):
+    """The off-policy algorithms' base. They have these settings as well."""
+
+    class Settings(ReplaySettings, Agent.Settings):
+        tau = Setting(
+            number("a number above 0, up to 1", lambda value: 0 < value <= 1),
+            0.005,
+            "How far the targets move toward the networks per actor update.",
+        )
+        actor_delay = Setting(whole(1), 1, "Critic updates per actor update.")
+        hidden_sizes = Agent.Settings.hidden_sizes.with_default((256, 256))
+        activation = Agent.Settings.activation.with_default("relu")
+        max_grad_norm = Agent.Settings.max_grad_norm.with_default(None)
+
+    default_num_envs, default_rollout_steps, default_steps = 4, 16, 100_000
+    settings: Settings
+    buffer: ReplayBuffer
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._actors_turn = self._fuses = False
+        self._td_errors: list[Tensor] = []
+
+    def _critic_loss(self, batch: ReplayBatch) -> Tensor:
+        raise NotImplementedError
+
+    def _actor_loss(self, batch: ReplayBatch) -> Tensor:
+        raise NotImplementedError
+
+    def loss(self, batch: ReplayBatch) -> Tensor:
+        loss = self._critic_loss(batch)
+        self._actors_turn = (self.run.progress.updates + 1) % self.settings.actor_delay == 0
+        if self._actors_turn:
+            return loss + self._actor_loss(batch)
+        if self.run.ranks.size > 1:  # DDP waits for a gradient of every parameter
+            resting = [p for name in self.resting_groups() for p in self.groups[name]]
+            return loss + 0 * sum(parameter.sum() for parameter in resting)
+        return loss
+
+    def _squared_errors(self, batch: ReplayBatch, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Summed over the critics, and the first one's mean value."""
+        values = [self._q(c, batch.observations, batch.actions) for c in self.network.critic]
+        errors = torch.stack(values) - targets
+        self._td_errors.append(errors[0].detach())
+        loss = batch.mean(batch.importance * errors.square().sum(dim=0))
+        return loss, batch.mean(values[0].detach())
+
+    def _q(
+        self, critic: Critic, observations: Tensor, actions: Tensor, learns: bool = True
+    ) -> Tensor:
+        """Unless it `learns`, the gradient goes through the critic into the actions alone."""
+        if self._fuses and fused_passes.takes(observations):
+            activation = self.architecture.activation
+            return fused_passes.run(critic, activation, observations, actions, learns).squeeze(-1)
+        held = [] if learns else [p for p in critic.parameters() if p.requires_grad]
+        for parameter in held:
+            parameter.requires_grad_(False)
+        values = critic(observations, actions)
+        for parameter in held:
+            parameter.requires_grad_(True)
+        return values
+
+    def _outputs(self, actor: Actor, observations: Tensor) -> Tensor:
+        """The inputs of its distribution."""
+        if self._fuses and fused_passes.takes(observations):
+            return fused_passes.run(actor, self.architecture.activation, observations)
+        return actor.outputs(actor.features(observations)[0], None)
+
+    def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
+        self.buffer.add(rollout)
+        for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
+            self._td_errors.clear()
+            yield from batches
+            self.buffer.prioritise(indices, self._td_errors, rollout)
+
+    def resting_groups(self) -> Sequence[str]:
+        return () if self._actors_turn else ("actor",)
+
+    def after_update(self) -> None:
+        if self._actors_turn:
+            self.network.move_targets(self.settings.tau)
+
+    def exploration(self, env_steps: int) -> dict[str, Any]:
+        return {"warming_up": env_steps < self.settings.warmup_steps}
+
+    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+        space = facts.action_space
+        if (actions := Actions(space)).choices or not actions.bounded:
+            raise UsageError(
+                f"{type(self).__name__} needs continuous (Box) actions with finite bounds, "
+                f"and these are {space}. Use PPO or A2C."
+            )
+        return {"output_gain": 0.1}
+
+    def finish_network(self) -> None:
+        self.network.copy_targets()
+
+    def make_buffer(self, job: Job) -> ReplayBuffer:
+        return ReplayBuffer(job, self.settings)
+
+    def choose_shortcuts(self, network_is_stock: bool) -> None:
+        is_stock = network_is_stock and self._has_methods_of(OffPolicyAgent)
+        self._fuses = is_stock and not self.settings.compile and self._fused_passes_agree
+
+    @functools.cached_property
+    def _fused_passes_agree(self) -> bool:
+        return fused_passes.can_run(self.architecture)

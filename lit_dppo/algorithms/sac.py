@@ -1,0 +1,134 @@
+"""Soft actor-critic (Haarnoja et al. 2018), with a learnt temperature."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_dppo.algorithms import losses
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.off_policy import ReplayBatch
+from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.settings import FLAG, NOT_NEGATIVE, NUMBER, POSITIVE, Setting, takes_settings
+
+_ENTROPY_PER_ACTION = math.log(0.15 * math.sqrt(2 * math.pi * math.e))
+_TYPICAL_VALUE = 3  # in the critics' units, of a usual reward in every step
+
+
+class SoftActorCritics(ActorQCritics):
+    """An actor, twin critics with slow copies, and the temperature.
+
+    The critics predict `value / value_scale`, and the temperature is in their units.
+    """
+
+    value_scale: Tensor
+    reward_count: Tensor
+    reward_size: Tensor  # the root mean square
+
+    def __init__(self, architecture: Architecture, temperature: float) -> None:
+        super().__init__(architecture, critics=2)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
+        self.register_buffer("value_scale", torch.ones(()))
+        self.register_buffer("reward_count", torch.tensor(0))
+        self.register_buffer("reward_size", torch.zeros(()))
+
+    def copy_targets(self) -> None:
+        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+
+    def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
+        return super().value(observations) * self.value_scale
+
+    def rescale(self, count: int, squares: float, gamma: float) -> None:
+        """Takes in so many more rewards, whose squares have that sum."""
+        squares += float(self.reward_size) ** 2 * int(self.reward_count)
+        self.reward_count += count
+        if squares:
+            size, horizon = math.sqrt(squares / int(self.reward_count)), 1 / max(1 - gamma, 1e-3)
+            self.reward_size.fill_(size)
+            self.value_scale.fill_(size * horizon / _TYPICAL_VALUE)
+
+
+@takes_settings()
+class SAC(OffPolicyAgent):
+    """A tanh-squashed Gaussian actor that climbs twin Q critics and keeps its entropy up."""
+
+    class Settings(OffPolicyAgent.Settings):
+        temperature_init = Setting(
+            POSITIVE, 0.01, "The entropy's first weight, in the critics' units.", fixed=True
+        )
+        temperature_lr = Setting(NOT_NEGATIVE, 3e-3, "The rate of its logarithm. 0 holds it.")
+        target_entropy = Setting(
+            NUMBER.or_null(),
+            None,
+            "What the temperature steers the entropy to, where the bounds are -1 and 1. Null is "
+            "that of a Gaussian with a deviation of 0.15 in each action.",
+        )
+        normalize_values = Setting(
+            FLAG, True, "The critics' units follow the size of the rewards so far.", fixed=True
+        )
+        hidden_sizes = OffPolicyAgent.Settings.hidden_sizes.with_default((128, 128))
+        activation = OffPolicyAgent.Settings.activation.with_default("silu")
+        layer_norm = OffPolicyAgent.Settings.layer_norm.with_default(True)
+        optimizer = OffPolicyAgent.Settings.optimizer.with_default("soap")
+        n_step = OffPolicyAgent.Settings.n_step.with_default(3)
+        actor_delay = OffPolicyAgent.Settings.actor_delay.with_default(2)
+        tau = OffPolicyAgent.Settings.tau.with_default(0.02)
+
+    settings: Settings
+
+    def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
+        if self.settings.normalize_values:
+            self.network.rescale(*self.buffer.reward_squares(rollout), self.settings.gamma)
+        return super().minibatches(rollout)
+
+    def _critic_loss(self, batch: ReplayBatch) -> Tensor:
+        network = self.network
+        with torch.no_grad():
+            actions, log_probs = self._draw(batch.next_observations, batch.noise)
+            bonus = -network.log_temperature.exp() * log_probs
+            values = [self._q(c, batch.next_observations, actions) for c in network.target_critic]
+            targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
+            targets += batch.discounts * bonus
+        loss, q = self._squared_errors(batch, targets)
+        self.record(critic_loss=loss, q=q * network.value_scale)
+        return loss
+
+    def _actor_loss(self, batch: ReplayBatch) -> Tensor:
+        """With the temperature's, which rises while the entropy is below its target."""
+        network, observations = self.network, batch.observations
+        actions, log_probs = self._draw(observations, batch.noise)
+        values = [self._q(critic, observations, actions, learns=False) for critic in network.critic]
+        temperature, entropy = network.log_temperature.detach().exp(), -batch.mean(log_probs)
+        actor_loss = -batch.mean(torch.minimum(*values)) - temperature * entropy
+        self.record(actor_loss=actor_loss, entropy=entropy, temperature=temperature)
+
+        if (target := self.settings.target_entropy) is None:
+            target = _ENTROPY_PER_ACTION * actions.shape[-1]
+        surplus = batch.mean(-log_probs.detach() - target)
+        return actor_loss + network.log_temperature * surplus
+
+    def _draw(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        actor = self.network.actor
+        return actor.distribution.reparameterized(self._outputs(actor, observations), noise)
+
+    def parameter_groups(self) -> dict[str, list[Tensor]]:
+        groups, temperature = super().parameter_groups(), self.network.log_temperature
+        groups["critic"] = [p for p in groups["critic"] if p is not temperature]
+        return groups | {"temperature": [temperature]}
+
+    def learning_rates(self) -> dict[str, float]:
+        return super().learning_rates() | {"temperature": self.settings.temperature_lr}
+
+    def resting_groups(self) -> Sequence[str]:
+        return () if self._actors_turn else ("actor", "temperature")
+
+    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+        return super().actor_shape(facts) | {"distribution": "squashed_gaussian"}
+
+    def make_network(self, architecture: Architecture) -> SoftActorCritics:
+        return SoftActorCritics(architecture, self.settings.temperature_init)

@@ -1,0 +1,92 @@
+import math
+from types import SimpleNamespace
+
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import TINY, TINY_SAC, assert_same_weights, checkpoint, logged, train
+from torch import tensor
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+from torch.testing import assert_close
+
+import lit_dppo
+from lit_dppo.data.off_policy import ReplayBatch
+from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.distributions import SquashedGaussian
+
+ENV = "extra_envs:Drifting-v0"
+
+
+def linear_architecture(actions):
+    boxes = (space_to_plain(spaces.Box(-1, 1, (size,))) for size in (1, actions))
+    return Architecture(*boxes, [], "relu", "squashed_gaussian")
+
+
+def set_weights(layer, weights, biases):
+    layer.load_state_dict({"weight": tensor(weights), "bias": tensor(biases)})
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_the_loss_and_its_gradients_by_hand(fused):
+    agent = lit_dppo.SAC(temperature_init=0.5, target_entropy=-1, actor_delay=1)
+    agent.build(linear_architecture(1))
+    agent.run = SimpleNamespace(progress=SimpleNamespace(updates=0))
+    agent.choose_shortcuts(fused)
+    network = agent.network
+    network.value_scale.fill_(4)
+    set_weights(network.actor.head, [[0.5], [0.0]], [0.0, 0.0])  # the log deviation is -1.5
+    for critic, bias in zip([*network.critic, *network.target_critic], [0, 1, 3, 2], strict=True):
+        set_weights(critic.head, [[1.0, 2.0]], [float(bias)])  # observation + 2 x action + bias
+    one = tensor([1.0])
+    batch = ReplayBatch(
+        one[None], 0.25 * one[None], 8 * one, 0.9 * one, -one[None], one, one[None], 1
+    )
+
+    def draw(observation):
+        action = math.tanh(0.5 * observation + math.exp(-1.5))
+        return action, -0.5 - 0.5 * math.log(2 * math.pi) + 1.5 - math.log(1 - action**2)
+
+    (action, log_prob), (next_action, next_log_prob) = draw(1), draw(-1)
+    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + 2 - 0.5 * next_log_prob)
+    critic_loss = (1.5 - target) ** 2 + (2.5 - target) ** 2
+    actor_loss = 0.5 * log_prob - (1 + 2 * action)
+    loss = agent.loss(batch)
+    assert loss.item() == pytest.approx(critic_loss + actor_loss + math.log(0.5) * (1 - log_prob))
+
+    loss.backward()
+    for_mean = 0.5 * 2 * action - 2 * (1 - action**2)
+    expected = [2 * (1.5 - target), 2 * (2.5 - target), for_mean, 1 - log_prob]
+    biases = [module.head.bias.grad[0] for module in (*network.critic, network.actor)]
+    assert_close(torch.stack([*biases, network.log_temperature.grad]), tensor(expected))
+
+
+def test_log_probabilities_are_torchs_and_stay_finite_at_the_bounds():
+    torch.manual_seed(0)
+    distribution = SquashedGaussian(linear_architecture(3))
+    outputs, noise = 0.2 * torch.randn(50, 6).double(), torch.randn(50, 3).double()
+    actions, log_probs = distribution.reparameterized(outputs, noise)
+    normal = Normal(outputs[:, :3], (3.5 * outputs[:, 3:].tanh() - 1.5).exp())
+    assert_close(
+        log_probs, TransformedDistribution(normal, TanhTransform()).log_prob(actions).sum(1)
+    )
+    assert distribution.reparameterized(1e3 * outputs.float(), noise.float())[1].isfinite().all()
+
+
+def test_the_size_of_the_rewards_changes_nothing_but_the_values():
+    runs = [train(ENV, 256, data=TINY | {"reward_scale": s}, model=TINY_SAC) for s in (1, 1024)]
+    small, large = (checkpoint(run)["state_dict"] for run in runs)
+    for name in ("network.value_scale", "network.reward_size"):
+        small[name] *= 1024
+    assert_same_weights(small, large)
+
+
+@pytest.mark.parametrize(("target", "direction"), [(-20, -1), (20, 1)])
+def test_the_temperature_steers_toward_the_target_entropy(target, direction):
+    model = TINY_SAC | {"target_entropy": target, "lr_schedule": "constant", "temperature_lr": 0.1}
+    run = train(ENV, 256, data=TINY, model=model)
+    moved = checkpoint(run)["state_dict"]["network.log_temperature"].item() - math.log(0.01)
+    assert moved == pytest.approx(
+        direction * 0.1 * 24, rel=0.02
+    )  # Adam's steps on the actor's turns
+    assert logged(run, "train/temperature")
