@@ -8,11 +8,13 @@ model:
     activation: silu
     layer_norm: true
     shared_trunk: true
-    gae_lambda: 0.7
+    gamma: 0.995
+    gae_lambda: 0.85
+    optimizer: soap
     epochs: 2
-    minibatch_size: 512
-    lr: 2e-3
-    entropy_weight: 0.03
+    minibatch_size: 1024
+    lr: 6e-3
+    entropy_weight: 0.04
 data:
   env: minatar.gym:BaseEnv
   env_kwargs: {game: breakout, use_minimal_action_set: true}
