@@ -46,9 +46,8 @@ class ActorQCritics(nn.Module):
     @torch.no_grad()
     def move_targets(self, tau: float) -> None:
         """Polyak averaging."""
-        for name, target in self.named_children():
-            if name.startswith("target_"):
-                followed = self.get_submodule(name.removeprefix("target_"))
+        for name, followed in (("target_actor", self.actor), ("target_critic", self.critic)):
+            if (target := getattr(self, name, None)) is not None:
                 torch._foreach_lerp_([*target.parameters()], [*followed.parameters()], tau)
 
 

@@ -27,14 +27,12 @@ class SoftActorCritics(ActorQCritics):
     """
 
     value_scale: Tensor
-    reward_count: Tensor
-    reward_size: Tensor  # the root mean square
+    reward_size: Tensor  # the root mean square in this run
 
     def __init__(self, architecture: Architecture, temperature: float) -> None:
         super().__init__(architecture, critics=2)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
         self.register_buffer("value_scale", torch.ones(()))
-        self.register_buffer("reward_count", torch.tensor(0))
         self.register_buffer("reward_size", torch.zeros(()))
 
     def copy_targets(self) -> None:
@@ -42,15 +40,6 @@ class SoftActorCritics(ActorQCritics):
 
     def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
         return super().value(observations) * self.value_scale
-
-    def rescale(self, count: int, squares: float, gamma: float) -> None:
-        """Takes in so many more rewards, whose squares have that sum."""
-        squares += float(self.reward_size) ** 2 * int(self.reward_count)
-        self.reward_count += count
-        if squares:
-            size, horizon = math.sqrt(squares / int(self.reward_count)), 1 / max(1 - gamma, 1e-3)
-            self.reward_size.fill_(size)
-            self.value_scale.fill_(size * horizon / _TYPICAL_VALUE)
 
 
 @takes_settings()
@@ -61,7 +50,11 @@ class SAC(OffPolicyAgent):
         temperature_init = Setting(
             POSITIVE, 0.01, "The entropy's first weight, in the critics' units.", fixed=True
         )
-        temperature_lr = Setting(NOT_NEGATIVE, 3e-3, "The rate of its logarithm. 0 holds it.")
+        temperature_lr = Setting(
+            NOT_NEGATIVE,
+            3e-3,
+            "The rate of its logarithm, unless the optimiser is yours. 0 holds it.",
+        )
         target_entropy = Setting(
             NUMBER.or_null(),
             None,
@@ -82,9 +75,17 @@ class SAC(OffPolicyAgent):
     settings: Settings
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
-        if self.settings.normalize_values:
-            self.network.rescale(*self.buffer.reward_squares(rollout), self.settings.gamma)
+        self.network.value_scale.fill_(self._value_scale(rollout))
         return super().minibatches(rollout)
+
+    def _value_scale(self, rollout: Rollout) -> float:
+        if not self.settings.normalize_values:
+            return 1.0
+        (count, squares), steps = self.buffer.reward_squares(rollout), self.run.progress.env_steps
+        squares += float(self.network.reward_size) ** 2 * (steps - count)
+        self.network.reward_size.fill_(size := math.sqrt(squares / max(1, steps)))
+        horizon = 1 / max(1 - self.settings.gamma, 1e-3)
+        return max(size * horizon / _TYPICAL_VALUE, 1e-12)
 
     def _critic_loss(self, batch: ReplayBatch) -> Tensor:
         network = self.network
@@ -109,7 +110,7 @@ class SAC(OffPolicyAgent):
 
         if (target := self.settings.target_entropy) is None:
             target = _ENTROPY_PER_ACTION * actions.shape[-1]
-        surplus = batch.mean(-log_probs.detach() - target)
+        surplus = batch.mean(-log_probs.detach() - target) * bool(self.settings.temperature_lr)
         return actor_loss + network.log_temperature * surplus
 
     def _draw(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

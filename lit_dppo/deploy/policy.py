@@ -86,6 +86,7 @@ class Policy:
         """The expected discounted return of one observation, in reward units after any shaping.
 
         It leaves the recurrent state alone, so call it before `act` on the same observation.
+        SAC's includes its entropy bonus.
         """
         records = self._encode([observation], None)
         inputs = self._architecture.observations.inputs(records, self._model.snapshot.filter)

@@ -1,5 +1,6 @@
 """Messages between two processes through shared memory."""
 
+import contextlib
 import itertools
 import mmap
 import os
@@ -56,7 +57,8 @@ class Channel:
         with memoryview(self.memory) as view:
             outline, *buffers = (bytearray(view[a:b]) for a, b in itertools.pairwise(edges))
         if edges[-1] > _KEPT_BYTES and hasattr(mmap, "MADV_REMOVE"):
-            self.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
+            with contextlib.suppress(OSError):  # not every sandbox has it
+                self.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
         return pickle.loads(outline, buffers=buffers)
 
     def pulse(self) -> None:

@@ -62,6 +62,9 @@ class WarmStart:
                 raise self._misfit("the weight {} is {} here, and {} there".format(name, *shapes))
         if agent.architecture.log_std_init != self.stored.log_std_init:  # the user has set it
             wanted = [name for name in wanted if not name.endswith(".log_std")]
+        earlier = self.checkpoint["hyper_parameters"].get("temperature_init")
+        if agent.settings.get("temperature_init") != earlier:
+            wanted = [name for name in wanted if not name.endswith(".log_temperature")]
         agent.load_state_dict({name: theirs[name] for name in wanted}, strict=False)
         if "return_moments" in self.checkpoint["learner"] and not self._critic_misfit:
             agent.buffer.load_state_dict(self.checkpoint["learner"])  # the critic's units

@@ -90,3 +90,19 @@ def test_the_temperature_steers_toward_the_target_entropy(target, direction):
         direction * 0.1 * 24, rel=0.02
     )  # Adam's steps on the actor's turns
     assert logged(run, "train/temperature")
+
+
+def test_fine_tuning_takes_its_own_rewards_and_temperature():
+    source = train(ENV, 128, data=TINY, model=TINY_SAC)
+    model = TINY_SAC | {"temperature_init": 0.5, "temperature_lr": 0, "gamma": 0.9}
+    data = TINY | {"reward_min": -6, "reward_max": -6}
+    weights = checkpoint(train(ENV, 128, data=data, model=model, init_from=source))["state_dict"]
+    assert weights["network.value_scale"].item() == pytest.approx(6 * 10 / 3)
+    assert weights["network.log_temperature"].exp().item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("reward", [0, 1e-60])
+def test_rewards_of_next_to_nothing_do_no_harm(reward):
+    data = TINY | {"reward_min": reward, "reward_max": reward}
+    weights = checkpoint(train(ENV, 128, data=data, model=TINY_SAC))["state_dict"]
+    assert all(weight.isfinite().all() for weight in weights.values())
