@@ -91,7 +91,8 @@ class SAC(OffPolicyAgent):
         network = self.network
         with torch.no_grad():
             actions, log_probs = self._draw(batch.next_observations, batch.noise)
-            bonus = -network.log_temperature.exp() * log_probs
+            # Counted from the target, or a bonus below zero would pay for ending the episode.
+            bonus = network.log_temperature.exp() * (-log_probs - self._target_entropy)
             values = [self._q(c, batch.next_observations, actions) for c in network.target_critic]
             targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
             targets += batch.discounts * bonus
@@ -108,10 +109,13 @@ class SAC(OffPolicyAgent):
         actor_loss = -batch.mean(torch.minimum(*values)) - temperature * entropy
         self.record(actor_loss=actor_loss, entropy=entropy, temperature=temperature)
 
-        if (target := self.settings.target_entropy) is None:
-            target = _ENTROPY_PER_ACTION * actions.shape[-1]
-        surplus = batch.mean(-log_probs.detach() - target) * bool(self.settings.temperature_lr)
-        return actor_loss + network.log_temperature * surplus
+        surplus = batch.mean(-log_probs.detach() - self._target_entropy)
+        return actor_loss + network.log_temperature * surplus * bool(self.settings.temperature_lr)
+
+    @property
+    def _target_entropy(self) -> float:
+        given = self.settings.target_entropy
+        return _ENTROPY_PER_ACTION * self.architecture.actions.size if given is None else given
 
     def _draw(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         actor = self.network.actor

@@ -48,7 +48,7 @@ def test_the_loss_and_its_gradients_by_hand(fused):
         return action, -0.5 - 0.5 * math.log(2 * math.pi) + 1.5 - math.log(1 - action**2)
 
     (action, log_prob), (next_action, next_log_prob) = draw(1), draw(-1)
-    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + 2 - 0.5 * next_log_prob)
+    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + 2 + 0.5 * (1 - next_log_prob))
     critic_loss = (1.5 - target) ** 2 + (2.5 - target) ** 2
     actor_loss = 0.5 * log_prob - (1 + 2 * action)
     loss = agent.loss(batch)
