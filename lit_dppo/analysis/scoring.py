@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from threadpoolctl import threadpool_limits
 
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
@@ -90,7 +91,8 @@ class Trial:
         # One copy at a time is right whatever they share, be it a simulator or a global generator.
         width = min(self.episodes, 8) if model.env.is_stock and not model.env.exclusive else 1
         try:
-            with contextlib.chdir(os.getcwd()):
+            # As in a worker. On a busy host, NumPy's threads would wait for each other in each step.
+            with contextlib.chdir(os.getcwd()), threadpool_limits(1, user_api="blas"):
                 evaluator = Evaluator(model.env, model.architecture, width)
                 with contextlib.closing(evaluator):
                     episodes = evaluator.play(model.acting, self.seeds, max_steps)
