@@ -198,7 +198,7 @@ def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
     if speed >= 200:
         yield Finding("ok", f"{speed:,.0f} steps per second on one core")
     else:
-        advice = "Use more --workers or --ray, or --model SAC, which needs fewer steps."
+        advice = "Use more --workers or --ray, or --model TD3 or SAC, which need fewer steps."
         yield Finding("warning", f"slow: {speed:,.1f} steps per second on one core", advice)
     if trace.episodes or limit:
         yield Finding(

@@ -91,7 +91,7 @@ class Trial:
         # One copy at a time is right whatever they share, be it a simulator or a global generator.
         width = min(self.episodes, 8) if model.env.is_stock and not model.env.exclusive else 1
         try:
-            # As in a worker. On a busy host, NumPy's threads would wait for each other in each step.
+            # As in a worker: on a busy host, NumPy's threads wait for each other in each step.
             with contextlib.chdir(os.getcwd()), threadpool_limits(1, user_api="blas"):
                 evaluator = Evaluator(model.env, model.architecture, width)
                 with contextlib.closing(evaluator):
