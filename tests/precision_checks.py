@@ -60,6 +60,6 @@ def check_mixed_precision(model, trainer, tolerance=0.0):
         settings = trainer | {"precision": "bf16-mixed", "callbacks": [Witness()]}
         options = {"model": MODELS[model], "data": TINY, "trainer": settings, "driver": driver}
         runs.append(train("extra_envs:Drifting-v0", 256, **options))
-        assert len(assert_computed_in_bf16()["ratios"]) == (0 if model == "td3" else 4)
+        assert len(assert_computed_in_bf16()["ratios"]) == (0 if model in ("td3", "sac") else 4)
     assert_same_result(*runs, tolerance)
     assert {w.dtype for w in checkpoint(runs[0])["state_dict"].values()} == {torch.float32}
