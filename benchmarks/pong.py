@@ -56,7 +56,7 @@ def with_peak_memory(train):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=6144)
+    parser.add_argument("--steps", type=int, default=10_240)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer", help="train only the peer, with this VecEnv class")
     options = parser.parse_args()

@@ -12,7 +12,6 @@ LARGE_UPDATES = "--data.num_envs 64 --model.minibatch_size 2048 --model.epochs 2
 RUNS = {
     "numpy_actor": f"--env HalfCheetah-v5 {DEFAULTS} --steps 102400",
     "direct_gradients": SMALL_UPDATES,
-    "fused_passes": f"--env HalfCheetah-v5 {DEFAULTS} --model TD3 --steps 3200",
     "lean_adam": SMALL_UPDATES,
     "amd_kernels": f"--env InvertedPendulum-v5 {DEFAULTS} {LARGE_UPDATES} --steps 81920",
     "profiler_off": f"--env Hopper-v5 {DEFAULTS} --data.overlap true --steps 102400",

@@ -190,13 +190,6 @@ class Agent(LightningModule):
     def choose_shortcuts(self, network_is_stock: bool) -> None:
         """Called before each iteration."""
 
-    def _has_methods_of(self, owner: type, *further: str) -> bool:
-        """Whether nothing overrides those that make the loss and its gradients."""
-        return all(
-            getattr(getattr(self, name), "__func__", None) is getattr(owner, name)
-            for name in ("training_step", "loss", "backward", *further)
-        )
-
     def record(self, **values: Tensor) -> None:
         """Log each scalar's mean over the iteration and the ranks as `train/<name>`."""
         for name, value in values.items():

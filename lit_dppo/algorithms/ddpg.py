@@ -11,7 +11,6 @@ from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.networks.actor import Actor
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, takes_settings
 
@@ -54,23 +53,20 @@ class DDPG(OffPolicyAgent):
     @torch.no_grad()
     def _targets(self, batch: ReplayBatch) -> Tensor:
         settings, network = self.settings, self.network
-        actions = self._actions(network.target_actor, batch.next_observations)
+        actions, _ = network.target_actor(batch.next_observations)
         if settings.target_noise:
             limit = settings.target_noise_clip
             noise = (settings.target_noise * batch.noise).clamp(-limit, limit)
             actions = (actions + noise).clamp(-1, 1)
-        values = [self._q(c, batch.next_observations, actions) for c in network.target_critic]
+        values = [critic(batch.next_observations, actions) for critic in network.target_critic]
         return losses.q_targets(batch.rewards, batch.discounts, values)
 
     def _actor_loss(self, batch: ReplayBatch) -> Tensor:
-        actions = self._actions(self.network.actor, batch.observations)
-        values = self._q(self.network.critic[0], batch.observations, actions, learns=False)
+        actions, _ = self.network.actor(batch.observations)
+        values = self._value_for_actor(self.network.critic[0], batch.observations, actions)
         loss = -batch.mean(values)
         self.record(actor_loss=loss)
         return loss
-
-    def _actions(self, actor: Actor, observations: Tensor) -> Tensor:
-        return actor.distribution.mean(self._outputs(actor, observations))
 
     def exploration(self, env_steps: int) -> dict[str, Any]:
         settings, count = self.settings, self.buffer.replay.width

@@ -1,6 +1,5 @@
 """What DDPG, TD3 and SAC have in common: replay, Q critics with targets, and the actor's turns."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,7 +17,6 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import Dense
 from lit_dppo.rollout.messages import Job
 from lit_dppo.settings import Setting, number, whole
-from lit_dppo.shortcuts import fused_passes
 
 
 class ActorQCritics(nn.Module):
@@ -71,7 +69,7 @@ class OffPolicyAgent(Agent):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self._actors_turn = self._fuses = False
+        self._actors_turn = False
         self._td_errors: list[Tensor] = []
 
     def _critic_loss(self, batch: ReplayBatch) -> Tensor:
@@ -92,32 +90,21 @@ class OffPolicyAgent(Agent):
 
     def _squared_errors(self, batch: ReplayBatch, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Summed over the critics, and the first one's mean value."""
-        values = [self._q(c, batch.observations, batch.actions) for c in self.network.critic]
+        values = [critic(batch.observations, batch.actions) for critic in self.network.critic]
         errors = torch.stack(values) - targets
         self._td_errors.append(errors[0].detach())
         loss = batch.mean(batch.importance * errors.square().sum(dim=0))
         return loss, batch.mean(values[0].detach())
 
-    def _q(
-        self, critic: Critic, observations: Tensor, actions: Tensor, learns: bool = True
-    ) -> Tensor:
-        """Unless it `learns`, the gradient goes through the critic into the actions alone."""
-        if self._fuses and fused_passes.takes(observations):
-            activation = self.architecture.activation
-            return fused_passes.run(critic, activation, observations, actions, learns).squeeze(-1)
-        held = [] if learns else [p for p in critic.parameters() if p.requires_grad]
-        for parameter in held:
+    def _value_for_actor(self, critic: Critic, observations: Tensor, actions: Tensor) -> Tensor:
+        """Its gradient goes through the critic into the actions alone."""
+        learning = [p for p in critic.parameters() if p.requires_grad]
+        for parameter in learning:
             parameter.requires_grad_(False)
         values = critic(observations, actions)
-        for parameter in held:
+        for parameter in learning:
             parameter.requires_grad_(True)
         return values
-
-    def _outputs(self, actor: Actor, observations: Tensor) -> Tensor:
-        """The inputs of its distribution."""
-        if self._fuses and fused_passes.takes(observations):
-            return fused_passes.run(actor, self.architecture.activation, observations)
-        return actor.outputs(actor.features(observations)[0], None)
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         self.buffer.add(rollout)
@@ -150,11 +137,3 @@ class OffPolicyAgent(Agent):
 
     def make_buffer(self, job: Job) -> ReplayBuffer:
         return ReplayBuffer(job, self.settings)
-
-    def choose_shortcuts(self, network_is_stock: bool) -> None:
-        is_stock = network_is_stock and self._has_methods_of(OffPolicyAgent)
-        self._fuses = is_stock and not self.settings.compile and self._fused_passes_agree
-
-    @functools.cached_property
-    def _fused_passes_agree(self) -> bool:
-        return fused_passes.can_run(self.architecture)

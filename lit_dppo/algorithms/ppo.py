@@ -14,6 +14,8 @@ from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
 from lit_dppo.settings import POSITIVE, Setting, takes_settings, whole
 from lit_dppo.shortcuts import direct_gradients
 
+_LOSS_METHODS = ("training_step", "loss", "policy_loss", "backward")
+
 
 @takes_settings()
 class PPO(OnPolicyAgent):
@@ -102,7 +104,8 @@ class PPO(OnPolicyAgent):
         return loss
 
     def choose_shortcuts(self, network_is_stock: bool) -> None:
-        loss_is_stock = self._has_methods_of(PPO, "policy_loss")
+        methods = {name: getattr(getattr(self, name), "__func__", None) for name in _LOSS_METHODS}
+        loss_is_stock = all(method is getattr(PPO, name) for name, method in methods.items())
         self._has_direct_gradients = network_is_stock and loss_is_stock and self._direct_agrees
 
     @functools.cached_property

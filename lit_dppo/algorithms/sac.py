@@ -93,7 +93,7 @@ class SAC(OffPolicyAgent):
             actions, log_probs = self._draw(batch.next_observations, batch.noise)
             # Counted from the target, or a bonus below zero would pay for ending the episode.
             bonus = network.log_temperature.exp() * (-log_probs - self._target_entropy)
-            values = [self._q(c, batch.next_observations, actions) for c in network.target_critic]
+            values = [critic(batch.next_observations, actions) for critic in network.target_critic]
             targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
             targets += batch.discounts * bonus
         loss, q = self._squared_errors(batch, targets)
@@ -104,7 +104,7 @@ class SAC(OffPolicyAgent):
         """With the temperature's, which rises while the entropy is below its target."""
         network, observations = self.network, batch.observations
         actions, log_probs = self._draw(observations, batch.noise)
-        values = [self._q(critic, observations, actions, learns=False) for critic in network.critic]
+        values = [self._value_for_actor(c, observations, actions) for c in network.critic]
         temperature, entropy = network.log_temperature.detach().exp(), -batch.mean(log_probs)
         actor_loss = -batch.mean(torch.minimum(*values)) - temperature * entropy
         self.record(actor_loss=actor_loss, entropy=entropy, temperature=temperature)
@@ -119,7 +119,8 @@ class SAC(OffPolicyAgent):
 
     def _draw(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         actor = self.network.actor
-        return actor.distribution.reparameterized(self._outputs(actor, observations), noise)
+        features, _ = actor.features(observations)
+        return actor.distribution.reparameterized(actor.outputs(features, None), noise)
 
     def parameter_groups(self) -> dict[str, list[Tensor]]:
         groups, temperature = super().parameter_groups(), self.network.log_temperature

@@ -8,14 +8,7 @@ import os
 
 from lit_dppo.errors import UsageError, suggestion
 
-NAMES = (
-    "numpy_actor",
-    "direct_gradients",
-    "fused_passes",
-    "lean_adam",
-    "amd_kernels",
-    "profiler_off",
-)
+NAMES = ("numpy_actor", "direct_gradients", "lean_adam", "amd_kernels", "profiler_off")
 
 
 def is_enabled(name: str) -> bool:

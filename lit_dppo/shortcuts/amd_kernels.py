@@ -89,8 +89,6 @@ def times_transpose(left: Tensor, right: Tensor, bias: Tensor | None = None) -> 
     is_large = left.shape[0] * right.numel() >= _FEWEST_MULTIPLICATIONS
     if is_large and _routes()[1] and is_plain(left):
         return _onednn_product(left, right, bias)
-    if is_large and bias is not None:  # quicker than filling the result with the bias first
-        return torch.nn.functional.linear(left, right).add_(bias)
     return torch.nn.functional.linear(left, right, bias)
 
 

@@ -25,7 +25,7 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 def covers(architecture: Architecture, settings: Any) -> bool:
     """Whether it knows the stock networks that these describe."""
-    is_dense = not (architecture.encoder or architecture.recurrent)
+    is_dense = not (architecture.encoder or architecture.recurrent or architecture.layer_norm)
     is_dense &= not (architecture.convolutional or settings.shared_trunk)
     is_usual = architecture.distribution == "gaussian" and not architecture.has_mixed_actions
     is_wanted = shortcuts.is_enabled("direct_gradients") and not settings.compile
@@ -74,24 +74,21 @@ def loss(
     with torch.no_grad():
         actor = Pass(network.actor, architecture.activation, batch.observations)
         actor_loss, for_means, for_log_std, figures = _judge_actions(
-            actor.outputs.numpy(), log_std.numpy(), batch, settings, architecture.actions.bounded
+            actor.outputs, log_std.numpy(), batch, settings, architecture.actions.bounded
         )
-        gradients = [torch.from_numpy(for_log_std), *_gradients(actor, for_means)]
+        pairs = [(log_std, torch.from_numpy(for_log_std)), *actor.gradients(for_means)]
 
         critic = Pass(network.critic, architecture.activation, batch.observations)
-        errors = critic.outputs.numpy()[:, 0] - batch.returns.numpy()
+        errors = critic.outputs[:, 0] - batch.returns.numpy()
         weighted = errors * batch.weights.numpy()
         figures["value_loss"] = 0.5 * (weighted * errors).sum()
-        gradients += _gradients(critic, settings.value_weight * weighted[:, None])
+        pairs += critic.gradients(settings.value_weight * weighted[:, None])
 
     numbers = [actor_loss + settings.value_weight * figures["value_loss"], *figures.values()]
     total, *recorded = torch.from_numpy(np.array(numbers, np.float32)).unbind()
-    total = _KnownGradients.apply(total, gradients, log_std, *actor.parameters, *critic.parameters)
+    parameters, gradients = zip(*pairs, strict=True)
+    total = _KnownGradients.apply(total, gradients, *parameters)
     return total, dict(zip(figures, recorded, strict=True))
-
-
-def _gradients(forward: Pass, for_outputs: np.ndarray) -> list[Tensor]:
-    return forward.gradients(torch.from_numpy(for_outputs.astype(np.float32, copy=False)))[0]
 
 
 def _judge_actions(

@@ -27,12 +27,10 @@ def set_weights(layer, weights, biases):
     layer.load_state_dict({"weight": tensor(weights), "bias": tensor(biases)})
 
 
-@pytest.mark.parametrize("fused", [False, True])
-def test_the_loss_and_its_gradients_by_hand(fused):
+def test_the_loss_and_its_gradients_by_hand():
     agent = lit_dppo.SAC(temperature_init=0.5, target_entropy=-1, actor_delay=1)
     agent.build(linear_architecture(1))
     agent.run = SimpleNamespace(progress=SimpleNamespace(updates=0))
-    agent.choose_shortcuts(fused)
     network = agent.network
     network.value_scale.fill_(4)
     set_weights(network.actor.head, [[0.5], [0.0]], [0.0, 0.0])  # the log deviation is -1.5

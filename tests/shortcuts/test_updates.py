@@ -1,22 +1,20 @@
 """The quick routes through an update must give what torch's own give."""
 
 import copy
-import dataclasses
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import TINY, TINY_SAC, TINY_TD3, assert_same_result, train
+from helpers import TINY, assert_same_result, train
 from torch.nn.utils import prune
 from torch.testing import assert_close
 
 import lit_dppo
 from lit_dppo.data.on_policy import Batch
 from lit_dppo.envs.spaces import space_to_plain
-from lit_dppo.networks.actor import Critic
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.shortcuts import direct_gradients, fused_passes
+from lit_dppo.shortcuts import direct_gradients
 from lit_dppo.shortcuts.lean_adam import Adam, clip_gradients
 
 
@@ -40,7 +38,6 @@ def random_case(seed):
         activation=["tanh", "relu", "leaky_relu", "silu", "elu", "gelu"][seed // 3 % 6],
         distribution="gaussian",
         actor_keys=["near"] if seed % 5 == 0 else None,
-        layer_norm=seed % 2 == 1,
         output_gain=4.0,
         log_std_init=random.uniform(-1, 0.5),
     )
@@ -167,32 +164,6 @@ def test_compiling_changes_nothing_that_is_learnt_or_saved():
         compiled = train("Pendulum-v1", 128, data=TINY, model={"compile": True})
     assert graphs
     assert_same_result(compiled, train("Pendulum-v1", 128, data=TINY), tolerance=1e-4)
-
-
-@pytest.mark.parametrize("seed", range(18))
-def test_fused_passes_are_autograds(seed):
-    _, architecture, batch = random_case(seed)
-    architecture = dataclasses.replace(architecture, critic_keys=architecture.actor_keys)
-    assert fused_passes.can_run(architecture)
-    critic, actions = Critic(architecture, 3), batch.actions.requires_grad_()
-    ours = fused_passes.run(critic, architecture.activation, batch.observations, actions)[:, 0]
-    results = [
-        [values, *torch.autograd.grad(values @ batch.weights, [actions, *critic.parameters()])]
-        for values in (ours, critic(batch.observations, actions))
-    ]
-    assert_close(*results, atol=1e-5, rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "model", [TINY_TD3 | {"class_path": "TD3"}, TINY_SAC | {"optimizer": "adam"}]
-)
-def test_training_through_fused_passes_changes_only_the_rounding(model, monkeypatch):
-    passes, original = [], fused_passes.run
-    monkeypatch.setattr(fused_passes, "run", lambda *given: passes.append(1) or original(*given))
-    fused, count = train("Pendulum-v1", 256, data=TINY, model=model), len(passes)
-    monkeypatch.setenv("LIT_DPPO_WITHOUT", "fused_passes")
-    assert_same_result(fused, train("Pendulum-v1", 256, data=TINY, model=model), tolerance=1e-4)
-    assert len(passes) == count > 200
 
 
 def test_an_idle_weights_momentum_never_becomes_denormal():
