@@ -12,7 +12,7 @@ from docstring_parser.google import parse
 import lit_dppo
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.analysis.scoring import Score
-from lit_dppo.config.merging import TopLevel
+from lit_dppo.config.merging import MODELS, TopLevel
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.data.on_policy import Batch
 from lit_dppo.settings import REQUIRED, Setting
@@ -62,7 +62,7 @@ def _sections() -> Iterator[str]:
     yield from _class(Agent, "All models")
     on_policy = lit_dppo.PPO.__base__
     yield from _class(on_policy, "PPO and A2C", ["policy_loss"], Agent)
-    for name in ("PPO", "A2C", "DDPG", "TD3", "SAC"):
+    for name in MODELS:
         model = getattr(lit_dppo, name)
         if model is lit_dppo.DDPG:
             yield from _class(model.__base__, "DDPG, TD3 and SAC", [], Agent)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
@@ -62,9 +62,8 @@ class DDPG(OffPolicyAgent):
         return losses.q_targets(batch.rewards, batch.discounts, values)
 
     def _actor_loss(self, batch: ReplayBatch) -> Tensor:
-        actions, _ = self.network.actor(batch.observations)
-        values = self._value_for_actor(self.network.critic[0], batch.observations, actions)
-        loss = -batch.mean(values)
+        with frozen(self.network.critic[0]):
+            loss = -batch.mean(self.network.value(batch.observations))
         self.record(actor_loss=loss)
         return loss
 

@@ -1,5 +1,6 @@
 """What DDPG, TD3 and SAC have in common: replay, Q critics with targets, and the actor's turns."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,19 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import Dense
 from lit_dppo.rollout.messages import Job
 from lit_dppo.settings import Setting, number, whole
+
+
+@contextlib.contextmanager
+def frozen(module: nn.Module) -> Iterator[None]:
+    """Gradients of what is computed meanwhile pass through it, and leave its weights alone."""
+    learning = [p for p in module.parameters() if p.requires_grad]
+    for parameter in learning:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in learning:
+            parameter.requires_grad_(True)
 
 
 class ActorQCritics(nn.Module):
@@ -95,16 +109,6 @@ class OffPolicyAgent(Agent):
         self._td_errors.append(errors[0].detach())
         loss = batch.mean(batch.importance * errors.square().sum(dim=0))
         return loss, batch.mean(values[0].detach())
-
-    def _value_for_actor(self, critic: Critic, observations: Tensor, actions: Tensor) -> Tensor:
-        """Its gradient goes through the critic into the actions alone."""
-        learning = [p for p in critic.parameters() if p.requires_grad]
-        for parameter in learning:
-            parameter.requires_grad_(False)
-        values = critic(observations, actions)
-        for parameter in learning:
-            parameter.requires_grad_(True)
-        return values
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         self.buffer.add(rollout)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
@@ -104,7 +104,8 @@ class SAC(OffPolicyAgent):
         """With the temperature's, which rises while the entropy is below its target."""
         network, observations = self.network, batch.observations
         actions, log_probs = self._draw(observations, batch.noise)
-        values = [self._value_for_actor(c, observations, actions) for c in network.critic]
+        with frozen(network.critic):
+            values = [critic(observations, actions) for critic in network.critic]
         temperature, entropy = network.log_temperature.detach().exp(), -batch.mean(log_probs)
         actor_loss = -batch.mean(torch.minimum(*values)) - temperature * entropy
         self.record(actor_loss=actor_loss, entropy=entropy, temperature=temperature)

@@ -62,7 +62,7 @@ class FabricDriver:
             autocast = torch.autocast(self.fabric.device.type, torch.bfloat16, cache_enabled=False)
         while not engine.run.over:
             engine.begin_iteration()
-            indices = itertools.count()
+            indices = itertools.count()  # `enumerate` would hold on to the batch
             for batch in engine.minibatches():  # collects a rollout first
                 with autocast:
                     loss = model.training_step(batch, next(indices))
