@@ -239,6 +239,21 @@ class Agent(LightningModule):
             elif limit is not None:
                 clip_gradients(parameters, limit)
 
+    @property
+    def _stock_class(self) -> Any:
+        return next(cls for cls in type(self).__mro__ if cls.__module__.startswith("lit_dppo."))
+
+    def _keeps_stock_methods(self, names: Sequence[str]) -> bool:
+        methods = {name: getattr(getattr(self, name), "__func__", None) for name in names}
+        return all(method is getattr(self._stock_class, name) for name, method in methods.items())
+
+    def _stock_twin(self, **changes: Any) -> Any:
+        """A new model to try a shortcut on, so that a resumed run decides as the first one did."""
+        names = self._stock_class.Settings.declared()
+        twin = self._stock_class(**{name: self.settings[name] for name in names} | changes)
+        twin.build(self.architecture)
+        return twin
+
     # Lightning's interface
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:

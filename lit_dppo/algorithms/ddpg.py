@@ -13,6 +13,7 @@ from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, takes_settings
+from lit_dppo.shortcuts.replay_gradients import DeterministicShare
 
 
 class DeterministicActorCritics(ActorQCritics):
@@ -44,6 +45,7 @@ class DDPG(OffPolicyAgent):
         target_noise_clip = Setting(NOT_NEGATIVE, 0.5, "The limit of that noise.")
 
     settings: Settings
+    _direct_share = DeterministicShare
 
     def _critic_loss(self, batch: ReplayBatch) -> Tensor:
         loss, q = self._squared_errors(batch, self._targets(batch))

@@ -1,6 +1,7 @@
 """What DDPG, TD3 and SAC have in common: replay, Q critics with targets, and the actor's turns."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,11 +14,14 @@ from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
 from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.errors import UsageError
-from lit_dppo.networks.actor import Actor, Critic
+from lit_dppo.networks.actor import Actor, Critic, seeded
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import Dense
 from lit_dppo.rollout.messages import Job
 from lit_dppo.settings import Setting, number, whole
+from lit_dppo.shortcuts import backpropagation, halves, replay_gradients
+
+_LOSS_METHODS = ("training_step", "loss", "backward", "_critic_loss", "_actor_loss")
 
 
 @contextlib.contextmanager
@@ -85,6 +89,8 @@ class OffPolicyAgent(Agent):
         super().__init__(**settings)
         self._actors_turn = False
         self._td_errors: list[Tensor] = []
+        self._has_direct_gradients = False
+        self._direct_loss: Any = None  # while minibatches are being given
 
     def _critic_loss(self, batch: ReplayBatch) -> Tensor:
         raise NotImplementedError
@@ -93,11 +99,15 @@ class OffPolicyAgent(Agent):
         raise NotImplementedError
 
     def loss(self, batch: ReplayBatch) -> Tensor:
-        loss = self._critic_loss(batch)
         self._actors_turn = (self.run.progress.updates + 1) % self.settings.actor_delay == 0
-        if self._actors_turn:
-            return loss + self._actor_loss(batch)
-        if self.run.ranks.size > 1:  # DDP waits for a gradient of every parameter
+        if self._direct_loss and backpropagation.takes(batch.observations):
+            loss, figures, errors = self._direct_loss(batch, self._actors_turn)
+            self.record(**figures)
+            self._td_errors.append(errors)
+        else:
+            loss = self._critic_loss(batch)
+            loss = loss + self._actor_loss(batch) if self._actors_turn else loss
+        if self.run.ranks.size > 1 and not self._actors_turn:  # DDP waits for every gradient
             resting = [p for name in self.resting_groups() for p in self.groups[name]]
             return loss + 0 * sum(parameter.sum() for parameter in resting)
         return loss
@@ -112,10 +122,11 @@ class OffPolicyAgent(Agent):
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         self.buffer.add(rollout)
-        for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
-            self._td_errors.clear()
-            yield from batches
-            self.buffer.prioritise(indices, self._td_errors, rollout)
+        with self._direct_gradients(rollout.device):
+            for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
+                self._td_errors.clear()
+                yield from batches
+                self.buffer.prioritise(indices, self._td_errors, rollout)
 
     def resting_groups(self) -> Sequence[str]:
         return () if self._actors_turn else ("actor",)
@@ -141,3 +152,44 @@ class OffPolicyAgent(Agent):
 
     def make_buffer(self, job: Job) -> ReplayBuffer:
         return ReplayBuffer(job, self.settings)
+
+    # The shortcut past autograd. Each algorithm names the twin of its two losses.
+
+    _direct_share: Any
+
+    def choose_shortcuts(self, network_is_stock: bool) -> None:
+        is_stock = network_is_stock and self._keeps_stock_methods(_LOSS_METHODS)
+        self._has_direct_gradients = is_stock and self._direct_agrees
+
+    @contextlib.contextmanager
+    def _direct_gradients(self, device: torch.device) -> Iterator[None]:
+        if not (self._has_direct_gradients and device.type == "cpu"):
+            yield
+            return
+        size = sum(p.numel() for p in self.parameters() if p.requires_grad)
+        weights = replay_gradients.weights_of(self.network, self.settings.activation)
+        with halves.planned(size * self.settings.minibatch_size) as in_halves:
+            self._direct_loss = functools.partial(
+                replay_gradients.loss, self, weights, in_halves=in_halves
+            )
+            try:
+                yield
+            finally:
+                self._direct_loss = None
+
+    @functools.cached_property
+    def _direct_agrees(self) -> bool:
+        if not backpropagation.covers(self.architecture, self.settings):
+            return False
+        twin, rows = self._stock_twin(), 32
+        sizes = self.architecture.observations.size, self.architecture.actions.size
+        with seeded(0):
+            (before, after), (actions, noise) = (torch.randn(2, rows, size) for size in sizes)
+            rewards, discounts, importance = torch.rand(3, rows)
+        batch = ReplayBatch(before, actions, rewards, discounts, after, importance, noise, 1 / rows)
+        weights = replay_gradients.weights_of(twin.network, self.settings.activation)
+        return backpropagation.agree(
+            lambda: replay_gradients.loss(twin, weights, batch, actors_turn=True)[0],
+            twin._critic_loss(batch) + twin._actor_loss(batch),
+            twin.network,
+        )

@@ -104,16 +104,11 @@ class PPO(OnPolicyAgent):
         return loss
 
     def choose_shortcuts(self, network_is_stock: bool) -> None:
-        methods = {name: getattr(getattr(self, name), "__func__", None) for name in _LOSS_METHODS}
-        loss_is_stock = all(method is getattr(PPO, name) for name, method in methods.items())
-        self._has_direct_gradients = network_is_stock and loss_is_stock and self._direct_agrees
+        is_stock = network_is_stock and self._keeps_stock_methods(_LOSS_METHODS)
+        self._has_direct_gradients = is_stock and self._direct_agrees
 
     @functools.cached_property
     def _direct_agrees(self) -> bool:
-        """Tried on a new model, so that a resumed run decides as the first one did."""
         if not direct_gradients.covers(self.architecture, self.settings):
             return False
-        settings = {name: self.settings[name] for name in PPO.Settings.declared()}
-        twin = PPO(**settings | {"value_clip": None})
-        twin.build(self.architecture)
-        return direct_gradients.agrees_with_autograd(twin, Batch)
+        return direct_gradients.agrees_with_autograd(self._stock_twin(value_clip=None), Batch)

@@ -15,6 +15,7 @@ from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, NUMBER, POSITIVE, Setting, takes_settings
+from lit_dppo.shortcuts.replay_gradients import SoftShare
 
 _ENTROPY_PER_ACTION = math.log(0.15 * math.sqrt(2 * math.pi * math.e))
 _TYPICAL_VALUE = 3  # in the critics' units, of a usual reward in every step
@@ -73,6 +74,7 @@ class SAC(OffPolicyAgent):
         tau = OffPolicyAgent.Settings.tau.with_default(0.02)
 
     settings: Settings
+    _direct_share = SoftShare
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         self.network.value_scale.fill_(self._value_scale(rollout))

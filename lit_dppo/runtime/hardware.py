@@ -14,10 +14,9 @@ from lit_dppo.networks.encoders import convolved_products
 from lit_dppo.runtime.launch import Launch
 from lit_dppo.runtime.run import Run
 from lit_dppo.runtime.world import World
+from lit_dppo.shortcuts.halves import WORTH_THREADS
 
-# Multiplications in one forward pass of a minibatch. Below the first, updates are mostly
-# dispatch, and more threads only slow them. The second is an estimate: see `make test-gpu`.
-_WORTH_THREADS = 3e7
+# Multiplications in one forward pass of a minibatch. It is an estimate: see `make test-gpu`.
 _WORTH_A_GPU = 1e8
 _KERNEL = "import sys, torch; [torch.ones(1, device=f'cuda:{i}').item() for i in sys.argv[1:]]"
 
@@ -81,7 +80,7 @@ def choose_hardware(settings: dict[str, Any], run: Run) -> Hardware:
 def learner_threads(run: Run, world: World) -> int:
     if "OMP_NUM_THREADS" in os.environ:
         return torch.get_num_threads()
-    if update_size(run) < _WORTH_THREADS:
+    if update_size(run) < WORTH_THREADS:
         return 1
     cores = world.cores // world.devices
     return max(1, min(8, cores // 2 if run.data.overlap else cores))

@@ -65,8 +65,8 @@ class NetworkBuilder:
 
 def _builders(agent: Agent) -> Iterator[dict[str, Any]]:
     """From the one that runs the least of the user's code to the one that runs the most."""
-    stock = next(cls for cls in type(agent).__mro__ if cls.__module__.startswith("lit_dppo."))
-    fixed = [name for name, setting in stock.Settings.declared().items() if setting.fixed]  # type: ignore[attr-defined]
+    stock = agent._stock_class
+    fixed = [name for name, setting in stock.Settings.declared().items() if setting.fixed]
     arguments = naming.to_plain({name: agent.settings[name] for name in fixed})
     yield {"class_path": naming.class_path(stock), "arguments": arguments, "hooks": []}
     if type(agent) is not stock:

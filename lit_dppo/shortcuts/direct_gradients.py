@@ -12,29 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_dppo import shortcuts
-from lit_dppo.errors import tell
 from lit_dppo.networks.actor import seeded
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.comparison import probe_inputs
-from lit_dppo.shortcuts.amd_kernels import is_plain
-from lit_dppo.shortcuts.backpropagation import Pass
+from lit_dppo.shortcuts import backpropagation
+from lit_dppo.shortcuts.backpropagation import Pass, Weights
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def covers(architecture: Architecture, settings: Any) -> bool:
     """Whether it knows the stock networks that these describe."""
-    is_dense = not (architecture.encoder or architecture.recurrent or architecture.layer_norm)
-    is_dense &= not (architecture.convolutional or settings.shared_trunk)
     is_usual = architecture.distribution == "gaussian" and not architecture.has_mixed_actions
-    is_wanted = shortcuts.is_enabled("direct_gradients") and not settings.compile
-    return is_dense and is_usual and is_wanted
+    return is_usual and not settings.shared_trunk and backpropagation.covers(architecture, settings)
 
 
 def takes(settings: Any, batch: Any) -> bool:
-    is_float32 = is_plain(batch.observations) and not torch.is_autocast_enabled("cpu")
-    return is_float32 and settings.value_clip is None
+    return backpropagation.takes(batch.observations) and settings.value_clip is None
 
 
 def agrees_with_autograd(agent: Any, batch_class: Any) -> bool:
@@ -49,20 +43,11 @@ def agrees_with_autograd(agent: Any, batch_class: Any) -> bool:
         batch = batch_class(
             observations, actions, log_probs, *torch.randn(3, rows), torch.rand(rows)
         )
-    try:
-        direct, _ = loss(network, agent.architecture, agent.settings, batch)
-        ours = _flat_gradients(direct, network)
-    except (AttributeError, RuntimeError):  # one of torch's private functions has gone or changed
-        return False
-    theirs = _flat_gradients(agent.loss(batch), network)
-    if not (agrees := bool((ours - theirs).norm() <= 1e-3 * theirs.norm())):
-        tell("The direct gradients disagree with autograd's, so autograd is used.")
-    return agrees
-
-
-def _flat_gradients(loss: Tensor, network: Any) -> Tensor:
-    gradients = torch.autograd.grad(loss, list(network.parameters()))
-    return torch.cat([gradient.flatten() for gradient in gradients])
+    return backpropagation.agree(
+        lambda: loss(network, agent.architecture, agent.settings, batch)[0],
+        agent.loss(batch),
+        network,
+    )
 
 
 @np.errstate(all="ignore")  # a diverging run is reported once, after the iteration
@@ -70,25 +55,22 @@ def loss(
     network: Any, architecture: Architecture, settings: Any, batch: Any
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """A loss whose `backward` hands over the gradients, and the figures to record."""
-    log_std = network.actor.distribution.log_std
+    log_std, observations = network.actor.distribution.log_std, batch.observations.numpy()
     with torch.no_grad():
-        actor = Pass(network.actor, architecture.activation, batch.observations)
+        actor = Pass(Weights(network.actor, architecture.activation), observations)
         actor_loss, for_means, for_log_std, figures = _judge_actions(
             actor.outputs, log_std.numpy(), batch, settings, architecture.actions.bounded
         )
-        pairs = [(log_std, torch.from_numpy(for_log_std)), *actor.gradients(for_means)]
+        pairs = [(log_std, for_log_std), *actor.gradients(for_means)]
 
-        critic = Pass(network.critic, architecture.activation, batch.observations)
+        critic = Pass(Weights(network.critic, architecture.activation), observations)
         errors = critic.outputs[:, 0] - batch.returns.numpy()
         weighted = errors * batch.weights.numpy()
         figures["value_loss"] = 0.5 * (weighted * errors).sum()
         pairs += critic.gradients(settings.value_weight * weighted[:, None])
 
-    numbers = [actor_loss + settings.value_weight * figures["value_loss"], *figures.values()]
-    total, *recorded = torch.from_numpy(np.array(numbers, np.float32)).unbind()
-    parameters, gradients = zip(*pairs, strict=True)
-    total = _KnownGradients.apply(total, gradients, *parameters)
-    return total, dict(zip(figures, recorded, strict=True))
+    total = actor_loss + settings.value_weight * figures["value_loss"]
+    return backpropagation.as_loss(total, pairs, figures)
 
 
 def _judge_actions(
@@ -129,16 +111,3 @@ def _judge_actions(
         loss += (weighted * excess).sum()
         for_means += 2 * weighted
     return loss, for_means, for_log_std, figures
-
-
-class _KnownGradients(torch.autograd.Function):
-    """Puts the gradients through autograd's last stage, where DDP and users' hooks wait."""
-
-    @staticmethod
-    def forward(ctx: Any, loss: Tensor, gradients: Any, *parameters: Tensor) -> Tensor:
-        ctx.gradients = gradients
-        return loss.clone()
-
-    @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *torch._foreach_mul(ctx.gradients, scale)

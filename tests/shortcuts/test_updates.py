@@ -38,6 +38,7 @@ def random_case(seed):
         activation=["tanh", "relu", "leaky_relu", "silu", "elu", "gelu"][seed // 3 % 6],
         distribution="gaussian",
         actor_keys=["near"] if seed % 5 == 0 else None,
+        layer_norm=seed % 4 == 1,
         output_gain=4.0,
         log_std_init=random.uniform(-1, 0.5),
     )
