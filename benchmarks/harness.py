@@ -20,6 +20,13 @@ HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 COMMAND = str(Path(sys.executable).with_name("lit-dppo"))
 SEEDS = [401, 402, 403]  # never use these for tuning
+NO_RECIPE = f"--config {os.devnull}"
+# PPO as the peers have it: small networks, Adam, and nothing that adapts.
+PLAIN_PPO = (
+    f"{NO_RECIPE} --model.hidden_sizes [64,64] --model.activation tanh --model.optimizer adam "
+    "--model.lr 1e-3 --model.epochs 5 --model.gae_lambda 0.95 --model.entropy_weight 0 "
+    "--model.bounds_weight 0 --data.num_envs 16 --data.rollout_steps 128"
+)
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE)}
 
 
@@ -49,9 +56,10 @@ def peer(flags: str, **settings: Any) -> dict[str, Any]:
     return result | {"wall": time.perf_counter() - started}
 
 
-def score(run: Path, episodes: int) -> float:
+def returns(run: Path, episodes: int) -> list[float]:
     """On seeds that neither training nor its evaluations used."""
-    return json.loads(output_of(COMMAND, "evaluate", run, "--json", "--episodes", episodes))["mean"]
+    printed = output_of(COMMAND, "evaluate", run, "--json", "--episodes", episodes)
+    return json.loads(printed)["returns"]
 
 
 def in_turn(

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import in_turn, ours, peer, print_machine
+from harness import NO_RECIPE, in_turn, ours, peer, print_machine
 
 EQUAL = {"batch_size": 256, "learning_starts": 0, "policy_kwargs": {"net_arch": [256, 256]}}
 AS_THE_PEERS = (
@@ -44,7 +44,7 @@ def main() -> None:
             "Stable-Baselines3": partial(theirs, f"{their_flags} --threads {os.cpu_count()}"),
             "SBX": partial(theirs, f"{their_flags} --library sbx"),
         }
-        flags = f"{task} --config {os.devnull} --model {name} --model.warmup_steps 0 --eval-every 0"
+        flags = f"{task} {NO_RECIPE} --model {name} --model.warmup_steps 0 --eval-every 0"
         own = {"lit-dppo run": partial(ours, f"{flags} {AS_THE_PEERS}" if name == "SAC" else flags)}
         if name == "SAC":
             own["with its own defaults"] = partial(ours, flags)

@@ -1,42 +1,54 @@
-"""Trains recipes on several seeds, and scores each last checkpoint in stock Gymnasium.
+"""Trains on several seeds, and scores each last checkpoint in stock Gymnasium.
 
-Runs are kept in benchmarks/results/scores, where `lit-dppo plot` can draw them. One that is
-already there is scored again but not retrained.
+A name is a recipe's, or an environment's, which is then trained with no recipe. Other flags go to
+`lit-dppo run`. Runs are kept in benchmarks/results, where `lit-dppo plot` can draw them. One that
+is already there is scored again but not retrained.
 """
 
 import argparse
 import json
-import statistics
+import re
+import shlex
+from pathlib import Path
+from statistics import fmean
 
-from harness import RESULTS, SEEDS, ours, print_machine, score
+from harness import NO_RECIPE, RESULTS, SEEDS, ours, print_machine, returns
 
-TASKS = ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"]
-# These recipes were tuned on the usual seeds.
-OWN_SEEDS = {"Hopper-v5_ppo": [601, 602, 603], "Humanoid-v5_ppo": [501, 502, 503]}
+from lit_dppo.config.recipes import recipe_named
+
+TASKS = [f"{task}-v5" for task in ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")]
+
+
+def trained(name: str, flags: str, seed: int, group: str) -> Path:
+    run = RESULTS / group / re.sub(r".*[:/]", "", name) / f"seed_{seed}"
+    if not (run / "summary.json").exists():
+        task = f"--config {name}" if recipe_named(name) else f"--env {name} {NO_RECIPE}"
+        ours(f"{task} {flags} --seed {seed}", run)
+    return run
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipes", nargs="*", default=[f"{task}-v5_ppo" for task in TASKS])
-    parser.add_argument("--seeds", nargs="+", type=int)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("names", nargs="*", default=TASKS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--episodes", type=int, default=20)
-    args = parser.parse_args()
+    parser.add_argument("--group", default="scores", help="the folder in benchmarks/results")
+    args, flags = parser.parse_known_args()
     print_machine()
-    for recipe in args.recipes:
-        scores = []
-        for seed in args.seeds or OWN_SEEDS.get(recipe, SEEDS):
-            run = RESULTS / "scores" / recipe / f"seed_{seed}"
-            if not run.exists():
-                ours(f"--config {recipe} --seed {seed}", run)
+    for name in args.names:
+        played = []
+        for seed in args.seeds:
+            run = trained(name, shlex.join(flags), seed, args.group)
             summary = json.loads((run / "summary.json").read_text())
-            name = "solved.ckpt" if summary["status"] == "solved" else "last.ckpt"
-            scores.append(score(run / "checkpoints" / name, args.episodes))
-            cost = f"{summary['env_steps']:,} steps, {summary['seconds']:.0f} s"
-            print(
-                f"  {recipe} seed {seed}: {scores[-1]:,.0f} ({summary['status']}, {cost})",
-                flush=True,
+            kept = "solved.ckpt" if summary["status"] == "solved" else "last.ckpt"
+            played.append(own := returns(run / "checkpoints" / kept, args.episodes))
+            cost = (
+                f"{summary['status']}, {summary['env_steps']:,} steps, {summary['seconds']:.0f} s"
             )
-        print(f"{recipe}: mean {statistics.fmean(scores):,.0f}", flush=True)
+            print(f"  seed {seed}: {fmean(own):,.0f}, worst {min(own):,.0f} ({cost})", flush=True)
+        means = [fmean(own) for own in played]
+        worst = f"worst seed {min(means):,.0f}, worst episode {min(map(min, played)):,.0f}"
+        print(f"{name}: mean {fmean(means):,.0f}, {worst}", flush=True)
 
 
 if __name__ == "__main__":

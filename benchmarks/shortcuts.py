@@ -1,20 +1,19 @@
 """What each shortcut saves by itself: a run that it matters to, without it and with it."""
 
 import argparse
-import os
 from functools import partial
 
-from harness import in_turn, ours, print_machine
+from harness import PLAIN_PPO, in_turn, ours, print_machine
 
-DEFAULTS = f"--config {os.devnull}"
-SMALL_UPDATES = f"--env InvertedPendulum-v5 {DEFAULTS} --model.minibatch_size 64 --steps 61440"
+PLAIN = f"{PLAIN_PPO} --data.overlap false"
+SMALL_UPDATES = f"--env InvertedPendulum-v5 {PLAIN} --model.minibatch_size 64 --steps 61440"
 LARGE_UPDATES = "--data.num_envs 64 --model.minibatch_size 2048 --model.epochs 20"
 RUNS = {
-    "numpy_actor": f"--env HalfCheetah-v5 {DEFAULTS} --steps 102400",
+    "numpy_actor": f"--env HalfCheetah-v5 {PLAIN} --steps 102400",
     "direct_gradients": SMALL_UPDATES,
     "lean_adam": SMALL_UPDATES,
-    "amd_kernels": f"--env InvertedPendulum-v5 {DEFAULTS} {LARGE_UPDATES} --steps 81920",
-    "profiler_off": f"--env Hopper-v5 {DEFAULTS} --data.overlap true --steps 102400",
+    "amd_kernels": f"--env InvertedPendulum-v5 {PLAIN} {LARGE_UPDATES} --steps 81920",
+    "profiler_off": f"--env Hopper-v5 {PLAIN} --data.overlap true --steps 102400",
 }
 
 

@@ -1,16 +1,15 @@
 """PPO's steps per second beside Stable-Baselines3's and SBX's, at equal settings.
 
 16 environments x 128 steps, 5 epochs of 512, 64-64 tanh networks, observation and return
-normalisation, no evaluation. These are our defaults.
+normalisation, no evaluation.
 """
 
 import argparse
-import os
 import subprocess
 import tempfile
 from functools import partial
 
-from harness import HERE, in_turn, ours, peer, print_machine
+from harness import HERE, PLAIN_PPO, in_turn, ours, peer, print_machine
 
 EQUAL = {"n_steps": 128, "n_epochs": 5, "batch_size": 512, "learning_rate": 1e-3}
 
@@ -26,11 +25,11 @@ def main() -> None:
     for env in args.envs:
         print(env)
         task = f"--env {env} --steps {args.steps}"
-        flags = f"{task} --config {os.devnull} --eval-every 0"  # the defaults, not the recipe
+        flags = f"{task} {PLAIN_PPO} --eval-every 0 --data.overlap"
         contenders = {
-            "lit-dppo fit": partial(ours, flags, driver="fit"),
-            "lit-dppo run": partial(ours, flags),
-            "lit-dppo run, overlap": partial(ours, f"{flags} --data.overlap true"),
+            "lit-dppo fit": partial(ours, f"{flags} true", driver="fit"),
+            "lit-dppo run": partial(ours, f"{flags} true"),
+            "lit-dppo run, no overlap": partial(ours, f"{flags} false"),
         }
         if args.against:
             compare_with_commit(args.against, args.rounds, contenders)

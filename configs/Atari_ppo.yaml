@@ -5,7 +5,9 @@ model:
   init_args:
     hidden_sizes: [512]
     activation: relu
+    layer_norm: false
     shared_trunk: true
+    optimizer: adam
     epochs: 4
     minibatch_size: 256
     lr: 2.5e-4
@@ -20,5 +22,6 @@ data:
     - {class_path: FrameStackObservation, init_args: {stack_size: 4}}
   num_envs: 8
   rollout_steps: 128
+  overlap: false
   reward_min: -1
   reward_max: 1

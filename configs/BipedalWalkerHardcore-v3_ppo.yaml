@@ -5,10 +5,10 @@ model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [256, 128]
-    activation: silu
+    layer_norm: false
+    optimizer: adam
     gae_lambda: 0.92
     entropy_weight: 0.008
-    bounds_weight: 0.01
     epochs: 4
     minibatch_size: 1024
     lr: 5e-4
@@ -17,7 +17,8 @@ model:
 data:
   env: BipedalWalkerHardcore-v3
   num_envs: 64
-  overlap: true
+  rollout_steps: 128
+  stagger_episodes: false
   reward_min: -1
   final_reward_min: -80
   bootstrap_finish: true

@@ -5,12 +5,9 @@ model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [128]
-    activation: silu
-    layer_norm: true
     shared_trunk: true
     gamma: 0.995
     gae_lambda: 0.85
-    optimizer: soap
     epochs: 2
     minibatch_size: 1024
     lr: 6e-3
@@ -21,4 +18,3 @@ data:
   wrappers: [{class_path: TimeLimit, init_args: {max_episode_steps: 10_000}}]
   num_envs: 64
   rollout_steps: 64
-  overlap: true

@@ -4,12 +4,12 @@ model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [128, 64]
-    activation: silu
+    layer_norm: false
     gamma: 0.95
     gae_lambda: 0.8
     log_std_init: -1.7
     entropy_weight: 0.008
-    optimizer: soap
+    bounds_weight: 0
     epochs: 2
     lr: 2e-3
     minibatch_size: 1024
@@ -19,5 +19,5 @@ data:
   eval_env_kwargs: {pushes: 0}
   num_envs: 128
   rollout_steps: 24
-  overlap: true
+  stagger_episodes: false
   filter_min_variance: 1e-4

@@ -6,9 +6,12 @@ model:
     distribution: beta
     hidden_sizes: [400, 300]
     activation: relu
+    layer_norm: false
     orthogonal_init: false
     output_gain: 0.1
     gae_lambda: 1.0
+    entropy_weight: 0
+    optimizer: adam
     epochs: 10
     value_epochs: 10
     minibatch_size: null

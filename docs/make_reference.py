@@ -67,9 +67,11 @@ def _sections() -> Iterator[str]:
         if model is lit_dppo.DDPG:
             yield from _class(model.__base__, "DDPG, TD3 and SAC", [], Agent)
         yield from _class(model, methods=[], base=model.__base__)
+        longer = ", or [longer ones](methods.md#ppos-defaults)" * model._adapts_rollouts
         yield (
             f"By default it takes {model.default_steps:,} steps, in rollouts of "
-            f"{model.default_rollout_steps} from each of {model.default_num_envs} environments."
+            f"{model.default_rollout_steps} from each of {model.default_num_envs} environments"
+            f"{longer}."
         )
     yield from _class(Batch)
     yield from _class(ReplayBatch)

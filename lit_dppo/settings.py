@@ -6,12 +6,13 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from lit_dppo.errors import SettingError, suggestion
 
 T = TypeVar("T")
 REQUIRED: Any = inspect.Parameter.empty
+AUTO = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,15 @@ class Rule(Generic[T]):
             f"{self.description}, or null",
             lambda value: value is None or self.accepts(value),
             lambda value: None if value is None else self.convert(value),
+        )
+
+    def or_auto(self) -> "Rule[T]":
+        """The setting's owner puts a value in place of `auto` before anyone reads it."""
+        return Rule(
+            self.annotation | Literal["auto"],
+            f"{self.description}, or {AUTO}",
+            lambda value: value == AUTO or self.accepts(value),
+            lambda value: value if value == AUTO else self.convert(value),
         )
 
     def check(self, key: str, value: Any) -> T:
@@ -144,6 +154,10 @@ class BaseSettings(collections.UserDict[str, Any]):
         settings: Any = cls()
         settings.data = values
         return settings
+
+    def fill_auto(self, **values: Any) -> None:
+        """Sets those that are still `auto`."""
+        self.update({name: value for name, value in values.items() if self[name] == AUTO})
 
     if not TYPE_CHECKING:  # so that mypy catches a misspelt setting
 

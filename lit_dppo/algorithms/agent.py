@@ -29,7 +29,7 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import ACTIVATIONS, Dense
 from lit_dppo.networks.rebuilding import call_network_hooks
 from lit_dppo.rollout.messages import Job
-from lit_dppo.settings import FLAG, NOT_NEGATIVE, BaseSettings, Setting, list_of, one_of
+from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, BaseSettings, Setting, list_of, one_of
 from lit_dppo.shortcuts import amd_kernels
 
 _KEYS = list_of(rules.TEXT, shortest=1).or_null()
@@ -108,6 +108,7 @@ class Agent(LightningModule):
         )
 
     default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000
+    _adapts_rollouts = False  # their length, overlap and staggering follow the environment
     needs_bounded_actions = True
     settings: Settings
     network: Any
@@ -126,6 +127,7 @@ class Agent(LightningModule):
         self._hparams_initial = copy.copy(self.hparams)
         self.settings = self.Settings.viewing(self.hparams)
         self.constructor_arguments = {name: values[name] for name in calls[-1]}
+        self._given_settings = {name for name, value in settings.items() if value != AUTO}
         self.lr_factor = 1.0
         self.run: Any = None
         self.loaded_checkpoint: Checkpoint | None = None  # a later fit takes its filter
@@ -238,6 +240,10 @@ class Agent(LightningModule):
                     parameter.grad = None  # with zeros, Adam's momentum would still move it
             elif limit is not None:
                 clip_gradients(parameters, limit)
+
+    def _rollout_steps(self, num_envs: int) -> int:
+        """The default, once the spaces are known."""
+        return self.default_rollout_steps
 
     @property
     def _stock_class(self) -> Any:

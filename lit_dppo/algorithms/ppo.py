@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,10 +12,22 @@ from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
-from lit_dppo.settings import POSITIVE, Setting, takes_settings, whole
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.settings import (
+    AUTO,
+    FLAG,
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Setting,
+    takes_settings,
+    whole,
+)
 from lit_dppo.shortcuts import direct_gradients
 
 _LOSS_METHODS = ("training_step", "loss", "policy_loss", "backward")
+_AUTO_LR, _AUTO_KL = 1.5e-3, 0.03
+_UNCHOSEN_RATES = (AUTO, None, None, "linear")
 
 
 @takes_settings()
@@ -22,7 +35,7 @@ class PPO(OnPolicyAgent):
     """Proximal policy optimisation, with a clipped objective."""
 
     class Settings(OnPolicyAgent.Settings):
-        epochs = Setting(whole(1, 10_000), 5, "Passes over each rollout.")
+        epochs = Setting(whole(1, 10_000), 3, "Passes over each rollout.")
         value_epochs = Setting(
             whole(1, 10_000).or_null(), None, "The critic's passes, if they differ."
         )
@@ -36,15 +49,66 @@ class PPO(OnPolicyAgent):
             POSITIVE.or_null(), None, "The actor's updates in an iteration end above this KL."
         )
         adaptive_kl = Setting(
-            POSITIVE.or_null(), None, "Steer the learning rates toward this mean KL per iteration."
+            POSITIVE.or_null().or_auto(),
+            AUTO,
+            "Steer the learning rates toward this mean KL per iteration. "
+            f"`auto` is {_AUTO_KL}, or null if you set `lr`, `critic_lr`, `target_kl` or a "
+            "constant schedule.",
         )
+        lr = Setting(NOT_NEGATIVE.or_auto(), AUTO, f"The learning rate. `auto` is {_AUTO_LR}.")
+        gae_lambda = Setting(
+            FRACTION.or_auto(),
+            AUTO,
+            "GAE's lambda. `auto` is 0.88 with continuous actions, and 0.95 without. With 1 and "
+            "whole episodes, returns are Monte Carlo.",
+        )
+        entropy_weight = Setting(
+            NOT_NEGATIVE.or_auto(),
+            AUTO,
+            "The weight of the entropy bonus. `auto` is 0.024 over the number of continuous "
+            "actions, and 0.01 without any.",
+        )
+        layer_norm = Setting(
+            FLAG.or_auto(),
+            AUTO,
+            "Normalise each dense layer's outputs before the activation. `auto` is true, unless "
+            "that is `tanh`.",
+            fixed=True,
+        )
+        hidden_sizes = OnPolicyAgent.Settings.hidden_sizes.with_default((128, 128))
+        activation = OnPolicyAgent.Settings.activation.with_default("silu")
+        optimizer = OnPolicyAgent.Settings.optimizer.with_default("soap")
+        bounds_weight = OnPolicyAgent.Settings.bounds_weight.with_default(0.01)
 
+    default_num_envs, default_rollout_steps = 32, 32
+    _adapts_rollouts = True
     settings: Settings
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self._epoch, self._past_target_kl = 0, False
         self._has_direct_gradients = False
+        own = self.settings
+        steers = (own.lr, own.critic_lr, own.target_kl, own.lr_schedule) == _UNCHOSEN_RATES
+        # An unbounded critic guesses wildly at rare states, and so teaches the actor to shun them.
+        is_unbounded = own.activation != "tanh"
+        own.fill_auto(
+            lr=_AUTO_LR, adaptive_kl=_AUTO_KL if steers else None, layer_norm=is_unbounded
+        )
+
+    def build(self, architecture: Architecture, seed: int = 0) -> None:
+        if size := len(architecture.actions.continuous_columns):
+            self.settings.fill_auto(gae_lambda=0.88, entropy_weight=0.024 / size)  # it is a sum
+        else:
+            self.settings.fill_auto(gae_lambda=0.95, entropy_weight=0.01)
+        super().build(architecture, seed)
+
+    def _rollout_steps(self, num_envs: int) -> int:
+        if self.default_rollout_steps != PPO.default_rollout_steps:
+            return self.default_rollout_steps
+        # A categorical policy that is updated often stops trying an action before it has paid.
+        samples = 1024 if len(self.architecture.actions.continuous_columns) else 2048
+        return max(self.default_rollout_steps, math.ceil(samples / num_envs))
 
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
         settings = self.settings

@@ -25,8 +25,9 @@ def _checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     architecture |= {"pictures": [], "builder": builder}
     learner = checkpoint.get("learner", {}) | {"optimization": None}  # the rates were always ours
     env = checkpoint["env"] | {"keeps_normalizer": True}
+    settings = {"layer_norm": False} | checkpoint["hyper_parameters"]
     changes = {"architecture": architecture, "learner": learner, "env": env}
-    return checkpoint | changes | {"format_version": 2}
+    return checkpoint | changes | {"hyper_parameters": settings, "format_version": 2}
 
 
 def upgrade_experience(saved: dict[str, Any], layout: Observations) -> dict[str, Any]:
@@ -53,4 +54,20 @@ def _experience_from_1(saved: dict[str, Any], layout: Observations) -> None:
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
     """A run's or a sweep's. Format 1 did not record its recipes, so they are unknown: null."""
-    return {"recipes": None} | config
+    return {"recipes": None} | _with_later_settings(config)
+
+
+def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """PPO's defaults for these differ from what it did before they were settings."""
+    model, data = config.get("model"), config.get("data")
+    if isinstance(model, dict) and {"clip_range", "activation"} <= set(
+        model.get("init_args") or ()
+    ):
+        config = config | {
+            "model": model | {"init_args": {"layer_norm": False} | model["init_args"]}
+        }
+    if isinstance(data, dict) and not (
+        data.get("episode_steps") or data.get("first_episode_steps")
+    ):
+        config = config | {"data": {"stagger_episodes": False} | data}
+    return config

@@ -105,7 +105,7 @@ def _make_data(given: dict[str, Any], model: Agent, **budget: int) -> RolloutDat
     """Not through the parser, which would build any class that the environment's kwargs name."""
     _require_known("data", given, DataSettings.declared(), "", {"model": model.settings})
     data = RolloutData(**given | {"env": given.get("env") or "none"}, **budget)
-    data._settings.fill_in(model.default_num_envs, model.default_rollout_steps)
+    data._settings.fill_in(model)
     return data
 
 

@@ -3,7 +3,7 @@
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.errors import SettingError
 
-_NEED_A_RESET = ("whole_episodes", "episode_steps", "first_episode_steps")
+_NEED_A_RESET = ("whole_episodes", "episode_steps", "first_episode_steps", "stagger_episodes")
 _NEED_WORKERS = ("workers", "ray", "overlap")
 
 

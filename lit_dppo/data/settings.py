@@ -73,13 +73,24 @@ class DataSettings(BaseSettings):
         "If set, training episodes start this short, and grow evenly over the run to "
         "`episode_steps`, or else to the time limit.",
     )
+    stagger_episodes = Setting(
+        FLAG.or_null(),
+        None,
+        "Each copy's first episode is cut short at another length, so that a rollout holds all "
+        "parts of an episode. Null is true for PPO where it can be, and with `episode_steps`.",
+    )
     workers = Setting(
         whole(0).or_null(), None, "Worker processes. Null is one per usable core; 0 works inline."
     )
     ray = Setting(
         rules.TEXT.or_null(), None, "Put the workers on Ray: `local`, `auto` or `HOST:PORT`."
     )
-    overlap = Setting(FLAG, False, "Collect the next rollout while learning from this one.")
+    overlap = Setting(
+        FLAG.or_null(),
+        None,
+        "Collect the next rollout while learning from this one. Null is true for PPO, unless it "
+        "has `whole_episodes` or a tensor simulator.",
+    )
     step_timeout = Setting(
         POSITIVE, 120.0, "Seconds after which a worker stuck in one step is replaced."
     )
@@ -118,12 +129,29 @@ class DataSettings(BaseSettings):
         limits = (self.reward_min, self.reward_max, self.timeout_reward)
         return Shaping(self.reward_scale, *limits, self.bootstrap_finish, self.final_reward_min)
 
-    def fill_in(self, num_envs: int, rollout_steps: int) -> None:
-        """With a model's defaults."""
+    @property
+    def shortens_episodes(self) -> bool:
+        return bool(self.episode_steps or self.first_episode_steps)
+
+    def fill_in(self, model: Any) -> None:
+        """With those of a model's defaults that hold in any environment."""
+        num_envs = model.default_num_envs
         if self.exclusive and self.workers is not None:
             num_envs = max(1, self.workers)
         self.num_envs = self.num_envs or num_envs
-        self.rollout_steps = self.rollout_steps or rollout_steps
+        if not model._adapts_rollouts:
+            self.rollout_steps = self.rollout_steps or model.default_rollout_steps
+
+    def fill_in_rollouts(self, model: Any, backend: str, episode_limit: int | None) -> None:
+        """With the rest, once the model has its architecture."""
+        self.rollout_steps = self.rollout_steps or model._rollout_steps(self.num_envs)
+        is_usual = model._adapts_rollouts and not self.whole_episodes
+        if self.overlap is None:
+            self.overlap = is_usual and backend != "tensor"
+        if self.stagger_episodes is None:
+            can_cut = backend not in ("vector", "tensor") and self.timeout_reward is None
+            is_long = (episode_limit or 0) > self["rollout_steps"] and self["num_envs"] > 1
+            self.stagger_episodes = self.shortens_episodes or (is_usual and can_cut and is_long)
 
     def check_together(self) -> None:
         for key in ("reward_min", "final_reward_min"):

@@ -26,6 +26,7 @@ class Job:
     rollout_steps: int
     whole_episodes: int | None = None  # if set, each environment plays this many per rollout
     episode_limit: int | None = None
+    staggers: bool = False  # first episodes end early, so that restarts do not coincide
     sequence_length: int = 1  # how often the recurrent state is recorded
     in_numpy: bool = False  # the NumPy actor may stand in for torch
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there

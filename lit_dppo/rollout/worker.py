@@ -83,6 +83,7 @@ class Worker:
                 self._step_again(step, ids, tape)
                 longest = self._longest_episodes(episode_steps)
             *_, terminated, truncated = step
+            is_whole = terminated | truncated | bool(episode_steps or not job.staggers)
             truncated |= (running.lengths >= longest)[ids]
             tape.steps.append((ids, *step))
 
@@ -91,7 +92,8 @@ class Worker:
             for index in (np.setdiff1d(ids, resetting) if is_last else ended).tolist():
                 tape.cut(index, running)
             if len(ended):
-                tape.episodes += [running.episode(index, len(tape.steps)) for index in ended]
+                whole = ids[is_whole & (terminated | truncated)]  # a part's return would mislead
+                tape.episodes += [running.episode(index, len(tape.steps)) for index in whole]
                 running.reset(ended)
                 longest = self._longest_episodes(episode_steps)
             if len(ended) and job.whole_episodes:
@@ -127,12 +129,12 @@ class Worker:
     def _longest_episodes(self, episode_steps: int | None) -> np.ndarray | float:
         """The lengths at which we cut off the episodes under way."""
         job = self.job
-        if episode_steps:
-            # First episodes are shorter, each by its own share, so that restarts do not coincide.
-            return episode_steps * np.where(
-                self.running.earlier_steps, 1, self.first_episode_shares
-            )
-        return ENDLESS_EPISODE_STEPS if job.whole_episodes and not job.episode_limit else np.inf
+        is_endless = job.whole_episodes and not job.episode_limit
+        longest = episode_steps or (ENDLESS_EPISODE_STEPS if is_endless else np.inf)
+        if not job.staggers:
+            return longest
+        first = (episode_steps or job.episode_limit or np.inf) * self.first_episode_shares
+        return np.where(self.running.earlier_steps, longest, first)
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         if not seeds:

@@ -30,7 +30,7 @@ from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.filter import Moments
 from lit_dppo.rollout.heap import map_large_blocks
 from lit_dppo.rollout.messages import Job
-from lit_dppo.runtime import resume
+from lit_dppo.runtime import former_defaults, resume
 from lit_dppo.runtime.checkpoints import Checkpoints
 from lit_dppo.runtime.inspection import inspect_for_training
 from lit_dppo.runtime.last_checkpoint import LastCheckpoint
@@ -68,9 +68,12 @@ class Engine:
     def _build(
         self, agent: Agent, data: DataSettings, world_size: int, resume_from: Path | None
     ) -> None:
-        data.fill_in(agent.default_num_envs, agent.default_rollout_steps)
+        self._open_data = [key for key in former_defaults.DATA if data[key] is None]
+        data.fill_in(agent)
         checkpoint = read_checkpoint(resume_from) if resume_from else agent.loaded_checkpoint
         earlier = self._warm_start.checkpoint if self._warm_start else checkpoint
+        if earlier:
+            former_defaults.keep_for_model(agent, earlier, only_shape=bool(self._warm_start))
         keeps_normalizer = bool(earlier and earlier["env"]["keeps_normalizer"])
         spec = dataclasses.replace(data.spec, keeps_normalizer=keeps_normalizer)
         facts = inspect_for_training(spec, data, agent.needs_bounded_actions, world_size)
@@ -91,15 +94,18 @@ class Engine:
         if not (architecture and architecture.has_layers_of(described)):
             agent.build(described, derive_seed(data.seed or 0, Stream.WEIGHTS))
         agent.architecture, agent.lr_factor = described, 1.0
+        backend = choose_backend(data.spec, facts, data.backend, data.action_mask)
+        data.fill_in_rollouts(agent, backend, facts.episode_limit)
         job = Job(
             spec,
-            choose_backend(data.spec, facts, data.backend, data.action_mask),
+            backend,
             described,
             range(data["num_envs"]),
             data.seed or 0,
             data["rollout_steps"],
             data.whole_episodes,
             facts.episode_limit,
+            data["stagger_episodes"],
             agent.settings.get("sequence_length", 1),
             total_envs=data["num_envs"],
             tracks_actions=bool(data.ray),
@@ -131,9 +137,13 @@ class Engine:
     def take_up(self, checkpoint: Checkpoint, path: Path) -> None:
         """All of a resume that the driver does not do, which loads weights and callbacks."""
         agent, run = self.agent, self.run
+        former_defaults.keep_for_model(agent, checkpoint)
+        former_defaults.keep_for_data(agent, self.rollouts, self._open_data, checkpoint)
         resume.require_same_run(agent, run.data, checkpoint)
         stored = Architecture(**checkpoint["architecture"])
-        if (architecture := agent.architecture.with_units_of(stored)) != agent.architecture:
+        shape = {name: agent.settings[name] for name in former_defaults.SHAPE}
+        architecture = dataclasses.replace(agent.architecture, **shape).with_units_of(stored)
+        if architecture != agent.architecture:
             if not architecture.has_layers_of(agent.architecture):
                 agent.build(architecture)
                 agent.configure_model()

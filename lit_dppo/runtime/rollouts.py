@@ -33,6 +33,11 @@ class Rollouts:
         if settings.first_episode_steps and not (settings.episode_steps or job.episode_limit):
             problem = f"needs a data.episode_steps to grow to, as {settings.env} has no time limit"
             raise SettingError("data.first_episode_steps", problem)
+        if settings.stagger_episodes and not (settings.episode_steps or job.episode_limit):
+            problem = (
+                f"needs a data.episode_steps to share out, as {settings.env} has no time limit"
+            )
+            raise SettingError("data.stagger_episodes", problem)
         self.job, self.settings, self._evaluation_limit = job, settings, facts.evaluation_limit
         unseen = Moments.empty(len(job.architecture.observations.vector_columns))
         self.filter = Filter(unseen, settings.filter_min_variance, settings.filter_clip)

@@ -70,7 +70,8 @@ class Weights:
 
 class _Layer:
     def __init__(self, module: Any) -> None:
-        linear, self.norm = module if isinstance(module, nn.Sequential) else (module, None)
+        parts: Any = module if isinstance(module, nn.Sequential) else (module, None)
+        linear, self.norm = parts
         self.weight, self.bias = linear.weight, linear.bias
 
 

@@ -86,7 +86,7 @@ class SoftShare(_Share):
         first, second = (Pass(each, observations, draw.actions) for each in self.networks.critic)
         for_first = -self.weight * (first.outputs <= second.outputs)
         for_actions = first.for_actions(for_first) + second.for_actions(-self.weight - for_first)
-        self.gradients += draw.gradients(for_actions, self.weight * temperature)
+        self.gradients += draw.gradients(for_actions, float(self.weight) * temperature)
 
         entropy, share = -self.mean(draw.log_probs), self.weight * len(observations)
         actor_loss = -self.mean(np.minimum(first.outputs, second.outputs)) - temperature * entropy
