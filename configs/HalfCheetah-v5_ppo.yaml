@@ -3,20 +3,5 @@
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
-  init_args:
-    hidden_sizes: [128, 128]
-    gamma: 0.97
-    gae_lambda: 0.8
-    log_std_init: -1.0
-    entropy_weight: 0.005
-    bounds_weight: 0.01
-    minibatch_size: 256
-    optimizer: soap
-    critic_lr: 3e-3
-    adaptive_kl: 0.04
-data:
-  env: HalfCheetah-v5
-  rollout_steps: 64
-  first_episode_steps: 100
-  episode_steps: 600
-  overlap: true
+  init_args: {gamma: 0.97, gae_lambda: 0.8, log_std_init: -1.0}
+data: {env: HalfCheetah-v5, first_episode_steps: 100, episode_steps: 600}

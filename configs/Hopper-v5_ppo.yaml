@@ -1,14 +1,5 @@
-# PPO for Hopper. Wide noise keeps it from standing still, and a long horizon makes falls dear.
-# Training episodes start short, for more starts to learn from, and grow to the time limit.
+# PPO for Hopper. The defaults do as well as any settings that we have found.
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
-  init_args:
-    activation: silu
-    gamma: 0.996
-    log_std_init: 0.0
-    entropy_weight: 0.006
-    bounds_weight: 0.01
-    optimizer: soap
-    adaptive_kl: 0.02
-data: {env: Hopper-v5, num_envs: 32, rollout_steps: 64, first_episode_steps: 300, overlap: true}
+data: {env: Hopper-v5}

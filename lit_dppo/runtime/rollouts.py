@@ -75,7 +75,7 @@ class Rollouts:
     def collect(self, snapshot: Snapshot, fraction_done: float) -> tuple[Segment, Filter]:
         """This rank's next segment, and the filter that acted in it."""
         assert self.collector is not None
-        started, overlap = time.perf_counter(), self.settings.overlap
+        started, overlap = time.perf_counter(), bool(self.settings.overlap)
         episode_steps = self._episode_steps(fraction_done)
         steps_after = self.progress.env_steps + (self.size or math.inf)
         another_follows = overlap and steps_after < (self.settings.steps or math.inf)
