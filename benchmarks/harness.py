@@ -27,7 +27,8 @@ PLAIN_PPO = (
     "--model.lr 1e-3 --model.epochs 5 --model.gae_lambda 0.95 --model.entropy_weight 0 "
     "--model.bounds_weight 0 --data.num_envs 16 --data.rollout_steps 128"
 )
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE)}
+_PATHS = filter(None, [str(HERE), os.environ.get("PYTHONPATH")])
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(_PATHS)}
 
 
 def output_of(*command: Any, **variables: str) -> str:

@@ -58,7 +58,8 @@ def check_mixed_precision(model, trainer, tolerance=0.0):
     runs = []
     for driver in ("run", "fit"):
         settings = trainer | {"precision": "bf16-mixed", "callbacks": [Witness()]}
-        options = {"model": MODELS[model], "data": TINY, "trainer": settings, "driver": driver}
+        data = TINY | {"overlap": False}  # so that only rounding moves the first ratios
+        options = {"model": MODELS[model], "data": data, "trainer": settings, "driver": driver}
         runs.append(train("extra_envs:Drifting-v0", 256, **options))
         assert len(assert_computed_in_bf16()["ratios"]) == (0 if model in ("td3", "sac") else 4)
     assert_same_result(*runs, tolerance)

@@ -107,7 +107,7 @@ class OffPolicyAgent(Agent):
         else:
             loss = self._critic_loss(batch)
             loss = loss + self._actor_loss(batch) if self._actors_turn else loss
-        if self.run.ranks.size > 1 and not self._actors_turn:  # DDP waits for every gradient
+        if not self._actors_turn and self.run.ranks.size > 1:  # DDP waits for every gradient
             resting = [p for name in self.resting_groups() for p in self.groups[name]]
             return loss + 0 * sum(parameter.sum() for parameter in resting)
         return loss

@@ -89,6 +89,7 @@ class PPO(OnPolicyAgent):
         self._epoch, self._past_target_kl = 0, False
         self._has_direct_gradients = False
         own = self.settings
+        self._steers_unasked = own.adaptive_kl == AUTO
         steers = (own.lr, own.critic_lr, own.target_kl, own.lr_schedule) == _UNCHOSEN_RATES
         # An unbounded critic guesses wildly at rare states, and so teaches the actor to shun them.
         is_unbounded = own.activation != "tanh"
@@ -138,6 +139,8 @@ class PPO(OnPolicyAgent):
         return ["actor"] * actor_done + ["critic"] * critic_done
 
     def adapt(self, metrics: dict[str, float]) -> None:
+        if self._steers_unasked and self.settings.lr != _AUTO_LR:  # set since, as a Tuner does
+            self.settings.adaptive_kl = None
         if self.settings.adaptive_kl is None:
             self.lr_factor = 1.0
         elif "kl" in metrics:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_dppo.config import yaml_text
+from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, suggestion
 from lit_dppo.settings import SEED, TEXT, BaseSettings, Setting, as_list, list_of, whole
 
@@ -91,10 +92,19 @@ class Config:
             outside = {"steps": "steps", "seed": "seed_everything"}[rest[0]]
             raise SettingError(f"data.{rest[0]}", f"is for your own Trainer. Use {outside}.")
         elif section == "model" and rest[0][-1:] == "+" and rest[0][:-1] not in target:
-            problem = "has no earlier value to add to. Give the whole list."
-            raise SettingError(f"model.{rest[0][:-1]}", problem)
+            target[rest[0][:-1]] = self._default_list(rest[0][:-1])
+            _assign(target, rest, value)
         else:
             _assign(target, rest, value)
+
+    def _default_list(self, name: str) -> list[Any]:
+        from torch import nn  # slow, and seldom needed
+
+        setting = naming.import_class(self.model_path, nn.Module).Settings.declared().get(name)
+        if not (setting and isinstance(setting.default, tuple)):
+            problem = "has no earlier value to add to. Give the whole list."
+            raise SettingError(f"model.{name}", problem)
+        return list(setting.default)
 
 
 def read_document(path: Path) -> dict[str, Any]:

@@ -30,6 +30,8 @@ class Collector:
         self._evaluates_apart = settings.exclusive and job.backend != "tensor"
         self.store: Any = None  # on Ray, the parameter store
         self.patience = 10.0  # seconds that the workers get to close their environments
+        # What would have acted next under overlap. A resume with a larger budget starts with it.
+        self.postponed: Snapshot | None = None
         self._next: _Pending | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -48,18 +50,20 @@ class Collector:
         self._cleanup.close()
 
     def collect(
-        self, snapshot: Snapshot, episode_steps: int | None, another_follows: bool
+        self, snapshot: Snapshot, episode_steps: int | None, following: Snapshot | None
     ) -> tuple[Segment, Filter]:
         """This rank's next segment, and the filter that acted in it.
 
-        With `another_follows`, each worker goes straight on to the following rollout.
+        With `following`, each worker goes straight on to a rollout of that.
         """
-        self.begin(snapshot, episode_steps)
+        was_ahead = self._next is not None  # if not, Ray's store would mix up two of one version
+        acting, self.postponed = self.postponed or snapshot, None
+        self.begin(dataclasses.replace(acting, fraction_done=snapshot.fraction_done), episode_steps)
         pending, self._next = self._next, None
         assert pending is not None
-        if another_follows and pending.segment is None:
-            pending.segment = self.pool.finish_and_begin(snapshot, episode_steps)
-            self._next = _Pending(snapshot.filter)
+        if following and was_ahead and pending.segment is None:
+            pending.segment = self.pool.finish_and_begin(following, episode_steps)
+            self._next = _Pending(following.filter)
         return self._finish(pending), pending.filter
 
     def begin(self, snapshot: Snapshot, episode_steps: int | None) -> None:
@@ -84,6 +88,8 @@ class Collector:
         if ahead:
             segment = Segment.join([segment for _, segment in shares if segment])
             saved["ahead"] = {"filter": ahead.filter.to_plain(), "segment": segment.to_plain()}
+        if self.postponed:
+            saved["postponed"] = self.postponed.to_plain()
         return saved
 
     def restore_environments(self, saved: dict[str, Any]) -> list[str]:
@@ -93,6 +99,8 @@ class Collector:
             own = share(len(self.job.envs), self.ranks.size, self.ranks.rank)
             segment = Segment.from_plain(ahead["segment"]).select(own)
             self._next = _Pending(Filter.from_plain(ahead["filter"]), segment)
+        if self.settings.overlap and "postponed" in saved:
+            self.postponed = Snapshot.from_plain(saved["postponed"])
         return [problem for of_rank in problems for problem in of_rank]
 
     @functools.cached_property

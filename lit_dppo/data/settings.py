@@ -76,8 +76,8 @@ class DataSettings(BaseSettings):
     stagger_episodes = Setting(
         FLAG.or_null(),
         None,
-        "Each copy's first episode is cut short at another length, so that a rollout holds all "
-        "parts of an episode. Null is true for PPO where it can be, and with `episode_steps`.",
+        "Cut some training episodes short, so that a rollout holds starts and all later parts of "
+        "an episode. Null is true for PPO where it can be, and with `episode_steps`.",
     )
     workers = Setting(
         whole(0).or_null(), None, "Worker processes. Null is one per usable core; 0 works inline."

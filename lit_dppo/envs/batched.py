@@ -75,6 +75,7 @@ class BatchedEnv(abc.ABC):
             step mean nothing, and they need a reset.
         resetting: The positions that will spend the next step on their reset, as Gymnasium's
             next-step autoreset does. Their rows of that step are only a first observation.
+        judged: Whether each position's successes count.
         mask_source: Where the first reset has offered an action mask, if it has.
     """
 
@@ -85,6 +86,7 @@ class BatchedEnv(abc.ABC):
         self.infos = InfoTotals()
         self.unstable: list[int] = []
         self.resetting = np.zeros(0, int)
+        self.judged = np.ones(len(seeds), bool)
         self.mask_source: str | None = None
         self._count = len(seeds)
 

@@ -75,7 +75,7 @@ class GymnasiumBackend(BatchedEnv):
                 records[MASK][row] = terminated or truncated or self.copies[index].mask()
             outcomes.append((reward, terminated, truncated))
             self.last_infos[index] = info
-            self._add_info(info, terminated or truncated)
+            self._add_info(info, (terminated or truncated) and self.judged[index])
         return Step(records, *map(np.array, zip(*outcomes, strict=True)))
 
     def success(self, index: int) -> bool | None:

@@ -26,7 +26,7 @@ class Job:
     rollout_steps: int
     whole_episodes: int | None = None  # if set, each environment plays this many per rollout
     episode_limit: int | None = None
-    staggers: bool = False  # first episodes end early, so that restarts do not coincide
+    staggers: bool = False  # see `EpisodeCuts`
     sequence_length: int = 1  # how often the recurrent state is recorded
     in_numpy: bool = False  # the NumPy actor may stand in for torch
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there
@@ -51,6 +51,14 @@ class Snapshot:
     noise_scales: np.ndarray | None = None  # of added noise, one per environment of the run
     warming_up: bool = False  # act at random, until a replay is warm
     fraction_done: float = 0.0  # of the run, for the environments' `set_progress`
+
+    def to_plain(self) -> dict[str, Any]:
+        return vars(self) | {"filter": self.filter.to_plain()}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Snapshot":
+        rebuilt: dict[str, Any] = {"filter": Filter.from_plain(plain["filter"])}
+        return cls(**plain | rebuilt)
 
 
 class Episode(NamedTuple):

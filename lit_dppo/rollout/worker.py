@@ -17,13 +17,12 @@ from lit_dppo.envs.seeds import (
 )
 from lit_dppo.rollout.acting import ActingPolicy
 from lit_dppo.rollout.backends import make_backend
+from lit_dppo.rollout.cuts import EpisodeCuts
 from lit_dppo.rollout.episodes import Episodes
 from lit_dppo.rollout.evaluation import Evaluator
-from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Episode, Job, Segment, Snapshot
+from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
 from lit_dppo.rollout.stability import require_stable
 from lit_dppo.rollout.tape import Tape
-
-_GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples' fractions are well spread, however many
 
 
 class Worker:
@@ -58,7 +57,6 @@ class Worker:
             self.backend.close()  # or a replacement in this process could not open its own
             raise
         self.continued = [False] * len(job.envs)
-        self.first_episode_shares = 1 - np.array(job.envs) * _GOLDEN_RATIO % 1
         self._is_open = True
 
     def collect(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
@@ -72,7 +70,8 @@ class Worker:
         tape = Tape(job, self.continued)
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
-        generators, longest = self.generators, self._longest_episodes(episode_steps)
+        generators, cuts = self.generators, EpisodeCuts(job, episode_steps)
+        longest, self.backend.judged = cuts.lengths(running.earlier_steps), cuts.judged
         while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
             if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
                 tape.states.append(running.states.copy())
@@ -81,9 +80,9 @@ class Worker:
             step = self._step(ids, generators)
             while self.backend.unstable:
                 self._step_again(step, ids, tape)
-                longest = self._longest_episodes(episode_steps)
+                longest = cuts.lengths(running.earlier_steps)
             *_, terminated, truncated = step
-            is_whole = terminated | truncated | bool(episode_steps or not job.staggers)
+            by_itself = terminated | truncated
             truncated |= (running.lengths >= longest)[ids]
             tape.steps.append((ids, *step))
 
@@ -92,10 +91,10 @@ class Worker:
             for index in (np.setdiff1d(ids, resetting) if is_last else ended).tolist():
                 tape.cut(index, running)
             if len(ended):
-                whole = ids[is_whole & (terminated | truncated)]  # a part's return would mislead
-                tape.episodes += [running.episode(index, len(tape.steps)) for index in whole]
+                reported = cuts.reported(ids, by_itself, truncated)
+                tape.episodes += [running.episode(index, len(tape.steps)) for index in reported]
                 running.reset(ended)
-                longest = self._longest_episodes(episode_steps)
+                longest = cuts.lengths(running.earlier_steps)
             if len(ended) and job.whole_episodes:
                 episodes_left[ended] -= 1
                 ids = np.flatnonzero(episodes_left)
@@ -125,16 +124,6 @@ class Worker:
         fresh = self._step(again, [self.generators[index] for index in again])
         for column, rows in zip(step, fresh, strict=True):
             column[np.searchsorted(ids, again)] = rows
-
-    def _longest_episodes(self, episode_steps: int | None) -> np.ndarray | float:
-        """The lengths at which we cut off the episodes under way."""
-        job = self.job
-        is_endless = job.whole_episodes and not job.episode_limit
-        longest = episode_steps or (ENDLESS_EPISODE_STEPS if is_endless else np.inf)
-        if not job.staggers:
-            return longest
-        first = (episode_steps or job.episode_limit or np.inf) * self.first_episode_shares
-        return np.where(self.running.earlier_steps, longest, first)
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
         if not seeds:

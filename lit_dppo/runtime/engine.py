@@ -251,7 +251,7 @@ class Engine:
             self._builder.recheck(iteration)
         agent.choose_shortcuts(self._builder.is_stock)
         self._rate = float(self.optimization.groups[0]["lr"])
-        segment, acting_filter = rollouts.collect(run.snapshot(), fraction_done)
+        segment, acting_filter = rollouts.collect(run.snapshot(), run._fraction_done_in(1))
         rollout = Rollout(
             segment,
             acting_filter,

@@ -72,18 +72,23 @@ class Rollouts:
     def budget_spent(self) -> bool:
         return self.progress.env_steps >= (self.settings.steps or math.inf)
 
-    def collect(self, snapshot: Snapshot, fraction_done: float) -> tuple[Segment, Filter]:
+    def collect(self, snapshot: Snapshot, next_fraction_done: float) -> tuple[Segment, Filter]:
         """This rank's next segment, and the filter that acted in it."""
-        assert self.collector is not None
-        started, overlap = time.perf_counter(), bool(self.settings.overlap)
-        episode_steps = self._episode_steps(fraction_done)
+        collector, started, overlap = self.collector, time.perf_counter(), self.settings.overlap
+        assert collector is not None
+        episode_steps = self._episode_steps(snapshot.fraction_done)
         steps_after = self.progress.env_steps + (self.size or math.inf)
-        another_follows = overlap and steps_after < (self.settings.steps or math.inf)
-        segment, acting_filter = self.collector.collect(snapshot, episode_steps, another_follows)
-        self._merge(segment, self.collector)
-        if overlap and not self.budget_spent:
-            # The snapshot is from before the merge, so no worker's rollout depends on another's.
-            self.collector.begin(snapshot, episode_steps)
+        is_sure = overlap and steps_after < (self.settings.steps or math.inf)
+        # Its filter is from before the merge, so no worker's rollout depends on another's.
+        following = dataclasses.replace(snapshot, fraction_done=next_fraction_done)
+        segment, acting_filter = collector.collect(
+            snapshot, episode_steps, following if is_sure else None
+        )
+        self._merge(segment, collector)
+        if overlap and self.budget_spent:
+            collector.postponed = following
+        elif overlap:
+            collector.begin(following, episode_steps)
         self.seconds_waited = time.perf_counter() - started
         return segment, acting_filter
 

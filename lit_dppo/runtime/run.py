@@ -65,9 +65,13 @@ class Run:
     @property
     def fraction_done(self) -> float:
         """The share of the budget that is spent, from 0 to 1."""
+        return self._fraction_done_in(0)
+
+    def _fraction_done_in(self, iterations: int) -> float:
         if steps := self.data.steps:
-            return min(1.0, self.progress.env_steps / steps)
-        return min(1.0, self.progress.iteration / (self.max_iterations or math.inf))
+            further = iterations * (self._rollouts.size or 0)
+            return min(1.0, (self.progress.env_steps + further) / steps)
+        return min(1.0, (self.progress.iteration + iterations) / (self.max_iterations or math.inf))
 
     @property
     def over(self) -> bool:

@@ -52,7 +52,7 @@ class MujocoBackend(BatchedEnv):
         self.pulse()
         timed_out = task.steps >= self.limit
         counted = np.setdiff1d(ids, self.unstable) if self.unstable else rows
-        self.infos.add_rows(infos, counted, terminated | timed_out)
+        self.infos.add_rows(infos, counted, (terminated | timed_out) & self.judged)
         records = self.layout.from_batch(observations, count)
         return Step(records[rows], rewards[rows], terminated[rows].copy(), timed_out[rows])
 

@@ -1,13 +1,18 @@
 """What PPO does where the user has said nothing."""
 
+import dataclasses
 import shutil
 
+import numpy as np
 import pytest
-from helpers import ROOT, TINY, checkpoint, logged, train
+from gymnasium.wrappers import TimeLimit
+from helpers import ROOT, TINY, assert_same_result, checkpoint, job_and_snapshot, logged, train
 from lightning.pytorch import Trainer
+from probe_envs import Probe
 
 import lit_dppo
 from lit_dppo.errors import UsageError
+from lit_dppo.rollout.cuts import EpisodeCuts
 
 
 def settings_of(env, steps=1, **options):
@@ -81,8 +86,42 @@ def test_staggered_episodes_end_in_turn_and_only_whole_ones_are_logged():
 
     ends, data = [], {"num_envs": 4, "rollout_steps": 4, "env_kwargs": {"max_episode_steps": 8}}
     run = train("probe_envs:Endless-v0", 64, model=Watching(), data=data)
-    assert ends == [0, 1] * 8
+    assert ends == [0, 1, 0, 1, 0, 0, 1, 1] * 2
     assert set(logged(run, "rollout/return").values()) == {8}
+
+
+def test_every_second_copy_plays_short_episodes_which_count_for_nothing():
+    class Winning(Probe):
+        """Copies 1 and 3 would succeed at once, if they counted."""
+
+        def __init__(self, index):
+            self.wins = index % 2 == 1
+
+        def outcome(self, action):
+            return 1.0, self.wins and self.t == 3
+
+        def info(self):
+            return {"is_success": self.wins}
+
+    data = {"num_envs": 4, "rollout_steps": 250, "index_kwarg": "index"}
+    run = train(lambda index: TimeLimit(Winning(index), 500), 4000, data=data)
+    assert set(logged(run, "rollout/return").values()) == {500}
+    assert set(logged(run, "info/is_success").values()) == {0}
+
+
+@pytest.mark.parametrize(
+    ("env", "lengths"),
+    [("Hopper-v5", [np.inf, 200]), ("Pendulum-v1", [np.inf] * 2), ("Acrobot-v1", [np.inf] * 2)],
+)
+def test_only_long_episodes_of_continuous_actions_are_shortened(env, lengths):
+    job = dataclasses.replace(job_and_snapshot(env)[0], staggers=True)
+    assert EpisodeCuts(job, None).lengths(np.ones(2)).tolist() == lengths
+
+
+def test_a_finished_run_with_overlap_goes_on_as_if_its_budget_had_been_larger():
+    options = {"data": TINY, "model": {"lr_schedule": "constant"}}
+    whole, half = (train("Pendulum-v1", steps, **options) for steps in (256, 128))
+    assert_same_result(whole, lit_dppo.train(resume=half, steps=256))
 
 
 def test_staggering_needs_a_length_to_share_out():

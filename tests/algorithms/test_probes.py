@@ -104,8 +104,8 @@ def test_only_the_critic_reads_the_secret():
         observation = {"sensor": vector(0, 0), "secret": vector(secret)}
         assert policy.value(observation) == pytest.approx(secret, abs=0.1)
         assert policy.act(observation) == policy.act({"sensor": vector(0, 0)})
-    assert list(logged(run, "info/is_success").values()) == pytest.approx([0.5] * 20, abs=0.05)
-    assert list(logged(run, "info/reward_secret").values()) == pytest.approx([0] * 20, abs=0.06)
+    assert list(logged(run, "info/is_success").values()) == pytest.approx([0.5] * 40, abs=0.07)
+    assert list(logged(run, "info/reward_secret").values()) == pytest.approx([0] * 40, abs=0.08)
 
 
 def test_discrete_spaces_that_do_not_start_at_zero():

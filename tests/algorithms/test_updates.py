@@ -40,8 +40,10 @@ def part(run, name):
 
 
 def test_actor_and_critic_have_their_own_update_counts_and_rates():
-    plain = train(ENV, 64, data=TINY, model={"epochs": 2})
-    longer = train(ENV, 64, data=TINY, model={"epochs": 2, "value_epochs": 7, "critic_lr": 0.1})
+    plain = train(ENV, 64, data=TINY, model={"epochs": 2, "lr": 1e-3})
+    longer = train(
+        ENV, 64, data=TINY, model={"epochs": 2, "lr": 1e-3, "value_epochs": 7, "critic_lr": 0.1}
+    )
     assert adam_steps(longer) == [2, 7]
     assert_same_weights(part(plain, "actor"), part(longer, "actor"))
     groups = checkpoint(longer)["optimizer_states"][0]["param_groups"]
@@ -53,10 +55,10 @@ def test_target_kl_ends_the_iteration():
 
 
 def test_schedules():
-    linear = logged(train(ENV, 4096, data={"rollout_steps": 64}), "train/lr")
+    linear = logged(train(ENV, 4096, model={"lr": 1e-3}), "train/lr")
     assert linear == pytest.approx({1024: 1e-3, 2048: 7.5e-4, 3072: 5e-4, 4096: 2.5e-4})
-    model = {"lr_schedule": "constant", "adaptive_kl": 10}
-    adaptive = logged(train(ENV, 3072, data={"rollout_steps": 64}, model=model), "train/lr")
+    model = {"lr": 1e-3, "lr_schedule": "constant", "adaptive_kl": 10}
+    adaptive = logged(train(ENV, 3072, model=model), "train/lr")
     assert list(adaptive.values()) == pytest.approx([1e-3, 1.2e-3, 1.44e-3])
 
 

@@ -83,7 +83,7 @@ def test_a_pass_survives_a_resume_and_a_worse_one_replaces_nothing(cli, monkeypa
 
 def test_the_gate_opens_after_the_freeze():
     freeze = {"threshold": -1, "episode_limit": 100, "young_steps": 5000, "warmup_steps": 10_000}
-    run = gated(16_000, others={"FilterFreeze": freeze})
+    run = gated(16_000, others={"FilterFreeze": freeze}, data={"rollout_steps": 64})
     assert list(logged(run, "rollout/filter_stage").values())[:6] == [0, 0, 1, 1, 2, 2]
     assert min(logged(run, "eval/gate_stage")) == 5 * 2048
     saved = checkpoint(run)["filter"]
@@ -112,4 +112,4 @@ def test_a_missing_threshold_or_limit_is_refused_at_the_start(name, message):
 
 def test_episodes_that_never_end_certify_nothing():
     run = train("probe_envs:Probe", 1, trainer=callbacks(EvaluationGate={"target": 1}))
-    assert summary(run)["status"] == "finished" and logged(run, "eval/gate_stage") == {2048: 0}
+    assert summary(run)["status"] == "finished" and logged(run, "eval/gate_stage") == {1024: 0}

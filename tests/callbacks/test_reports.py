@@ -41,7 +41,9 @@ def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):
 
 def test_what_tensorboard_and_the_summary_hold():
     trainer = {"callbacks": ["lit_dppo.WeightHistograms"]}
-    run = train("Hopper-v5", 4000, eval_every=None, trainer=trainer, seed=7)
+    run = train(
+        "Hopper-v5", 4000, eval_every=None, trainer=trainer, seed=7, data={"rollout_steps": 64}
+    )
     assert run == Path("lightning_logs/version_0")
     scalars = read_scalars(run)
     names = [
@@ -56,9 +58,7 @@ def test_what_tensorboard_and_the_summary_hold():
     others = ["rollout/return", "time/collect", "time/learn", "info/reward_forward"]
     for tag in [f"train/{name}" for name in names] + others:
         assert list(scalars[tag]) == [2048, 4096], tag
-    assert scalars["train/entropy"][2048] == pytest.approx(
-        3 * 1.4189, abs=0.05
-    )  # log_std_init is 0
+    assert scalars["train/entropy"][2048] == pytest.approx(3 * (1.4189 - 0.5), abs=0.05)
     assert scalars["eval/final_return"] == scalars["eval/return"]
     tags = EventAccumulator(str(run)).Reload().Tags()
     assert "weights/actor.head.weight" in tags["histograms"]

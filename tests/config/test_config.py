@@ -58,7 +58,7 @@ def test_configs_as_people_save_them(content, resolved):
         ("--env HalfCheetah-v5", 100),
         ("--env HalfCheetah-v5 --data.episode_steps null", None),
         ("--config HalfCheetah-v5_ppo --config long.yaml", None),
-        ("--env Hopper-v5 --data.whole_episodes 2", None),
+        ("--env HalfCheetah-v5 --data.whole_episodes 2", None),
         ("--env Hopper-v5 --data.episode_steps 500 --data.first_episode_steps 50", 50),
     ],
 )
@@ -79,8 +79,8 @@ def test_a_recipe_can_be_added_to_by_a_flag_and_from_a_pipe(resolved):
 
 
 def test_a2c_can_borrow_a_ppo_recipe(resolved, cli):
-    line = "--config Hopper-v5_ppo --model A2C"
-    assert resolved(line)["model"]["init_args"]["gamma"] == 0.996
+    line = "--config HalfCheetah-v5_ppo --model A2C"
+    assert resolved(line)["model"]["init_args"]["gamma"] == 0.97
     assert "not a setting of A2C" in cli(f"fit {line} --model.adaptive_kl 0.1", status=2).err
 
 
@@ -131,7 +131,7 @@ def test_a_bad_config_is_refused_with_its_file_and_key(text, message, cli):
         ("--env Hopper-v5 --model.distribution bata", "Did you mean beta?"),
         ("--env Hopper-v5 --env-kwargs '{\"wings\": 2}'", "unexpected keyword argument 'wings'"),
         ("--env Hopper-v5 --env-kwargs [1]", "must be a JSON object"),
-        ("--env Hopper-v5 --model.hidden_sizes+=8", "no earlier value"),
+        ("--env Hopper-v5 --model.actor_keys+=a", "no earlier value"),
         ("--env Hopper-v5 --trainer.precision 64 --out run", "trainer.precision must be"),
         ("--env Hopper-v5 --devices 0", "trainer.devices must be a count"),
         ("--env Hopper-v5 --devices 2 --workers 1", "it is a total, and there are 2 ranks"),
@@ -148,7 +148,7 @@ def test_a_bad_command_is_refused_before_anything_is_made(flags, message, cli):
 
 def test_a_subclass_may_take_an_argument_that_another_algorithm_has(resolved):
     arguments = resolved("--model extra_models.WarmPPO --model.tau 5")["model"]["init_args"]
-    assert (arguments["tau"], arguments["epochs"]) == (5, 5)
+    assert (arguments["tau"], arguments["epochs"]) == (5, 3)
 
 
 def test_help_gives_each_settings_limits_and_default(cli):
@@ -156,7 +156,7 @@ def test_help_gives_each_settings_limits_and_default(cli):
         "--model.tau: a number above 0, up to 1 (default: 0.005)"
         in cli("run --model TD3 --model.help").out
     )
-    assert "--data.overlap: true or false (default: false)" in cli("run --data.help").out
+    assert "--data.exclusive: true or false (default: false)" in cli("run --data.help").out
 
 
 def test_later_sources_win(resolved):
@@ -173,8 +173,10 @@ def test_later_sources_win(resolved):
 
 def test_a_tasks_recipe_is_picked_only_without_a_config(cli, resolved):
     Path("empty.yaml").touch()
-    assert resolved("--env Hopper-v5")["model"]["init_args"]["gamma"] == 0.996
-    assert resolved("--env Hopper-v5 --config empty.yaml")["model"]["init_args"]["gamma"] == 0.99
+    assert resolved("--env HalfCheetah-v5")["model"]["init_args"]["gamma"] == 0.97
+    assert (
+        resolved("--env HalfCheetah-v5 --config empty.yaml")["model"]["init_args"]["gamma"] == 0.99
+    )
     assert resolved("--env Walker2d-v5")["model"]["init_args"]["distribution"] == "gaussian"
     printed = cli("run --env Pendulum-v1 --model TD3 --steps 64 --workers 0 --eval-every 0")
     assert "Using the recipe Pendulum-v1_td3" in printed.err

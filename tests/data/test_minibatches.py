@@ -119,6 +119,7 @@ def test_training_episodes_grow_over_the_run(time_limit, episode_steps, lengths,
 
     monkeypatch.setattr(Rollouts, "collect", noting_the_lengths)
     data = {"num_envs": 1, "rollout_steps": 12, "env_kwargs": {"max_episode_steps": time_limit}}
+    data["overlap"] = False
     train("Pendulum-v1", 48, data=data | {"first_episode_steps": 3, "episode_steps": episode_steps})
     assert seen == lengths
 

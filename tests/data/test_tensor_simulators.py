@@ -126,7 +126,7 @@ def test_one_simulator_serves_training_evaluation_and_the_gate():
     callbacks = [lit_dppo.EvaluationGate(target=-2)]
     options = {"model": QUICK, "trainer": {"callbacks": callbacks}, "eval_every": 2048}
     run = train("tensor_envs:Aim", 40_000, env_kwargs={"noted": True}, **options)
-    assert [line[:2] for line in notes()] == [["open", "16"], ["close"]]
+    assert [line[:2] for line in notes()] == [["open", "32"], ["close"]]
     assert summary(run)["status"] == "solved"
     assert lit_dppo.evaluate(run, episodes=50).mean > -2.5
 

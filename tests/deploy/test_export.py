@@ -105,7 +105,8 @@ def test_an_export_that_disagrees_is_not_written(cli, monkeypatch):
     assert not list(Path().glob("*policy*"))
 
 
-PLAIN = {"Flatten", "Cast", "Constant", "Sub", "Mul", "Add", "Max", "Min", "Gemm", "Tanh"}
+PLAIN = {"Flatten", "Cast", "Constant", "Sub", "Mul", "Add", "Max", "Min", "Gemm", "Sigmoid"}
+PLAIN |= {"ReduceMean", "Pow", "Sqrt", "Div"}  # the layer norm
 
 
 @pytest.mark.parametrize(

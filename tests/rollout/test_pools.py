@@ -143,7 +143,7 @@ def test_whole_episodes(env, backend):
 
 def test_training_episodes_are_cut_off_out_of_step_and_evaluation_is_not():
     job, snapshot = job_and_snapshot("Pendulum-v1", envs=3, steps=25)
-    worker = Worker(job)
+    worker = Worker(dataclasses.replace(job, staggers=True))
     segment = worker.collect(snapshot, episode_steps=10)
     cuts = [(np.flatnonzero(column) + 1).tolist() for column in segment.truncated.T]
     assert cuts == [[10, 20], [4, 14, 24], [8, 18]]

@@ -22,7 +22,9 @@ SHAPE = {"hidden_sizes": [12], "activation": "elu", "recurrent": True, "recurren
 
 
 @pytest.mark.parametrize("driver", ["run", "fit"])
-@pytest.mark.parametrize("model", [SHAPE | {"optimizer": "soap"}, TINY_TD3 | {"class_path": "TD3"}])
+@pytest.mark.parametrize(
+    "model", [SHAPE | {"optimizer": "rmsprop"}, TINY_TD3 | {"class_path": "TD3"}]
+)
 def test_it_takes_weights_filter_shape_and_task_with_fresh_counters(driver, model, cli):
     source = train("Pendulum-v1", 256, data=TINY | {"filter_clip": 4}, model=model, out="source")
     flags = "--data.num_envs 2 --data.rollout_steps 16 --workers 0 --eval-every 0 --model.lr 0"
@@ -37,7 +39,7 @@ def test_it_takes_weights_filter_shape_and_task_with_fresh_counters(driver, mode
     assert_same_weights(before["state_dict"], after["state_dict"])
     assert (after["filter"]["count"], after["filter"]["clip"]) == (256 + 32, 4)
     assert (after["progress"]["env_steps"], after["progress"]["iteration"]) == (32, 1)
-    assert after["hyper_parameters"]["optimizer"] == "adam"
+    assert after["hyper_parameters"]["optimizer"] == ("soap" if "recurrent" in model else "adam")
     assert after["env"]["kwargs"] == {"g": 12}
 
 
@@ -96,7 +98,7 @@ def test_where_only_the_critics_inputs_differ_it_keeps_the_actor(source_extra, c
     [
         ("Pendulum-v1", {}, r"the actions are Box\(-2.0"),
         ("MountainCarContinuous-v0", {}, r"the actor reads observation \(a Box of shape \(2,\)\)"),
-        (None, {"hidden_sizes": [8]}, r"model.hidden_sizes is \[8\] here, and \[64, 64\] there"),
+        (None, {"hidden_sizes": [8]}, r"model.hidden_sizes is \[8\] here, and \[128, 128\] there"),
         (None, {"class_path": "TD3"}, "model.distribution is deterministic here"),
         (None, {"class_path": "extra_models.ResidualPPO"}, "the weight network.actor"),
     ],

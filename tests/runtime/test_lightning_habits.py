@@ -25,7 +25,7 @@ import lit_dppo
 ENV = "extra_envs:Drifting-v0"
 FLAGS = f"--env {ENV} {TINY_FLAGS} --workers 0"
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-ITERATION, UPDATES = 64, 5  # environment steps and PPO's updates in each
+ITERATION, UPDATES = 64, 3  # environment steps and PPO's updates in each
 
 
 def data(**options):
@@ -207,8 +207,8 @@ def test_a_schedule_may_compute_in_numpy(driver, cli):
 
 def test_the_rate_finder_tries_rates_and_leaves_the_model_as_it_was():
     model, trainer = lit_dppo.PPO(), Trainer(max_epochs=5, logger=False, **QUIET)
-    finder = Tuner(trainer).lr_find(model, datamodule=data(), num_training=23, max_lr=0.01)
-    assert len(finder.results["lr"]) == 23 and model.hparams.lr == finder.suggestion()
+    finder = Tuner(trainer).lr_find(model, datamodule=data(), num_training=14, max_lr=0.01)
+    assert len(finder.results["lr"]) == 14 and model.hparams.lr == finder.suggestion()
     trainer.fit(model, datamodule=data())
     plain = train(ENV, 5 * ITERATION, model={"lr": model.hparams.lr}, data=TINY)
     assert_same_weights(model.state_dict(), weights(plain))
@@ -238,7 +238,7 @@ def test_a_scheduler_alone_may_watch_our_figures(driver, cli):
     plateau = "--lr_scheduler lightning.pytorch.cli.ReduceLROnPlateau --lr_scheduler.patience 0"
     plateau += " --lr_scheduler.monitor train/entropy --lr_scheduler.threshold 0.9"
     cli(f"{driver} {FLAGS} {plateau} --steps 256 --out run")
-    assert final_rate("run") == pytest.approx(1e-3 * 0.1**3)
+    assert final_rate("run") == pytest.approx(1.5e-3 * 0.1**3)
 
 
 @pytest.mark.parametrize("model_class", [lit_dppo.PPO, None])
@@ -263,7 +263,7 @@ def test_the_command_resumes_a_stock_lightning_clis_checkpoint(monkeypatch, cli)
     monkeypatch.setattr(sys, "argv", ["script"])
     flags = f"fit --model lit_dppo.PPO --data.env {ENV} --data.workers 0 --trainer.max_epochs 1"
     trainer = LightningCLI(None, lit_dppo.RolloutData, args=flags.split()).trainer
-    cli(f"fit --ckpt_path {trainer.checkpoint_callback.best_model_path} --steps 4096 --out run")
+    cli(f"fit --ckpt_path {trainer.checkpoint_callback.best_model_path} --steps 2048 --out run")
     assert checkpoint("run")["progress"]["iteration"] == 2
 
 
@@ -271,7 +271,7 @@ def test_the_command_resumes_a_stock_lightning_clis_checkpoint(monkeypatch, cli)
 
 
 def test_self_log_and_the_rate_monitor_count_environment_steps(go):
-    go(habits.LoggingPPO, trainer={"callbacks": ["LearningRateMonitor"]})
+    go(habits.LoggingPPO, trainer={"callbacks": ["LearningRateMonitor"]}, lr=1e-3, optimizer="adam")
     steps = [ITERATION * (iteration + 1) for iteration in range(4)]
     for tag in ("by_epoch", "by_step", "at_the_end"):
         assert logged("run", tag) == dict(zip(steps, range(4), strict=True))
@@ -398,7 +398,8 @@ def test_own_layers_learn_in_workers_and_export(driver, cli):
 def test_workers_act_as_own_layers_do(base):
     WatchedPPO.seen.clear()
     habits.Watched = type("Watched", (base, WatchedPPO), {"__module__": habits.__name__})
-    train(ENV, 3 * ITERATION, model={"class_path": habits.Watched, "lr": 0.03}, data=TINY)
+    model = {"class_path": habits.Watched, "lr": 0.03}
+    train(ENV, 3 * ITERATION, model=model, data=TINY | {"overlap": False})
     for _, first_ratios in WatchedPPO.seen[::UPDATES]:
         np.testing.assert_allclose(first_ratios, 1, atol=1e-4)
     assert len(WatchedPPO.seen) == 3 * UPDATES

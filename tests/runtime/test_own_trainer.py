@@ -23,8 +23,8 @@ def test_stock_checkpoint_early_stopping_and_csv_logger():
     stopper = EarlyStopping("rollout/return", mode="max", stopping_threshold=5, patience=99)
     callbacks = [keeper, stopper, lit_dppo.Evaluation(every=2048), lit_dppo.FilterFreeze()]
     trainer = Trainer(max_epochs=60, callbacks=callbacks, logger=CSVLogger("logs"), **QUIET)
-    model = lit_dppo.PPO(gamma=0.5, hidden_sizes=[16], lr=3e-3)
-    trainer.fit(model, datamodule=data(num_envs=16, rollout_steps=64))
+    model = lit_dppo.PPO(gamma=0.5, hidden_sizes=[16], activation="tanh", lr=3e-3, epochs=5)
+    trainer.fit(model, datamodule=data(num_envs=16, rollout_steps=64, overlap=False))
 
     assert 1 < trainer.current_epoch < 60 and keeper.best_model_score > 5
     with Path(trainer.log_dir, "metrics.csv").open() as file:
@@ -49,7 +49,7 @@ def test_ckpt_path_and_a_loaded_model_go_on_from_our_checkpoint():
     resumed = Trainer(max_epochs=-1, logger=False, **QUIET)
     resumed.fit(lit_dppo.PPO(), datamodule=data(steps=192), ckpt_path=path)
     resumed.save_checkpoint("more/checkpoints/last.ckpt")
-    assert checkpoint("more")["progress"]["updates"] == 15
+    assert checkpoint("more")["progress"]["updates"] == 9
 
     loaded = lit_dppo.PPO.load_from_checkpoint(path, lr=0)
     tuned = Trainer(max_epochs=1, logger=False, **QUIET)
@@ -77,7 +77,7 @@ def test_fit_takes_stock_callbacks_and_loggers_from_the_command_line(cli):
     stock += " --trainer.max_epochs 2"
     logger = "--trainer.logger=CSVLogger --trainer.logger.save_dir=table"
     cli(f"fit --env Pendulum-v1 --workers 0 --eval-every 0 {stock} {logger} --out run")
-    assert [path.name for path in Path("kept").glob("*.ckpt")] == ["epoch=1-step=40.ckpt"]
+    assert [path.name for path in Path("kept").glob("*.ckpt")] == ["epoch=1-step=12.ckpt"]
     assert list(Path("table").glob("**/metrics.csv")) and logged("run", "train/kl")
     cli("fit --resume run --trainer.max_epochs 3")
-    assert checkpoint("run")["progress"]["env_steps"] == 3 * 2048
+    assert checkpoint("run")["progress"]["env_steps"] == 3 * 1024

@@ -133,7 +133,7 @@ def test_flags_on_a_resume_win_or_are_refused(cli):
     cli(f"run --resume {run}/checkpoints --steps 128 {flags}")
     saved = checkpoint(run)
     assert saved["optimizer_states"][0]["param_groups"][0]["lr"] == 0.125
-    assert (saved["global_step"], saved["filter"]["clip"], saved["filter"]["count"]) == (6, 3, 128)
+    assert (saved["global_step"], saved["filter"]["clip"], saved["filter"]["count"]) == (4, 3, 128)
     assert yaml.safe_load((run / "config.yaml").read_text())["steps"] == 128
 
 
@@ -159,11 +159,11 @@ def test_naming_a_runs_recipe_again_changes_nothing(recipe, recorded, cli):
 
 
 def test_a_recipe_that_is_new_to_a_run_is_applied_on_a_resume(cli):
-    Path("own.yaml").write_text("model: {activation: silu, optimizer: soap, log_std_init: 0}")
-    run = train("Hopper-v5", 64, data=TINY, config="own.yaml")
-    cli(f"run --config Hopper-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}")
-    assert checkpoint(run)["hyper_parameters"]["gamma"] == 0.996
-    assert checkpoint(run)["config"]["recipes"] == ["Hopper-v5_ppo"]
+    Path("own.yaml").write_text("model: {log_std_init: -1}")
+    run = train("HalfCheetah-v5", 64, data=TINY, config="own.yaml")
+    cli(f"run --config HalfCheetah-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}")
+    assert checkpoint(run)["hyper_parameters"]["gamma"] == 0.97
+    assert checkpoint(run)["config"]["recipes"] == ["HalfCheetah-v5_ppo"]
 
 
 def test_a_lone_checkpoint_resumes_into_a_new_folder(cli):

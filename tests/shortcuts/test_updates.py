@@ -120,7 +120,7 @@ def test_a_stock_run_takes_the_direct_gradients_and_so_does_a_subclass_with_hook
     )
     for model in ("PPO", Hooked):
         train("Pendulum-v1", 40, data={"num_envs": 4, "rollout_steps": 10}, model=model)
-    assert rows.count(40) == 2 * 5
+    assert rows.count(40) == 2 * 3
 
 
 def test_adam_skips_a_step_whose_scaled_gradients_overflowed():
