@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from harness import COMMAND, print_machine
+from harness import COMMAND, PLAIN_PPO, print_machine
 
 from lit_dppo.analysis.curves import read_scalars
 
@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--steps", type=float, default=1e7, help="of the long run")
     args = parser.parse_args()
     print_machine()
-    task = "--env HalfCheetah-v5 --config /dev/null --data.overlap true"
+    task = f"--env HalfCheetah-v5 {PLAIN_PPO} --data.overlap true"
     watch(f"{task} --steps {args.steps:.0f}")
     watch(f"{task} --steps 1e6 --data.num_envs 160")
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from harness import ours, print_machine
+from harness import PLAIN_PPO, ours, print_machine
 
 
 def main() -> None:
@@ -13,10 +13,10 @@ def main() -> None:
     print_machine()
     per_worker = None
     for workers in args.workers:
-        flags = f"--env sleeping_env:Sleeping --workers {workers} --data.num_envs {workers}"
-        flags += f" --steps {workers * 128 * 5} --eval-every 0" + (
-            f" --ray {args.ray}" if args.ray else ""
-        )
+        flags = f"--env sleeping_env:Sleeping --workers {workers}"
+        flags += f" --steps {workers * 128 * 5} --eval-every 0 {PLAIN_PPO}"
+        flags += f" --data.num_envs {workers} --data.overlap false"
+        flags += f" --ray {args.ray}" if args.ray else ""
         speed = ours(flags)["steps_per_second"]
         per_worker = per_worker or speed / workers
         share = speed / workers / per_worker

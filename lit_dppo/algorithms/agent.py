@@ -104,7 +104,7 @@ class Agent(LightningModule):
             FLAG,
             False,
             "Pass the dense layers through `torch.compile`. It needs a C++ compiler, and replaces "
-            "PPO's direct gradients.",
+            "the direct gradients.",
         )
 
     default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000

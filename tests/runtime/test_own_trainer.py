@@ -23,8 +23,8 @@ def test_stock_checkpoint_early_stopping_and_csv_logger():
     stopper = EarlyStopping("rollout/return", mode="max", stopping_threshold=5, patience=99)
     callbacks = [keeper, stopper, lit_dppo.Evaluation(every=2048), lit_dppo.FilterFreeze()]
     trainer = Trainer(max_epochs=60, callbacks=callbacks, logger=CSVLogger("logs"), **QUIET)
-    model = lit_dppo.PPO(gamma=0.5, hidden_sizes=[16], activation="tanh", lr=3e-3, epochs=5)
-    trainer.fit(model, datamodule=data(num_envs=16, rollout_steps=64, overlap=False))
+    model = lit_dppo.PPO(gamma=0.5, hidden_sizes=[16], lr=3e-3)
+    trainer.fit(model, datamodule=data(num_envs=16, rollout_steps=64))
 
     assert 1 < trainer.current_epoch < 60 and keeper.best_model_score > 5
     with Path(trainer.log_dir, "metrics.csv").open() as file:
@@ -33,8 +33,10 @@ def test_stock_checkpoint_early_stopping_and_csv_logger():
     loaded = lit_dppo.PPO.load_from_checkpoint(keeper.best_model_path)
     assert loaded.hparams.gamma == 0.5
     assert_same_weights(loaded.state_dict(), model.state_dict())
-    for saved in (keeper.best_model_path, trainer.log_dir):  # the folder has our best.ckpt
-        assert lit_dppo.load(saved).act([30.0, 0.0])[0] > 0.3
+    latest = [6.4 * trainer.current_epoch, 0.0]  # the observations drift
+    assert lit_dppo.load(keeper.best_model_path).act(latest)[0] > 0.3
+    best = lit_dppo.load(Path(trainer.log_dir, "checkpoints", "best.ckpt"))
+    assert lit_dppo.load(trainer.log_dir).act(latest).tolist() == best.act(latest).tolist()
 
 
 def test_an_own_trainer_gives_what_the_command_gives():
