@@ -40,7 +40,7 @@ simulated = pytest.mark.skipif(IS_REAL, reason="only the simulated device keeps 
 drivers = pytest.mark.parametrize("driver", ["run", "fit"])
 
 DRIFTING = "extra_envs:Drifting-v0"
-SMALL = {"hidden_sizes": [8], "epochs": 2, "minibatch_size": 32}
+SMALL = {"hidden_sizes": [8], "epochs": 2, "minibatch_size": 32, "optimizer": "adam"}
 # Each with the most waits for the device that an update may have.
 CASES = {
     "gaussian": (DRIFTING, SMALL, 0),
@@ -228,8 +228,9 @@ def test_mixed_precision(model):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="NCCL needs two GPUs")
 def test_two_gpus_agree_and_a_failing_one_ends_the_run(driver):
     line = f"{driver} --env {DRIFTING} --steps 256 {TINY_FLAGS} --workers 0 --devices 1,0"
+    line += " --model.optimizer adam"
     assert "2 x cuda" in command(f"{line} --trainer.callbacks+=extra_models.Dumper --out run")
     assert_same_weights(*(torch.load(f"rank{rank}.pt", "cpu")["weights"] for rank in (0, 1)))
-    assert_same_result("run", train(DRIFTING, 256, data=TINY), tolerance=1e-3)
+    assert_same_result("run", train(DRIFTING, 256, model={"optimizer": "adam"}, data=TINY), 1e-3)
     assert summary("run")["world_size"] == 2
     assert "a planted fault" in command(f"{line} --model extra_models.FailingPPO", status=1)

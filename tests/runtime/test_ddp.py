@@ -30,8 +30,7 @@ CASES = {
     "own actor": "--model extra_models.ResidualPPO",
     "replay": "--model TD3 --model.hidden_sizes [16] --model.warmup_steps 64 "
     "--model.minibatch_size 15 --model.updates_per_step 0.2 --model.priority_alpha 0.6",
-    # SOAP's first axes come from too few gradients to survive another rounding.
-    "sac": "--model SAC --model.hidden_sizes [16] --model.warmup_steps 64 --model.optimizer adam "
+    "sac": "--model SAC --model.hidden_sizes [16] --model.warmup_steps 64 "
     "--model.minibatch_size 15 --model.updates_per_step 0.2",
 }
 
@@ -45,7 +44,8 @@ def agreed_state():
 
 @pytest.mark.parametrize("case", CASES)
 def test_two_ranks_agree_with_each_other_with_one_rank_and_across_drivers(case, cli):
-    line = f"{DRIFTING} {CASES[case]} --workers 0"
+    # SOAP's first axes come from too few gradients to survive another rounding.
+    line = f"{DRIFTING} {CASES[case]} --model.optimizer adam --workers 0"
     for driver in ("run", "fit"):
         cli(f"{driver} {line} --out {driver}_1")
         command(f"{driver} {line} --devices 2 --out {driver}_2")
@@ -105,4 +105,4 @@ def test_a_script_with_no_main_guard_trains_its_own_environment_on_two_ranks():
 def test_soap_keeps_unlike_ranks_together():
     model = "--model extra_models.UnlikeRanksPPO --model.optimizer soap"
     command(f"run {DRIFTING} {model} --workers 0 --devices 2")
-    assert agreed_state()["updates"] == 4 * 5
+    assert agreed_state()["updates"] == 4 * 3

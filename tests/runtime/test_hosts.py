@@ -62,6 +62,7 @@ def test_an_address_with_no_ray_is_refused():
 def test_ddp_across_two_hosts(driver, cli):
     """`run` goes through torchrun, and `fit` through `num_nodes`."""
     line = f"{driver} --env extra_envs:Drifting-v0 --steps 256 {TINY_FLAGS} --workers 2"
+    line += " --model.optimizer adam"  # SOAP magnifies rounding
     cli(f"{line} --out alone")
     with hosts(2) as both:
         processes = []
