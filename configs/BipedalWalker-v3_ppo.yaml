@@ -2,7 +2,21 @@
 steps: 6_000_000
 model:
   class_path: lit_dppo.PPO
-data: {env: BipedalWalker-v3, num_envs: 32, overlap: true, reward_min: -10, filter_min_variance: 1e-4}
+  init_args:
+    hidden_sizes: [64, 64]
+    activation: tanh
+    optimizer: adam
+    lr: 1e-3
+    epochs: 5
+    gae_lambda: 0.95
+    entropy_weight: 0
+    bounds_weight: 0
+data:
+  env: BipedalWalker-v3
+  rollout_steps: 128
+  stagger_episodes: false
+  reward_min: -10
+  filter_min_variance: 1e-4
 trainer:
   callbacks:
     - class_path: lit_dppo.FilterFreeze

@@ -3,5 +3,15 @@
 steps: 1_000_000
 model:
   class_path: lit_dppo.PPO
-  init_args: {gamma: 0.97, gae_lambda: 0.8, log_std_init: -1.0}
-data: {env: HalfCheetah-v5, first_episode_steps: 100, episode_steps: 600}
+  init_args:
+    activation: tanh
+    gamma: 0.97
+    gae_lambda: 0.8
+    log_std_init: -1.0
+    entropy_weight: 0.005
+    epochs: 5
+    minibatch_size: 256
+    lr: 1e-3
+    critic_lr: 3e-3
+    adaptive_kl: 0.04
+data: {env: HalfCheetah-v5, num_envs: 16, first_episode_steps: 100, episode_steps: 600}

@@ -95,8 +95,9 @@ def test_a_resume_after_sigkill_under_ddp_is_bit_identical():
 @pytest.mark.slow
 def test_a_resume_with_another_device_count_goes_on_from_the_same_state(case, cli, monkeypatch):
     write_config(case)
-    cli("run --config config.yaml --workers 0 --out whole")
-    interrupt(cli, monkeypatch, "run --config config.yaml --workers 0 --out parts")
+    line = "run --config config.yaml --workers 0 --model.optimizer adam"  # SOAP magnifies rounding
+    cli(f"{line} --out whole")
+    interrupt(cli, monkeypatch, f"{line} --out parts")
     command("fit --resume parts --devices 2")
     assert summary("parts")["world_size"] == 2
     assert_same_result("whole", "parts", tolerance=2e-3)
@@ -159,7 +160,7 @@ def test_naming_a_runs_recipe_again_changes_nothing(recipe, recorded, cli):
 
 
 def test_a_recipe_that_is_new_to_a_run_is_applied_on_a_resume(cli):
-    Path("own.yaml").write_text("model: {log_std_init: -1}")
+    Path("own.yaml").write_text("model: {activation: tanh, log_std_init: -1}")
     run = train("HalfCheetah-v5", 64, data=TINY, config="own.yaml")
     cli(f"run --config HalfCheetah-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}")
     assert checkpoint(run)["hyper_parameters"]["gamma"] == 0.97

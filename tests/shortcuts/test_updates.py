@@ -155,16 +155,16 @@ def test_adam_and_clipping_are_torchs(amsgrad):
 
 @pytest.mark.slow
 def test_compiling_changes_nothing_that_is_learnt_or_saved():
-    graphs = []
+    graphs, adam = [], {"optimizer": "adam"}
 
     def backend(graph, _inputs):  # traces as usual, but needs no C++ compiler
         graphs.append(graph)
         return graph
 
     with torch.compiler.set_stance(force_backend=backend):
-        compiled = train("Pendulum-v1", 128, data=TINY, model={"compile": True})
+        compiled = train("Pendulum-v1", 128, data=TINY, model=adam | {"compile": True})
     assert graphs
-    assert_same_result(compiled, train("Pendulum-v1", 128, data=TINY), tolerance=1e-4)
+    assert_same_result(compiled, train("Pendulum-v1", 128, data=TINY, model=adam), tolerance=1e-4)
 
 
 def test_an_idle_weights_momentum_never_becomes_denormal():
