@@ -1,7 +1,7 @@
 """Models and callbacks as a Lightning user writes them."""
 
 import collections
-import os
+import itertools
 
 import numpy as np
 import torch
@@ -181,8 +181,10 @@ class ChangedTooLate(lit_dppo.PPO):
 
 
 class DifferentEachTime(lit_dppo.PPO):
+    shifts = itertools.cycle([1, 2, 4, 8, 16])
+
     def configure_model(self):
-        shift = int.from_bytes(os.urandom(2)) / 100
+        shift = next(self.shifts)
         self.network.actor.head.register_forward_hook(lambda _, inputs, outputs: outputs + shift)
 
 

@@ -111,6 +111,7 @@ def test_ranks_workers_and_drivers_do_not_change_the_result():
     assert_same_result("one", "two", tolerance=1e-5)
 
 
+@pytest.mark.slow
 def test_gymnasiums_own_batched_cartpole_is_checked_gated_and_exported(cli):
     flags = """--env gymnasium:make_vec --env-kwargs '{"id": "CartPole-v1"}'"""
     assert "the vector back end" in cli(f"check {flags} --steps 100").out

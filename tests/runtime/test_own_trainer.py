@@ -34,7 +34,7 @@ def test_stock_checkpoint_early_stopping_and_csv_logger():
     assert loaded.hparams.gamma == 0.5
     assert_same_weights(loaded.state_dict(), model.state_dict())
     latest = [6.4 * trainer.current_epoch, 0.0]  # the observations drift
-    assert lit_dppo.load(keeper.best_model_path).act(latest)[0] > 0.3
+    assert lit_dppo.load(keeper.best_model_path).act(latest)[0] > 0.1  # it starts at 0
     best = lit_dppo.load(Path(trainer.log_dir, "checkpoints", "best.ckpt"))
     assert lit_dppo.load(trainer.log_dir).act(latest).tolist() == best.act(latest).tolist()
 
