@@ -24,7 +24,8 @@ _ZEN_5 = 26  # before it, AVX-512 is no quicker than the AVX2 that MKL uses
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
-def _amd_family() -> int:
+@functools.cache
+def amd_family() -> int:
     """0 for other makes."""
     with contextlib.suppress(OSError):
         if found := re.search(r"AuthenticAMD\ncpu family\s*: (\d+)", _CPU_INFO.read_text()):
@@ -35,7 +36,7 @@ def _amd_family() -> int:
 @functools.cache
 def _routes() -> tuple[bool, bool]:
     """Whether to take tanh through the sigmoid, and wide products through oneDNN."""
-    if not (shortcuts.is_enabled("amd_kernels") and (family := _amd_family())):
+    if not (shortcuts.is_enabled("amd_kernels") and (family := amd_family())):
         return False, False
     return _tanh_agrees(), HAS_AVX512 and family >= _ZEN_5 and _onednn_agrees()
 

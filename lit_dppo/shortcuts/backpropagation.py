@@ -20,8 +20,12 @@ _aten = torch.ops.aten
 # From the gradient for an activation's outputs, and its inputs, to the gradient for those.
 # tanh and relu work in place, so their outputs stand for their inputs.
 _BACKWARD: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "tanh": lambda gradient, outputs: _aten.tanh_backward.default(gradient, outputs),
-    "relu": lambda gradient, outputs: _aten.threshold_backward.default(gradient, outputs, 0),
+    "tanh": lambda gradient, outputs: _aten.tanh_backward.grad_input(
+        gradient, outputs, grad_input=gradient
+    ),
+    "relu": lambda gradient, outputs: _aten.threshold_backward.grad_input(
+        gradient, outputs, 0, grad_input=gradient
+    ),
     "leaky_relu": lambda gradient, inputs: _aten.leaky_relu_backward.default(
         gradient, inputs, LEAKY_SLOPE, False
     ),
@@ -56,7 +60,7 @@ def takes(observations: Tensor) -> bool:
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """NumPy's is the quicker, but its threads would fight torch's for the cores."""
     if torch.get_num_threads() == 1:
-        return left @ right if len(right) > 1 else left * right
+        return left @ right if len(right) > 1 else np.dot(left, right)  # `@` is slow with one row
     return kernels.times_transpose(from_numpy(left), from_numpy(right.T)).numpy()
 
 
@@ -74,6 +78,13 @@ class _Layer:
         linear, self.norm = parts
         self.weight, self.bias = linear.weight, linear.bias
 
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        if torch.get_num_threads() > 1:  # a bias added on one core would pull all rows to its cache
+            return kernels.times_transpose(from_numpy(inputs), self.weight, self.bias).numpy()
+        sums = product(inputs, self.weight.numpy().T)
+        sums += self.bias.numpy()
+        return sums
+
 
 class Pass:
     """One pass through a network, to be made under `torch.no_grad`. A Q critic takes `actions`."""
@@ -87,8 +98,7 @@ class Pass:
         if actions is not None:
             features = np.concatenate([features, actions], axis=1)
         for layer in weights.layers:
-            inputs, features = features, product(features, layer.weight.numpy().T)
-            features += layer.bias.numpy()
+            inputs, features = features, layer(features)
             sums = normed = from_numpy(features)
             moments: Sequence[Tensor] = ()
             if norm := layer.norm:

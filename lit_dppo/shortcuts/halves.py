@@ -1,6 +1,7 @@
 """Two cores for one update: each takes half of the minibatch through all of it.
 
-torch's threads share out each operation anew, so at these sizes they mostly wait for each other.
+That suits AMD processors, where torch's products are slow and its threads mostly wait for each
+other at these sizes. On Intel's, torch's own threads are the quicker.
 """
 
 import contextlib
@@ -12,6 +13,8 @@ from typing import Any, TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
+
+from lit_dppo.shortcuts.amd_kernels import amd_family
 
 T = TypeVar("T")
 
@@ -32,7 +35,8 @@ def _helper(_process: int) -> ThreadPoolExecutor:
 def planned(update_size: float) -> Iterator[bool]:
     """Whether to work in halves meanwhile. The libraries' own threads, which spin, rest then."""
     threads = torch.get_num_threads()
-    if threads > 2 and update_size >= _WORTH_MANY_THREADS:
+    is_large = threads > 2 and update_size >= _WORTH_MANY_THREADS
+    if is_large or (threads > 1 and update_size >= WORTH_THREADS and not amd_family()):
         yield False
         return
     torch.set_num_threads(1)

@@ -63,7 +63,8 @@ def test_direct_gradients_are_autograds(name, seed):
 
 
 @pytest.mark.parametrize("name", ["TD3", "SAC"])
-def test_a_run_on_two_threads_learns_what_autograd_does(name, monkeypatch):
+@pytest.mark.parametrize("is_amd", [True, False])
+def test_a_run_on_two_threads_learns_what_autograd_does(name, is_amd, monkeypatch):
     threads, fit = set(), replay_gradients._Share.fit_critics
 
     def watched(*arguments):
@@ -76,8 +77,9 @@ def test_a_run_on_two_threads_learns_what_autograd_does(name, monkeypatch):
     monkeypatch.setattr(replay_gradients._Share, "fit_critics", watched)
     monkeypatch.setattr("lit_dppo.session.learner_threads", lambda *_: 2)
     monkeypatch.setattr(halves, "WORTH_THREADS", 0)
+    monkeypatch.setattr(halves, "amd_family", lambda: 25 * is_amd)
     direct = run()
-    assert len(threads) == 2
+    assert len(threads) == (2 if is_amd else 1)  # torch's own threads do not run Python
     threads.clear()
     monkeypatch.setenv("LIT_DPPO_WITHOUT", "direct_gradients")
     assert_same_result(direct, run(), tolerance=1e-4)
