@@ -31,7 +31,7 @@ def peak_multiplications() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithms", nargs="*", default=list(WIDE_PRODUCTS))
-    parser.add_argument("--steps", type=int, default=3200)
+    parser.add_argument("--steps", type=int, default=1600)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print_machine()

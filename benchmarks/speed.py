@@ -17,7 +17,7 @@ EQUAL = {"n_steps": 128, "n_epochs": 5, "batch_size": 512, "learning_rate": 1e-3
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=["HalfCheetah-v5", "Pendulum-v1"])
-    parser.add_argument("--steps", type=int, default=204_800)
+    parser.add_argument("--steps", type=int, default=122_880)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--against", metavar="COMMIT", help="that commit, in place of the peer")
     args = parser.parse_args()

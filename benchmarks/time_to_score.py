@@ -15,13 +15,13 @@ TASK = "--env HalfCheetah-v5 --steps 1000000"
 EVERY = 20_480
 OUR_SETTINGS = {
     "episode_steps": [100, 600],
-    "n_steps": 32,
-    "n_epochs": 3,
-    "batch_size": 512,
+    "n_steps": 64,
+    "n_epochs": 5,
+    "batch_size": 256,
     "gamma": 0.97,
     "gae_lambda": 0.8,
-    "ent_coef": 0.004,
-    "learning_rate": 1.5e-3,
+    "ent_coef": 0.005,
+    "learning_rate": 1e-3,
     "linear_schedule": True,
     "max_grad_norm": 1.0,
     "policy_kwargs": {"net_arch": [128, 128], "log_std_init": -1.0},
@@ -41,7 +41,7 @@ def our_time(seed: int, bar: float) -> float:
 
 
 def tuned_peer_time(seed: int, bar: float) -> float:
-    flags = f"{TASK} --seed {seed} --num-envs 32 --episodes 10 --every {EVERY} --stop-at {bar}"
+    flags = f"{TASK} --seed {seed} --num-envs 16 --episodes 10 --every {EVERY} --stop-at {bar}"
     run = peer(flags, **OUR_SETTINGS)
     cost = f"{run['env_steps']:,} steps, {run['wall']:.1f} s"
     print(f"  SB3 with our settings: {cost} ({run['seconds']:.1f} s of training)", flush=True)
