@@ -68,12 +68,10 @@ def test_amd_kernels_give_torchs_values_and_gradients_on_any_processor():
     torch.testing.assert_close(amd_kernels.tanh(wide), wide.tanh(), rtol=0, atol=3e-7)
 
 
-@pytest.mark.parametrize("model", [{}, {"class_path": "A2C"}])
+@pytest.mark.parametrize("model", [{"optimizer": "adam"}, {"class_path": "A2C"}])
 def test_training_through_the_amd_kernels_changes_only_the_rounding(model, monkeypatch):
-    runs = []
+    runs, model = [], model | {"hidden_sizes": [128, 128], "activation": "tanh"}
     for taken in (False, True):
         monkeypatch.setattr(amd_kernels, "_routes", lambda taken=taken: (taken, taken))
-        runs.append(
-            train("Pendulum-v1", 128, data=TINY, model=model | {"hidden_sizes": [128, 128]})
-        )
+        runs.append(train("Pendulum-v1", 128, data=TINY, model=model))
     assert_same_result(*runs, tolerance=1e-3)
