@@ -69,7 +69,6 @@ class SAC(OffPolicyAgent):
         activation = OffPolicyAgent.Settings.activation.with_default("silu")
         layer_norm = OffPolicyAgent.Settings.layer_norm.with_default(True)
         optimizer = OffPolicyAgent.Settings.optimizer.with_default("soap")
-        n_step = OffPolicyAgent.Settings.n_step.with_default(3)
         actor_delay = OffPolicyAgent.Settings.actor_delay.with_default(2)
         tau = OffPolicyAgent.Settings.tau.with_default(0.02)
 

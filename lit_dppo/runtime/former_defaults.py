@@ -1,4 +1,4 @@
-"""A run that began under PPO's former defaults keeps them, unless the program now sets its own."""
+"""A run that began under former defaults keeps them, unless the program now sets its own."""
 
 import dataclasses
 
@@ -17,21 +17,22 @@ _LEARNING = {
     "entropy_weight": 0.0,
     "bounds_weight": 0.0,
 }
+_MODELS: dict[str, dict[str, object]] = {"PPO": SHAPE | _LEARNING, "SAC": {"n_step": 3}}
 
 
 def keep_for_model(agent: Agent, checkpoint: Checkpoint, only_shape: bool = False) -> None:
-    if _is_ppo(agent):
-        saved = checkpoint["hyper_parameters"]
-        for name, former in (SHAPE if only_shape else SHAPE | _LEARNING).items():
-            if name not in agent._given_settings and saved.get(name, former) == former:
-                agent.settings[name] = former
+    saved = checkpoint["hyper_parameters"]
+    for name, former in _MODELS.get(agent._stock_class.__name__, {}).items():
+        is_open = name not in agent._given_settings and (name in SHAPE or not only_shape)
+        if is_open and saved.get(name, former) == former:
+            agent.settings[name] = former
 
 
 def keep_for_data(
     agent: Agent, rollouts: Rollouts, open_keys: list[str], checkpoint: Checkpoint
 ) -> None:
     """`open_keys` are those of `DATA` that the user has not set."""
-    if not _is_ppo(agent):
+    if agent._stock_class.__name__ != "PPO":
         return
     data, saved = rollouts.settings, checkpoint["data"]
     kept = {key: DATA[key] for key in open_keys if saved.get(key, DATA[key]) == DATA[key]}
@@ -47,7 +48,3 @@ def keep_for_data(
         rollout_steps=data["rollout_steps"],
         staggers=data["stagger_episodes"],
     )
-
-
-def _is_ppo(agent: Agent) -> bool:
-    return agent._stock_class.__name__ == "PPO"

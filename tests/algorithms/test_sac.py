@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import TINY, TINY_SAC, assert_same_weights, checkpoint, logged, train
+from lightning.pytorch import Trainer
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from torch.testing import assert_close
@@ -104,3 +105,13 @@ def test_rewards_of_next_to_nothing_do_no_harm(reward):
     data = TINY | {"reward_min": reward, "reward_max": reward}
     weights = checkpoint(train(ENV, 128, data=data, model=TINY_SAC))["state_dict"]
     assert all(weight.isfinite().all() for weight in weights.values())
+
+
+def test_a_run_from_when_three_steps_were_the_default_goes_on_with_three():
+    run = train(ENV, 128, data=TINY, model=TINY_SAC | {"n_step": 3})
+    model = lit_dppo.SAC(**{key: TINY_SAC[key] for key in TINY_SAC.keys() - {"class_path"}})
+    assert model.settings.n_step == 1
+    trainer = Trainer(logger=False, enable_checkpointing=False, max_epochs=-1)
+    rollouts = lit_dppo.RolloutData(ENV, steps=256, workers=0, **TINY)
+    trainer.fit(model, rollouts, ckpt_path=run / "checkpoints" / "last.ckpt")
+    assert model.settings.n_step == 3
