@@ -14,11 +14,21 @@ from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.settings import FLAG, NOT_NEGATIVE, NUMBER, POSITIVE, Setting, takes_settings
+from lit_dppo.settings import (
+    AUTO,
+    FLAG,
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    Setting,
+    takes_settings,
+    whole,
+)
 from lit_dppo.shortcuts.replay_gradients import SoftShare
 
 _ENTROPY_PER_ACTION = math.log(0.15 * math.sqrt(2 * math.pi * math.e))
 _TYPICAL_VALUE = 3  # in the critics' units, of a usual reward in every step
+_TARGET_SECONDS = 0.025  # in much less, an action changes the value by less than the critics err
 
 
 class SoftActorCritics(ActorQCritics):
@@ -64,6 +74,12 @@ class SAC(OffPolicyAgent):
         )
         normalize_values = Setting(
             FLAG, True, "The critics' units follow the size of the rewards so far.", fixed=True
+        )
+        n_step = Setting(
+            whole(1, 1000).or_auto(),
+            AUTO,
+            "Rewards summed before bootstrapping. `auto` is the 1 to 3 steps that come nearest to "
+            f"{_TARGET_SECONDS} seconds, by the environment's `dt`. It is 2 where there is none.",
         )
         hidden_sizes = OffPolicyAgent.Settings.hidden_sizes.with_default((128, 128))
         activation = OffPolicyAgent.Settings.activation.with_default("silu")
@@ -134,6 +150,11 @@ class SAC(OffPolicyAgent):
 
     def resting_groups(self) -> Sequence[str]:
         return () if self._actors_turn else ("actor", "temperature")
+
+    def describe(self, facts: EnvFacts, masked: bool = False) -> Architecture:
+        steps = _TARGET_SECONDS / facts.step_seconds if facts.step_seconds else 2
+        self.settings.fill_auto(n_step=max(1, round(min(3, steps))))
+        return super().describe(facts, masked)
 
     def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
         return super().actor_shape(facts) | {"distribution": "squashed_gaussian"}

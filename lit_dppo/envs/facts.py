@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import numbers
 from typing import Any
 
 import gymnasium as gym
@@ -27,6 +28,7 @@ class EnvFacts:
     export_metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     evaluation_limit: int | None = None  # the time limit under a run's `eval_env_kwargs`
     simulator: Any = None  # a TensorSimulator that is still open
+    step_seconds: float | None = None  # in simulated time, where it has a `dt`
 
     @classmethod
     def of(cls, env: gym.Env, bypass: Bypass) -> "EnvFacts":
@@ -34,6 +36,8 @@ class EnvFacts:
         threshold = getattr(getattr(core, "spec", None), "reward_threshold", None)
         spaces = env.observation_space, env.action_space
         own: dict[str, Any] = {"has_curriculum": bool(progress_hooks(env))}
+        if isinstance(dt := getattr(core, "dt", None), numbers.Real) and float(dt) > 0:
+            own["step_seconds"] = float(dt)
         if isinstance(core, BatchView):
             own["kind"] = "vector" if isinstance(core, VectorView) else "tensor"
         if is_task(core):

@@ -107,10 +107,24 @@ def test_rewards_of_next_to_nothing_do_no_harm(reward):
     assert all(weight.isfinite().all() for weight in weights.values())
 
 
+@pytest.mark.parametrize(
+    ("env", "given", "steps"),
+    [
+        ("Pendulum-v1", {}, 1),  # steps of 0.05 s
+        ("Humanoid-v5", {}, 2),  # 0.015 s
+        ("Hopper-v5", {}, 3),  # 0.008 s
+        (ENV, {}, 2),  # no dt
+        ("Hopper-v5", {"n_step": 1}, 1),
+    ],
+)
+def test_targets_span_more_steps_where_steps_are_short(env, given, steps):
+    run = train(env, 64, data=TINY, model=TINY_SAC | given)
+    assert checkpoint(run)["hyper_parameters"]["n_step"] == steps
+
+
 def test_a_run_from_when_three_steps_were_the_default_goes_on_with_three():
     run = train(ENV, 128, data=TINY, model=TINY_SAC | {"n_step": 3})
     model = lit_dppo.SAC(**{key: TINY_SAC[key] for key in TINY_SAC.keys() - {"class_path"}})
-    assert model.settings.n_step == 1
     trainer = Trainer(logger=False, enable_checkpointing=False, max_epochs=-1)
     rollouts = lit_dppo.RolloutData(ENV, steps=256, workers=0, **TINY)
     trainer.fit(model, rollouts, ckpt_path=run / "checkpoints" / "last.ckpt")
