@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import numbers
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +10,7 @@ from lit_dppo.envs.curricula import progress_hooks
 from lit_dppo.envs.kinds import can_step_as_a_task
 from lit_dppo.envs.vectors import VectorView
 from lit_dppo.envs.wrappers import BatchView, Bypass, episode_limit, is_task
+from lit_dppo.settings import POSITIVE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +36,8 @@ class EnvFacts:
         threshold = getattr(getattr(core, "spec", None), "reward_threshold", None)
         spaces = env.observation_space, env.action_space
         own: dict[str, Any] = {"has_curriculum": bool(progress_hooks(env))}
-        if isinstance(dt := getattr(core, "dt", None), numbers.Real) and float(dt) > 0:
-            own["step_seconds"] = float(dt)
+        if POSITIVE.accepts(getattr(core, "dt", None)):
+            own["step_seconds"] = float(core.dt)
         if isinstance(core, BatchView):
             own["kind"] = "vector" if isinstance(core, VectorView) else "tensor"
         if is_task(core):
