@@ -52,8 +52,8 @@ class PPO(OnPolicyAgent):
             POSITIVE.or_null().or_auto(),
             AUTO,
             "Steer the learning rates toward this mean KL per iteration. "
-            f"`auto` is {_AUTO_KL}, or null if you set `lr`, `critic_lr`, `target_kl` or a "
-            "constant schedule.",
+            f"`auto` is {_AUTO_KL} with continuous actions. It is null without any, or if you set "
+            "`lr`, `critic_lr`, `target_kl` or a constant schedule.",
         )
         lr = Setting(NOT_NEGATIVE.or_auto(), AUTO, f"The learning rate. `auto` is {_AUTO_LR}.")
         gae_lambda = Setting(
@@ -90,18 +90,18 @@ class PPO(OnPolicyAgent):
         self._has_direct_gradients = False
         own = self.settings
         self._steers_unasked = own.adaptive_kl == AUTO
-        steers = (own.lr, own.critic_lr, own.target_kl, own.lr_schedule) == _UNCHOSEN_RATES
+        if (own.lr, own.critic_lr, own.target_kl, own.lr_schedule) != _UNCHOSEN_RATES:
+            own.fill_auto(adaptive_kl=None)
         # An unbounded critic guesses wildly at rare states, and so teaches the actor to shun them.
-        is_unbounded = own.activation != "tanh"
-        own.fill_auto(
-            lr=_AUTO_LR, adaptive_kl=_AUTO_KL if steers else None, layer_norm=is_unbounded
-        )
+        own.fill_auto(lr=_AUTO_LR, layer_norm=own.activation != "tanh")
 
     def build(self, architecture: Architecture, seed: int = 0) -> None:
         if size := len(architecture.actions.continuous_columns):
             self.settings.fill_auto(gae_lambda=0.88, entropy_weight=0.024 / size)  # it is a sum
+            self.settings.fill_auto(adaptive_kl=_AUTO_KL)
         else:
-            self.settings.fill_auto(gae_lambda=0.95, entropy_weight=0.01)
+            # A sure categorical policy has almost no KL, so the rate would rise until it broke.
+            self.settings.fill_auto(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None)
         super().build(architecture, seed)
 
     def _rollout_steps(self, num_envs: int) -> int:

@@ -46,8 +46,17 @@ def test_defaults_follow_the_actions_and_the_number_of_copies(env, num_envs, exp
     ],
 )
 def test_a_rate_that_you_choose_is_not_steered_unless_you_ask(given, lr, adaptive_kl):
-    settings = lit_dppo.PPO(**given).settings
-    assert (settings.lr, settings.adaptive_kl) == (lr, adaptive_kl)
+    found = settings_of("Pendulum-v1", model=given, data=TINY)
+    assert (found["lr"], found["adaptive_kl"]) == (lr, adaptive_kl)
+
+
+def test_a_categorical_policys_rate_only_falls_unless_you_ask():
+    unasked, asked = (
+        train("CartPole-v1", 1280, config="/dev/null", model=model, data=TINY)
+        for model in ({}, {"adaptive_kl": 10})
+    )
+    assert max(logged(unasked, "train/lr").values()) == pytest.approx(1.5e-3)
+    assert max(logged(asked, "train/lr").values()) > 2e-3
 
 
 def test_only_unbounded_activations_get_a_layer_norm():

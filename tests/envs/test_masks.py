@@ -28,7 +28,7 @@ def test_doors_learns_and_never_tries_a_locked_one(cli):
 
 @pytest.mark.slow
 def test_taxi_learns_with_its_mask():
-    run = train(TAXI, 500_000, data={"action_mask": True})
+    run = train(TAXI, 200_000, data={"action_mask": True})
     assert lit_dppo.evaluate(run, episodes=100).mean > 0
 
 
