@@ -16,6 +16,8 @@ from lit_dppo.shortcuts import amd_kernels as kernels
 Gradients = list[tuple[Tensor, np.ndarray]]  # each parameter with its own
 
 _aten = torch.ops.aten
+# In this family of AMD's, NumPy takes up to 3.5 times torch's time for so many multiplications.
+_EARLY_ZEN, _LARGE_PRODUCT = 23, 1e6
 
 # From the gradient for an activation's outputs, and its inputs, to the gradient for those.
 # tanh and relu work in place, so their outputs stand for their inputs.
@@ -58,8 +60,9 @@ def takes(observations: Tensor) -> bool:
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """NumPy's is the quicker, but its threads would fight torch's for the cores."""
-    if torch.get_num_threads() == 1:
+    """NumPy's is mostly the quicker, but its threads would fight torch's for the cores."""
+    stalls = len(left) * right.size >= _LARGE_PRODUCT and kernels.amd_family() == _EARLY_ZEN
+    if torch.get_num_threads() == 1 and not stalls:
         return left @ right if len(right) > 1 else np.dot(left, right)  # `@` is slow with one row
     return kernels.times_transpose(from_numpy(left), from_numpy(right.T)).numpy()
 

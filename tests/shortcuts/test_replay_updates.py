@@ -14,7 +14,7 @@ from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.spaces import space_to_plain
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import ACTIVATIONS
-from lit_dppo.shortcuts import halves, replay_gradients
+from lit_dppo.shortcuts import amd_kernels, backpropagation, halves, replay_gradients
 
 SMALL = {"hidden_sizes": [8], "warmup_steps": 32, "minibatch_size": 16, "optimizer": "adam"}
 
@@ -60,6 +60,16 @@ def test_direct_gradients_are_autograds(name, seed):
     assert numbers == pytest.approx(agent.take_recorded(), abs=1e-5, rel=1e-5)
     learning = [weight for weight in agent.parameters() if weight.requires_grad]
     assert_close(*(torch.autograd.grad(x / 3, learning, allow_unused=True) for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize("family", [0, 23, 25])
+@pytest.mark.parametrize("shape", [(256, 256, 64), (1024, 1, 1024), (1, 5, 3)])
+def test_products_agree_on_every_processor(family, shape, monkeypatch):
+    monkeypatch.setattr(amd_kernels, "amd_family", lambda: family)
+    rows, inner, columns = shape
+    left, right = torch.randn(inner, rows).T, torch.randn(inner, columns)
+    found = torch.from_numpy(backpropagation.product(left.numpy(), right.numpy()))
+    assert_close(found, (left.double() @ right.double()).float(), rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["TD3", "SAC"])
