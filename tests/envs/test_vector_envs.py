@@ -117,7 +117,7 @@ def test_gymnasiums_own_batched_cartpole_is_checked_gated_and_exported(cli):
     assert "the vector back end" in cli(f"check {flags} --steps 100").out
     gate = lit_dppo.EvaluationGate(target=30)
     options = {"env_kwargs": {"id": "CartPole-v1"}, "trainer": {"callbacks": [gate]}}
-    run = train("gymnasium:make_vec", 60_000, **options)
+    run = train("gymnasium:make_vec", 10_000, **options)
     assert summary(run)["status"] == "solved"
     assert lit_dppo.evaluate(run).mean > 30
     cli(f"export {run} --to policy.pt2")

@@ -25,12 +25,13 @@ STACKED = [
     "extra_envs.Doubled",
 ]
 GROWING = {"first_episode_steps": 6, "episode_steps": 20}
+BRIEF = {"eval_env_kwargs": {"max_episode_steps": 40}}  # or an Ant stands for 1,000 steps
 CASES = {
     "mujoco": ("Hopper-v5", "PPO", {"adaptive_kl": 0.01}, GROWING),
     "own actor": ("Pendulum-v1", "extra_models.ResidualPPO", {}, {}),
     "own actor with replay": ("Pendulum-v1", "extra_models.ResidualTD3", TINY_TD3, {}),
     "soap": ("Hopper-v5", "PPO", {"optimizer": "soap"}, {"reward_min": 1, "final_reward_min": 0}),
-    "overlap": ("Ant-v5", "PPO", {"recurrent": True}, GROWING | {"overlap": True}),
+    "overlap": ("Ant-v5", "PPO", {"recurrent": True}, GROWING | BRIEF | {"overlap": True}),
     "wrapped mujoco": ("Hopper-v5", "A2C", {"optimizer": "rmsprop"}, {"wrappers": STACKED}),
     "pickled": ("extra_envs:Drifting-v0", "PPO", {"distribution": "beta"}, {"whole_episodes": 2}),
     "pictures": ("shaped_envs:Camera", "TD3", TINY_TD3 | {"n_step": 2, "replay_size": 150}, {}),
