@@ -24,7 +24,7 @@ ENV = "shaped_envs:Camera"
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_spot_learns_with_no_flag():
-    run = train("report_envs:Spot-v0", 100_000)
+    run = train("report_envs:Spot-v0", 60_000)
     assert lit_dppo.evaluate(run, episodes=50).mean > -1.5
 
 
