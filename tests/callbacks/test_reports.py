@@ -41,9 +41,8 @@ def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):
 
 def test_what_tensorboard_and_the_summary_hold():
     trainer = {"callbacks": ["lit_dppo.WeightHistograms"]}
-    run = train(
-        "Hopper-v5", 4000, eval_every=None, trainer=trainer, seed=7, data={"rollout_steps": 64}
-    )
+    settings = {"model": {"log_std_init": -0.5}, "data": {"rollout_steps": 64}}
+    run = train("Hopper-v5", 4000, eval_every=None, trainer=trainer, seed=7, **settings)
     assert run == Path("lightning_logs/version_0")
     scalars = read_scalars(run)
     names = [
