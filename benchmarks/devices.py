@@ -9,7 +9,7 @@ import numpy as np
 from harness import print_machine
 
 import lit_dppo
-from lit_dppo.runtime.hardware import update_size
+from lit_dppo.distributed.hardware import update_size
 
 VECTOR, PICTURE = gym.spaces.Box(-1, 1, (32,)), gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
 CASES = {

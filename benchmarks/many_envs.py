@@ -7,7 +7,7 @@ import time
 from harness import print_machine
 
 import lit_dppo
-from lit_dppo.runtime.last_checkpoint import LastCheckpoint
+from lit_dppo.resume.last_checkpoint import LastCheckpoint
 
 TASKS = {
     "Hopper-v5": {},

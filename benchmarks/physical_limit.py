@@ -19,15 +19,15 @@ from harness import print_machine
 from quadrupeds import robot_kwargs
 
 import lit_dppo
-from lit_dppo.data.machine import usable_cores
-from lit_dppo.envs.actions import Actions
-from lit_dppo.envs.observations import Observations
+from lit_dppo.distributed.machine import usable_cores
 from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
 from lit_dppo.rollout.messages import share
-from lit_dppo.shortcuts.profiler_off import unprofiled
 from lit_dppo.tasks import STOCK_TASKS
+from lit_dppo.tasks.profiler_off import unprofiled
 
 
 def train_and_record(env: str, kwargs: dict, steps: int) -> tuple[float, np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 
 import lit_dppo
-from lit_dppo.tasks.quadruped import COMMAND_LIMITS
+from lit_dppo.tasks.legged.quadruped import COMMAND_LIMITS
 
 ROBOTS = "a2 aliengo b2 go1 go2 hyqreal1 hyqreal2 mini_cheetah pegasus spot".split()  # noqa: SIM905
 SECONDS, SETTLING_SECONDS = 8, 1

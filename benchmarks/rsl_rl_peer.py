@@ -24,8 +24,8 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 import lit_dppo
-from lit_dppo.data.machine import usable_cores
-from lit_dppo.envs.observations import Observations
+from lit_dppo.distributed.machine import usable_cores
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lit_dppo.callbacks.gate import EvaluationGate
     from lit_dppo.callbacks.histograms import WeightHistograms
     from lit_dppo.deploy.policy import Policy, load
-    from lit_dppo.runtime.datamodule import RolloutData
+    from lit_dppo.runtime.drivers.datamodule import RolloutData
     from lit_dppo.runtime.run import Run, RunCallback
     from lit_dppo.tasks.task import MujocoTask
 

@@ -61,7 +61,7 @@ def train(
         RuntimeError: When training cannot go on.
         KeyboardInterrupt: After Ctrl-C, once the run is saved.
     """
-    from lit_dppo.resuming import resume_request  # `evaluate` needs no Lightning
+    from lit_dppo.resume.request import resume_request  # `evaluate` needs no Lightning
     from lit_dppo.session import execute
 
     sections, instances = _sections_and_instances(model, data)
@@ -96,7 +96,7 @@ def train(
 
 def _sections_and_instances(model: Any, data: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     from lit_dppo.algorithms.agent import Agent
-    from lit_dppo.runtime.datamodule import RolloutData
+    from lit_dppo.runtime.drivers.datamodule import RolloutData
 
     instances: dict[str, Any] = {}
     budget: dict[str, Any] = {}

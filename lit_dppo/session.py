@@ -15,25 +15,25 @@ from lit_dppo.config import yaml_text
 from lit_dppo.config.building import Built
 from lit_dppo.config.merging import Config
 from lit_dppo.config.request import Request
-from lit_dppo.envs import naming
-from lit_dppo.errors import SettingError, UsageError, tell
-from lit_dppo.runtime.engine import Engine
-from lit_dppo.runtime.folder import claim
-from lit_dppo.runtime.handover import needs_trainer
-from lit_dppo.runtime.hardware import (
+from lit_dppo.distributed.hardware import (
     Hardware,
     choose_hardware,
     expected_world_size,
     learner_threads,
 )
-from lit_dppo.runtime.launcher import other_ranks
-from lit_dppo.runtime.options import make_driver, usable_settings
+from lit_dppo.distributed.launcher import other_ranks
+from lit_dppo.envs import naming
+from lit_dppo.errors import SettingError, UsageError, tell
+from lit_dppo.resume.stored_config import warn_of_cut_files
+from lit_dppo.runtime.drivers.choice import needs_trainer
+from lit_dppo.runtime.drivers.options import make_driver, usable_settings
+from lit_dppo.runtime.engine import Engine
+from lit_dppo.runtime.folder import claim
 from lit_dppo.runtime.quiet import quiet_libraries
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.shortages import explaining_shortages
 from lit_dppo.runtime.signals import Aborted, listening_for_signals
 from lit_dppo.settings import as_list
-from lit_dppo.stored_config import warn_of_cut_files
 from lit_dppo.streams import surviving_closed_output
 
 

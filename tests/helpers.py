@@ -15,14 +15,14 @@ import torch
 
 import lit_dppo
 from lit_dppo.analysis.curves import read_scalars
-from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.envs.spaces.nested import space_to_plain
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.networks.rebuilding import rebuild_actor
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Job, Snapshot
-from lit_dppo.shortcuts import numpy_actor
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

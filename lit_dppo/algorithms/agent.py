@@ -21,8 +21,8 @@ from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.envs import naming
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.observations import Observations
-from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.envs.spaces.nested import space_to_plain
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import seeded
 from lit_dppo.networks.architecture import Architecture
@@ -175,7 +175,7 @@ class Agent(LightningModule):
         lr, critic_lr = self.settings.lr, self.settings.critic_lr
         return {"actor": lr, "critic": lr if critic_lr is None else critic_lr}
 
-    def resting_groups(self) -> Sequence[str]:
+    def frozen_groups(self) -> Sequence[str]:
         """The groups that sit out the update that is under way."""
         return ()
 
@@ -233,7 +233,7 @@ class Agent(LightningModule):
 
     def prepare_gradients(self) -> None:
         """The last thing before each step of the optimiser."""
-        resting, limit = self.resting_groups(), self.settings.max_grad_norm
+        resting, limit = self.frozen_groups(), self.settings.max_grad_norm
         for name, parameters in self.groups.items():
             if name in resting:
                 for parameter in parameters:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
-from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import Actor, Critic, seeded
 from lit_dppo.networks.architecture import Architecture
@@ -108,7 +108,7 @@ class OffPolicyAgent(Agent):
             loss = self._critic_loss(batch)
             loss = loss + self._actor_loss(batch) if self._actors_turn else loss
         if not self._actors_turn and self.run.ranks.size > 1:  # DDP waits for every gradient
-            resting = [p for name in self.resting_groups() for p in self.groups[name]]
+            resting = [p for name in self.frozen_groups() for p in self.groups[name]]
             return loss + 0 * sum(parameter.sum() for parameter in resting)
         return loss
 
@@ -128,7 +128,7 @@ class OffPolicyAgent(Agent):
                 yield from batches
                 self.buffer.prioritise(indices, self._td_errors, rollout)
 
-    def resting_groups(self) -> Sequence[str]:
+    def frozen_groups(self) -> Sequence[str]:
         return () if self._actors_turn else ("actor",)
 
     def after_update(self) -> None:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer
-from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor import Actor, Critic
 from lit_dppo.networks.architecture import Architecture

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lit_dppo.algorithms import lean_adam
 from lit_dppo.algorithms.soap import Soap
-from lit_dppo.shortcuts import lean_adam
 
 
 def make_optimizer(name: str, groups: list[dict[str, Any]]) -> Optimizer:

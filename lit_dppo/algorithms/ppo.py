@@ -89,7 +89,7 @@ class PPO(OnPolicyAgent):
         self._epoch, self._past_target_kl = 0, False
         self._has_direct_gradients = False
         own = self.settings
-        self._steers_unasked = own.adaptive_kl == AUTO
+        self._adaptive_kl_is_default = own.adaptive_kl == AUTO
         if (own.lr, own.critic_lr, own.target_kl, own.lr_schedule) != _UNCHOSEN_RATES:
             own.fill_auto(adaptive_kl=None)
         # An unbounded critic guesses wildly at rare states, and so teaches the actor to shun them.
@@ -133,13 +133,13 @@ class PPO(OnPolicyAgent):
         self._watch_kl(kl)
         return batch.mean(losses.clipped_policy_loss(ratios, batch.advantages, clip_range, centres))
 
-    def resting_groups(self) -> Sequence[str]:
+    def frozen_groups(self) -> Sequence[str]:
         actor_done = self._past_target_kl or self._epoch >= self.settings.epochs
         critic_done = self._epoch >= (self.settings.value_epochs or self.settings.epochs)
         return ["actor"] * actor_done + ["critic"] * critic_done
 
     def adapt(self, metrics: dict[str, float]) -> None:
-        if self._steers_unasked and self.settings.lr != _AUTO_LR:  # set since, as a Tuner does
+        if self._adaptive_kl_is_default and self.settings.lr != _AUTO_LR:
             self.settings.adaptive_kl = None
         if self.settings.adaptive_kl is None:
             self.lr_factor = 1.0

@@ -148,7 +148,7 @@ class SAC(OffPolicyAgent):
     def learning_rates(self) -> dict[str, float]:
         return super().learning_rates() | {"temperature": self.settings.temperature_lr}
 
-    def resting_groups(self) -> Sequence[str]:
+    def frozen_groups(self) -> Sequence[str]:
         return () if self._actors_turn else ("actor", "temperature")
 
     def describe(self, facts: EnvFacts, masked: bool = False) -> Architecture:

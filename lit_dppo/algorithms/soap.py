@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from lit_dppo.shortcuts import lean_adam
+from lit_dppo.algorithms import lean_adam
 from lit_dppo.shortcuts.amd_kernels import times_transpose
 
 State = dict[str, Tensor]

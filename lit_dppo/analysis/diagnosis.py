@@ -11,15 +11,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from lit_dppo.envs import masks
-from lit_dppo.envs.actions import Actions
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
-from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals, seed_globals
+from lit_dppo.envs.spaces import masks
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec, explain
-from lit_dppo.envs.state import EnvState, UnsavableState
+from lit_dppo.envs.state.env_state import EnvState, UnsavableState
 from lit_dppo.envs.wrappers import episode_limit
 from lit_dppo.errors import UsageError, describe
 from lit_dppo.rollout import stability

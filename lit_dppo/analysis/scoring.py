@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
-from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.intervals import mean_interval

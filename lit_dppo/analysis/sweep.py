@@ -8,13 +8,13 @@ from typing import Any
 from lit_dppo.analysis.curves import read_curve
 from lit_dppo.analysis.groups import group_runs, score_table
 from lit_dppo.checkpoint.files import write_whole
-from lit_dppo.checkpoint.migrations import upgrade_config
+from lit_dppo.checkpoint.migrations.configs import upgrade_config
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
 from lit_dppo.config.recipes import is_recipe
 from lit_dppo.config.request import Request
 from lit_dppo.errors import RunError, UsageError, tell
-from lit_dppo.resuming import resume_request
+from lit_dppo.resume.request import resume_request
 from lit_dppo.runtime.run import RunCallback
 from lit_dppo.session import execute, resolve
 

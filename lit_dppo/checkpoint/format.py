@@ -11,7 +11,8 @@ import torch
 from lightning_utilities import apply_to_collection
 
 from lit_dppo.checkpoint.files import write_whole
-from lit_dppo.checkpoint.migrations import FORMAT_VERSION, upgrade_checkpoint
+from lit_dppo.checkpoint.migrations import FORMAT_VERSION
+from lit_dppo.checkpoint.migrations.checkpoints import upgrade_checkpoint
 from lit_dppo.errors import RunError, UsageError, require_path, suggestion
 
 BEST_FIRST = ("solved.ckpt", "best.ckpt", "last.ckpt")

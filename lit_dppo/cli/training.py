@@ -36,7 +36,7 @@ def main(driver: str, arguments: list[str]) -> int:
     request = make_request(*asked) if options.resume is None else None  # quick to refuse a typo
 
     with _garbage_collection_paused():
-        from lit_dppo.resuming import resume_request
+        from lit_dppo.resume.request import resume_request
         from lit_dppo.session import execute, resolve
 
     request = request or resume_request(*asked, options.resume)

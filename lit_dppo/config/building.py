@@ -17,7 +17,7 @@ from lit_dppo.config.recipes import is_recipe
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, suggestion, tell
-from lit_dppo.runtime.datamodule import RolloutData
+from lit_dppo.runtime.drivers.datamodule import RolloutData
 from lit_dppo.settings import as_list
 
 OUR_CALLBACKS = ("Evaluation", "EvaluationGate", "FilterFreeze", "WeightHistograms")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_dppo.data.ranks import Ranks
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.shaping import Shaping
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Segment

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from lit_dppo.data.machine import require_memory
 from lit_dppo.data.pools import evaluation_pool, open_pool, tensor_pool
-from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.distributed.machine import require_memory
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Episode, Job, Segment, Snapshot, share
 from lit_dppo.rollout.pool import Pool

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_dppo.envs.observations import MASK, Observations
+from lit_dppo.envs.spaces.observations import MASK, Observations
 from lit_dppo.rollout.filter import Filter
 
 _PIECE_BYTES = 2**22

@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.returns import advantages
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.rollout.filter import Moments
 from lit_dppo.rollout.messages import padded
 from lit_dppo.settings import FLAG, FRACTION, BaseSettings, Setting

@@ -7,15 +7,15 @@ import os
 import uuid
 from typing import Any
 
-from lit_dppo.data.machine import Seat, cores_of, usable_cores
-from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
-from lit_dppo.data.tensor_worker import TensorPool
+from lit_dppo.distributed.machine import CpuAffinity, cores_of, usable_cores
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.errors import SettingError
 from lit_dppo.rollout import ray_cluster
 from lit_dppo.rollout.messages import Job, share
 from lit_dppo.rollout.pool import InlinePool, Pool
 from lit_dppo.rollout.process_pool import ProcessPool
+from lit_dppo.rollout.tensor.worker import TensorPool
 
 
 def check_world(settings: DataSettings, size: int, backend: str) -> None:
@@ -36,7 +36,7 @@ def open_pool(
         return _open_on_ray(whole, settings, ranks, cleanup)
     if settings.workers == 0:
         return InlinePool(_jobs(whole, ranks.size, ranks), settings.step_timeout), None
-    workers = _wanted_workers(settings) or cores_of(ranks.gather(Seat.own()))
+    workers = _wanted_workers(settings) or cores_of(ranks.gather(CpuAffinity.own()))
     return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_dppo.data.machine import require_memory
 from lit_dppo.data.priorities import Priorities
+from lit_dppo.distributed.machine import require_memory
 from lit_dppo.envs.shaping import Shaping
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Segment

@@ -12,11 +12,11 @@ from lit_dppo.checkpoint.format import Checkpoint, PathLike, find_checkpoint, re
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.networks.rebuilding import rebuild_actor, rebuild_network
 from lit_dppo.rollout.acting import ActingPolicy
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Snapshot
-from lit_dppo.shortcuts import numpy_actor
 
 _SAMPLING_NOISE = 0.1  # for a deterministic actor that is asked to sample
 

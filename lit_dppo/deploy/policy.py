@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
-from lit_dppo.envs.masks import KEY, allows_nothing, flat_mask, mask_rows, masked
-from lit_dppo.envs.observations import MASK
+from lit_dppo.envs.spaces.masks import KEY, allows_nothing, flat_mask, mask_rows, masked
+from lit_dppo.envs.spaces.observations import MASK
 from lit_dppo.envs.vectors import row_of
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lit_dppo.envs.observations import Group
+from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.networks.architecture import Architecture
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import gymnasium as gym
 import numpy as np
 
-from lit_dppo.envs.masks import MaskReader
-from lit_dppo.envs.simulations import DivergenceWatch
+from lit_dppo.envs.spaces.masks import MaskReader
+from lit_dppo.envs.state.simulations import DivergenceWatch
 from lit_dppo.errors import UsageError, describe, tell
 
 OLD_API = (

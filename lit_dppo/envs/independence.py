@@ -15,10 +15,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from lit_dppo.envs.batched import Pulse
+from lit_dppo.envs.backends.base import Heartbeat
 from lit_dppo.envs.copies import EnvCopy
-from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.wrappers import layers
 from lit_dppo.errors import UsageError, describe
@@ -40,10 +40,10 @@ def same_object_error(name: str) -> UsageError:
 
 
 def require_independent(
-    spec: EnvSpec, numbers: tuple[int, int], pulse: Pulse, thorough: bool = False
+    spec: EnvSpec, numbers: tuple[int, int], heartbeat: Heartbeat, thorough: bool = False
 ) -> None:
     """Opens copies of its own, with these `numbers`, and closes them again."""
-    tracer = _Tracer(pulse, *(_THOROUGH if thorough else _QUICK))
+    tracer = _Tracer(heartbeat, *(_THOROUGH if thorough else _QUICK))
 
     def alone() -> np.ndarray:
         with spec.open(numbers[0]) as copy:
@@ -84,9 +84,9 @@ def outlives_reset(spec: EnvSpec, wear: Callable[[EnvCopy], object]) -> bool:
 
 
 class _Tracer:
-    def __init__(self, pulse: Pulse, most_steps: int, seconds: float) -> None:
+    def __init__(self, heartbeat: Heartbeat, most_steps: int, seconds: float) -> None:
         self._most_steps, self._seconds = most_steps, seconds
-        self._pulse, self._actions = pulse, list[object]()
+        self._heartbeat, self._actions = heartbeat, list[object]()
 
     def trace(self, copy: EnvCopy, neighbour: EnvCopy | None = None) -> np.ndarray:
         """A row for each step. The first trace decides how many there are, by their time."""
@@ -97,7 +97,7 @@ class _Tracer:
             self._actions = [space.sample() for _ in range(self._most_steps)]
 
         def row(observation: object, *rest: float) -> np.ndarray:
-            self._pulse()
+            self._heartbeat()
             return np.append(layout.vectors(layout.encode([observation]))[0], rest)
 
         seed_globals(0)

@@ -19,7 +19,7 @@ from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.registry import look_up
 from lit_dppo.envs.seeds import keeping_globals
-from lit_dppo.envs.simulations import silence_mujoco
+from lit_dppo.envs.state.simulations import silence_mujoco
 from lit_dppo.envs.vectors import VectorView
 from lit_dppo.envs.wrappers import Bypass, bypass_normalizers
 from lit_dppo.errors import SettingError, UsageError, describe, install_hint

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_dppo.envs.masks import FORBIDDEN_LOGIT
+from lit_dppo.envs.spaces.masks import FORBIDDEN_LOGIT
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.distributions import make_distribution
 from lit_dppo.networks.encoders import build_encoder

@@ -4,9 +4,9 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
-from lit_dppo.envs.actions import Actions
-from lit_dppo.envs.observations import Observations
-from lit_dppo.envs.spaces import space_from_plain
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.nested import space_from_plain
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import SettingError
 
 LEAKY_SLOPE = 0.25

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_dppo.envs import naming
-from lit_dppo.envs.observations import Group
+from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.pictures import PictureEncoder

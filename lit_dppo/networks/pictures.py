@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_dppo.envs.observations import Group
+from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.networks.picture_plan import PicturePlan
 
 _PIECE_VALUES = 2**20

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lit_dppo.envs.masks import masked
-from lit_dppo.envs.observations import MASK
+from lit_dppo.envs.spaces.masks import masked
+from lit_dppo.envs.spaces.observations import MASK
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.numpy_actor.actor import NumpyActor
+from lit_dppo.networks.numpy_actor.distributions import Generators
 from lit_dppo.rollout.messages import Snapshot
-from lit_dppo.shortcuts.numpy_actor import NumpyActor
-from lit_dppo.shortcuts.numpy_distributions import Generators
 
 if TYPE_CHECKING:
     from lit_dppo.networks.torch_actor import TorchActor

@@ -3,14 +3,14 @@
 import importlib.util
 from collections.abc import Sequence
 
-from lit_dppo.envs.actions import Actions
-from lit_dppo.envs.batched import BatchedEnv, Pulse
-from lit_dppo.envs.envpool_backend import EnvPoolBackend, check_port
+from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat
+from lit_dppo.envs.backends.envpool import EnvPoolBackend, check_port
+from lit_dppo.envs.backends.single import GymnasiumBackend
+from lit_dppo.envs.backends.vector import VectorBackend
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.gymnasium_backend import GymnasiumBackend
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.envs.vector_backend import VectorBackend
 from lit_dppo.errors import SettingError, UsageError, import_extra
 from lit_dppo.tasks import STOCK_TASKS
 
@@ -66,15 +66,15 @@ def make_backend(
     spec: EnvSpec,
     layout: Observations,
     seeds: Sequence[int],
-    pulse: Pulse = lambda: None,
+    heartbeat: Heartbeat = lambda: None,
     first_number: int = 0,
 ) -> BatchedEnv:
     if name == "mujoco":
         from lit_dppo.tasks.backend import MujocoBackend  # MuJoCo costs a worker 20 MB
 
-        return MujocoBackend(spec, layout, seeds, pulse)
+        return MujocoBackend(spec, layout, seeds, heartbeat)
     if name == "vector":
-        return VectorBackend(spec, layout, seeds, pulse, first_number)
+        return VectorBackend(spec, layout, seeds, heartbeat, first_number)
     if name == "envpool":
-        return EnvPoolBackend(spec, layout, seeds, pulse)
-    return GymnasiumBackend(spec, layout, seeds, pulse, first_number)
+        return EnvPoolBackend(spec, layout, seeds, heartbeat)
+    return GymnasiumBackend(spec, layout, seeds, heartbeat, first_number)

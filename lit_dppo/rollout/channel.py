@@ -10,7 +10,7 @@ import tempfile
 from multiprocessing.connection import Connection
 from typing import Any
 
-_HEADER = 8  # the worker's pulse
+_HEADER = 8  # the worker's heartbeat
 _KEPT_BYTES = 2**21  # the rest is given back after each message, or pictures would be held twice
 
 
@@ -25,7 +25,7 @@ class Channel:
         self.connection = Connection(socket_descriptor)
         self.descriptor = memory_descriptor
         self.memory = mmap.mmap(memory_descriptor, 0)
-        self.pulses = memoryview(mmap.mmap(memory_descriptor, _HEADER)).cast("Q")
+        self.heartbeats = memoryview(mmap.mmap(memory_descriptor, _HEADER)).cast("Q")
 
     @classmethod
     def open(cls) -> tuple["Channel", int]:
@@ -61,8 +61,8 @@ class Channel:
                 self.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
         return pickle.loads(outline, buffers=buffers)
 
-    def pulse(self) -> None:
-        self.pulses[0] += 1
+    def heartbeat(self) -> None:
+        self.heartbeats[0] += 1
 
     def _seek_start(self, size: int) -> None:
         if _HEADER + size > len(self.memory):
@@ -75,5 +75,5 @@ class Channel:
         if not self.connection.closed:
             self.connection.close()
             self.memory.close()
-            self.pulses.release()
+            self.heartbeats.release()
             os.close(self.descriptor)

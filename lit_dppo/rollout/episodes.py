@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.batched import BatchedEnv, Step
-from lit_dppo.envs.masks import EmptyMaskError, allows_nothing
-from lit_dppo.envs.observations import MASK, Observations
+from lit_dppo.envs.backends.base import BatchedEnv, Step
+from lit_dppo.envs.spaces.masks import EmptyMaskError, allows_nothing
+from lit_dppo.envs.spaces.observations import MASK, Observations
 from lit_dppo.errors import RunError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Episode

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lit_dppo.envs.batched import Pulse
-from lit_dppo.envs.gymnasium_backend import GymnasiumBackend
+from lit_dppo.envs.backends.base import Heartbeat
+from lit_dppo.envs.backends.single import GymnasiumBackend
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
@@ -22,13 +22,13 @@ class Evaluator:
         spec: EnvSpec,
         architecture: Architecture,
         width: int,
-        pulse: Pulse = lambda: None,
+        heartbeat: Heartbeat = lambda: None,
         first_number: int = 0,
     ) -> None:
         self.layout = architecture.observations
         with keeping_globals():
             seed_globals(0)
-            self.backend = GymnasiumBackend(spec, self.layout, [0] * width, pulse, first_number)
+            self.backend = GymnasiumBackend(spec, self.layout, [0] * width, heartbeat, first_number)
         self.backend.set_progress(1.0)
         self.running = Episodes(self.backend, architecture, spec.name, range(width))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.observations import Observations
 
 
 @dataclasses.dataclass(frozen=True)

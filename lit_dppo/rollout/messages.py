@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.envs.backends.base import InfoTotals
+from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter, Moments
@@ -34,11 +35,17 @@ class Job:
     checks_independence: bool = False  # before it opens its copies
     tracks_actions: bool = False  # their moments, which only the parameter store shows
     total_steps: int | None = None  # the run's budget
+    info_keys: tuple[str, ...] = ()  # the entries of `info` that the learner gets for each step
     trains: bool = True  # under `exclusive`, other workers evaluate
     # Both enter the seeds, so that a resume or a replacement repeats none.
     first_iteration: int = 0
     restart_count: int = 0
     first_fraction_done: float = 0.0  # for the first episodes of an environment with a curriculum
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What its back end can do."""
+        return CAPABILITIES[self.backend]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,6 +106,8 @@ class Segment:
     version: int
     sequence_length: int
     mask_source: str | None = None  # where the environment offers an action mask
+    # Those of the job's `info_keys` that some step reported, each as (time, environment, ...).
+    step_info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def ended(self) -> np.ndarray:

@@ -25,7 +25,7 @@ def serve(channel: Channel) -> None:
                     naming.unpack(packed)
                     if job.architecture.pictures:
                         map_large_blocks()
-                    worker = Worker(job, channel.pulse)
+                    worker = Worker(job, channel.heartbeat)
                 else:
                     answer = getattr(worker, method)(*arguments)
             except Exception as error:

@@ -30,7 +30,7 @@ class ProcessHandle:
         # The first `play` builds environments too.
         self.grace = 0 if method in self.methods_used else _START_UP_SECONDS
         self.methods_used.add(method)
-        self.pulses, self.silence = self.channel.pulses[0], 0.0
+        self.heartbeats, self.silence = self.channel.heartbeats[0], 0.0
         if method == "start":
             arguments = (*arguments, self.packed)
         with contextlib.suppress(OSError):  # `receive` reports a dead worker
@@ -53,8 +53,8 @@ class ProcessHandle:
     def has_failed(self, waited: float) -> bool:
         """Silence is counted in waits, so that a suspended job is not taken for a hang."""
         self.silence += waited
-        if self.channel.pulses[0] != self.pulses:
-            self.pulses, self.grace, self.silence = self.channel.pulses[0], 0, 0.0
+        if self.channel.heartbeats[0] != self.heartbeats:
+            self.heartbeats, self.grace, self.silence = self.channel.heartbeats[0], 0, 0.0
         # Its own children can hold the socket open after it has died.
         return self.child.process.poll() is not None or self._is_hung
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.rollout.acting import ActingPolicy
 from lit_dppo.rollout.episodes import Episodes
 from lit_dppo.rollout.filter import Moments

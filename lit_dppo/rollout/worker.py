@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.batched import InfoTotals, Pulse
+from lit_dppo.envs.backends.base import Heartbeat, InfoTotals
 from lit_dppo.envs.independence import require_independent
 from lit_dppo.envs.seeds import (
     Stream,
@@ -26,8 +26,8 @@ from lit_dppo.rollout.tape import Tape
 
 
 class Worker:
-    def __init__(self, job: Job, pulse: Pulse = lambda: None) -> None:
-        self.job, self.pulse = job, pulse
+    def __init__(self, job: Job, heartbeat: Heartbeat = lambda: None) -> None:
+        self.job, self.heartbeat = job, heartbeat
         self.policy = ActingPolicy(job.architecture, job.in_numpy)
         self.evaluator: Evaluator | None = None
         self._is_open = False
@@ -42,13 +42,13 @@ class Worker:
             return
         if self._must_check:
             first = self.job.envs.start
-            require_independent(self.job.spec, (first, self.job.total_envs + first), self.pulse)
+            require_independent(self.job.spec, (first, self.job.total_envs + first), self.heartbeat)
         job, start = self.job, (self.job.first_iteration, self.job.restart_count)
         seed_globals(derive_seed(job.seed, Stream.GLOBALS, job.envs.start, *start))
         seeds = [derive_seed(job.seed, Stream.TRAINING, env, *start) for env in job.envs]
         self.generators = [generator(job.seed, Stream.ACTIONS, env, *start) for env in job.envs]
         layout, first = job.architecture.observations, job.envs.start
-        self.backend = make_backend(job.backend, job.spec, layout, seeds, self.pulse, first)
+        self.backend = make_backend(job.backend, job.spec, layout, seeds, self.heartbeat, first)
         self.running = Episodes(self.backend, job.architecture, job.spec.name, job.envs)
         try:
             self.backend.set_progress(job.first_fraction_done)
@@ -135,7 +135,7 @@ class Worker:
             is_heavy = job.backend in ("vector", "mujoco") and not job.spec.is_stock
             width, first = 1 if is_heavy else min(len(job.envs), 8), job.total_envs + job.envs.start
             spec = job.spec.for_evaluation()
-            self.evaluator = Evaluator(spec, job.architecture, width, self.pulse, first)
+            self.evaluator = Evaluator(spec, job.architecture, width, self.heartbeat, first)
         self.policy.load(snapshot)
         return self.evaluator.play(self.policy, seeds, max_steps)
 
@@ -170,7 +170,7 @@ class Worker:
                 continue
             self.generators[index].bit_generator.state = entry["noise"]
             self.continued[index] = entry["continued"]
-            self.pulse()
+            self.heartbeat()
         if saved[0] and saved[0]["globals"]:
             restore_globals(saved[0]["globals"])
         return problems

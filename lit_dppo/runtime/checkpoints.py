@@ -9,10 +9,10 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.algorithms.optimization import Optimization
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.checkpoint.migrations import FORMAT_VERSION
 from lit_dppo.envs import naming
-from lit_dppo.runtime.optimization import Optimization
 from lit_dppo.runtime.rollouts import Rollouts
 
 

@@ -13,35 +13,36 @@ from lightning.pytorch import Callback
 from torch.optim import Optimizer
 
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.algorithms.network_builder import NetworkBuilder
+from lit_dppo.algorithms.optimization import Optimization
 from lit_dppo.algorithms.soap import Soap
 from lit_dppo.checkpoint.experience import Experience
 from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint
+from lit_dppo.config.inspection import inspect_for_training
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.pools import check_world
 from lit_dppo.data.progress import Progress
-from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
-from lit_dppo.envs.spaces import in_order_of
+from lit_dppo.envs.spaces.nested import in_order_of
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.networks import pictures
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.numpy_actor import actor as numpy_actor
+from lit_dppo.resume import restore as resume
+from lit_dppo.resume.fine_tuning import WarmStart
+from lit_dppo.resume.last_checkpoint import LastCheckpoint
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.filter import Moments
 from lit_dppo.rollout.heap import map_large_blocks
 from lit_dppo.rollout.messages import Job
-from lit_dppo.runtime import former_defaults, resume
+from lit_dppo.runtime import former_defaults
 from lit_dppo.runtime.checkpoints import Checkpoints
-from lit_dppo.runtime.inspection import inspect_for_training
-from lit_dppo.runtime.last_checkpoint import LastCheckpoint
-from lit_dppo.runtime.network_builder import NetworkBuilder
-from lit_dppo.runtime.optimization import Optimization
 from lit_dppo.runtime.rollouts import Rollouts
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.store_link import StoreLink
 from lit_dppo.runtime.tensorboard import send_hyperparameters
-from lit_dppo.runtime.warm_start import WarmStart
-from lit_dppo.shortcuts import numpy_actor
 
 
 class Engine:
@@ -121,7 +122,7 @@ class Engine:
         self._store_link = StoreLink()
         self._started = self._finished = self._closed = self._said_rate_is_theirs = False
         if checkpoint and resume_from:
-            self.take_up(checkpoint, resume_from)
+            self.restore(checkpoint, resume_from)
         elif self._warm_start:
             self._warm_start.take_filter(self.rollouts)
         elif checkpoint:
@@ -134,7 +135,7 @@ class Engine:
     def keep_last_checkpoint(self) -> None:
         self.last_checkpoint = LastCheckpoint(self.run, self.gather_experience)
 
-    def take_up(self, checkpoint: Checkpoint, path: Path) -> None:
+    def restore(self, checkpoint: Checkpoint, path: Path) -> None:
         """All of a resume that the driver does not do, which loads weights and callbacks."""
         agent, run = self.agent, self.run
         former_defaults.keep_for_model(agent, checkpoint)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Episode, Segment
 

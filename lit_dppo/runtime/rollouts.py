@@ -12,11 +12,11 @@ import numpy as np
 from lit_dppo.data.batches import check_batched
 from lit_dppo.data.collector import Collector, require_room
 from lit_dppo.data.progress import Progress
-from lit_dppo.data.ranks import Ranks
 from lit_dppo.data.settings import DataSettings
-from lit_dppo.envs import masks
-from lit_dppo.envs.batched import InfoTotals
+from lit_dppo.distributed.ranks import Ranks
+from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.spaces import masks
 from lit_dppo.errors import SettingError, tell
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments

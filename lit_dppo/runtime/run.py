@@ -9,7 +9,7 @@ from lightning.pytorch import Callback
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
-from lit_dppo.data.ranks import Ranks
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.rollout.filter import Filter

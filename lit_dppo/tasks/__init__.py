@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 
-gym.register("Quadruped-v0", "lit_dppo.tasks.quadruped:Quadruped", max_episode_steps=500)
+gym.register("Quadruped-v0", "lit_dppo.tasks.legged.quadruped:Quadruped", max_episode_steps=500)
 
 # Those in `stock`, which is slow to import.
 STOCK_TASKS = (

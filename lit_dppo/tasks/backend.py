@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.batched import BatchedEnv, Pulse, Step
+from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat, Step
 from lit_dppo.envs.curricula import set_progress
-from lit_dppo.envs.masks import MaskReader
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.masks import MaskReader
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.wrappers import episode_limit
-from lit_dppo.shortcuts.profiler_off import unprofiled
 from lit_dppo.tasks import stock
+from lit_dppo.tasks.profiler_off import unprofiled
 from lit_dppo.tasks.saving import TaskState
 from lit_dppo.tasks.task import MujocoTask, batches_of
 
 
 class MujocoBackend(BatchedEnv):
     def __init__(
-        self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], pulse: Pulse
+        self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], heartbeat: Heartbeat
     ) -> None:
-        super().__init__(spec, layout, seeds, pulse)
+        super().__init__(spec, layout, seeds, heartbeat)
         with batches_of(len(seeds)):
             env = spec.make()
             task = env.unwrapped
@@ -49,7 +49,7 @@ class MujocoBackend(BatchedEnv):
         with unprofiled():
             observations, rewards, terminated, infos = task._advance(actions, ids)
         self.unstable = task.sim._diverged()
-        self.pulse()
+        self.heartbeat()
         timed_out = task.steps >= self.limit
         counted = np.setdiff1d(ids, self.unstable) if self.unstable else rows
         self.infos.add_rows(infos, counted, (terminated | timed_out) & self.judged)

@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from lit_dppo.envs.simulations import divergence_rows
+from lit_dppo.envs.state.simulations import divergence_rows
 from lit_dppo.errors import UsageError
 
 try:

@@ -16,7 +16,7 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from lit_dppo.envs.simulations import parameters_of
+from lit_dppo.envs.state.simulations import parameters_of
 from lit_dppo.errors import UsageError, suggestion
 from lit_dppo.tasks.simulations import Simulations, Single, training_simulations
 

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lit_dppo
 from lit_dppo.analysis.curves import read_scalars
-from lit_dppo.runtime import last_checkpoint as saving
+from lit_dppo.resume import last_checkpoint as saving
 
 
 def test_best_is_the_best_evaluation():

@@ -12,8 +12,8 @@ from batched_envs import MODES
 from helpers import TAXI, TINY, assert_same_result, logged, summary, train
 
 import lit_dppo
-from lit_dppo.envs.actions import Actions
-from lit_dppo.envs.masks import flat_mask, mask_rows
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.masks import flat_mask, mask_rows
 from lit_dppo.errors import RunError, UsageError
 
 ENV, MASKED = "shaped_envs:Choices", TINY | {"action_mask": True}

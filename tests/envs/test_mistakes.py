@@ -15,7 +15,7 @@ from report_envs import Aim
 
 import lit_dppo
 from lit_dppo.envs.copies import EnvCopy
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.observations import Observations
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from helpers import QUICK, TINY, TINY_TD3, job_and_snapshot, logged, train
 from shaped_envs import Choices
 
 import lit_dppo
-from lit_dppo.envs.actions import Actions
+from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.vectors import row_of
 from lit_dppo.networks.distributions import make_distribution
 

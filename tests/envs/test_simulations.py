@@ -21,7 +21,7 @@ from helpers import (
 
 import lit_dppo
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.envs.state import EnvState
+from lit_dppo.envs.state.env_state import EnvState
 from lit_dppo.rollout.worker import Worker
 
 SLIDER = "awkward_envs:Slider-v0"

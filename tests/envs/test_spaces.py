@@ -5,8 +5,8 @@ from gymnasium import spaces
 from helpers import train
 
 import lit_dppo
-from lit_dppo.envs.actions import Actions
-from lit_dppo.envs.spaces import space_from_plain, space_to_plain
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.nested import space_from_plain, space_to_plain
 
 
 @pytest.mark.parametrize("name", ["image", "discrete", "text", "nested"])

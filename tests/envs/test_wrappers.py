@@ -9,7 +9,7 @@ from helpers import QUICK, TAXI, TINY, checkpoint, logged, train
 from report_envs import Aim
 
 import lit_dppo
-from lit_dppo.checkpoint.migrations import upgrade_checkpoint
+from lit_dppo.checkpoint.migrations.checkpoints import upgrade_checkpoint
 from lit_dppo.envs.spec import EnvSpec
 
 OTHER_OBSERVATIONS = "evaluation sees quite other observations"

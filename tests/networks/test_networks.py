@@ -6,9 +6,9 @@ from torch import distributions as reference
 from torch.nn import functional
 
 from lit_dppo.networks.actor import numpy_weights
+from lit_dppo.networks.numpy_actor.actor import NumpyActor
 from lit_dppo.networks.rebuilding import rebuild_actor
 from lit_dppo.networks.torch_actor import TorchActor
-from lit_dppo.shortcuts.numpy_actor import NumpyActor
 
 
 def architecture_of(**shape):

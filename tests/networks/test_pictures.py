@@ -12,11 +12,11 @@ import lit_dppo
 from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.replay import Replay
 from lit_dppo.envs.shaping import Shaping
+from lit_dppo.networks.numpy_actor.actor import NumpyActor
 from lit_dppo.networks.pictures import Convolutions
 from lit_dppo.networks.torch_actor import TorchActor
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.worker import Worker
-from lit_dppo.shortcuts.numpy_actor import NumpyActor
 
 ENV = "shaped_envs:Camera"
 

@@ -8,9 +8,10 @@ import torch
 from helpers import TINY_FLAGS
 from lightning.fabric.accelerators import cuda
 
-from lit_dppo.data.machine import Seat, cores_of
-from lit_dppo.runtime import fabric, hardware, options, trainer
-from lit_dppo.runtime.world import World
+from lit_dppo.distributed import hardware
+from lit_dppo.distributed.machine import CpuAffinity, cores_of
+from lit_dppo.distributed.world import World
+from lit_dppo.runtime.drivers import fabric, options, trainer
 
 PENDULUM = "--env Pendulum-v1 --workers 0"
 WIDE = "--model.hidden_sizes [512,512]"
@@ -132,7 +133,7 @@ def test_devices_that_cannot_be_had_are_refused(flags, message, cli):
 
 
 def test_cores_are_counted_once_and_within_the_quota():
-    bound = [Seat("a", [0, 1], None), Seat("a", [2, 3], None)]
-    shared = [Seat("b", [0, 1, 2], None)] * 2
+    bound = [CpuAffinity("a", [0, 1], None), CpuAffinity("a", [2, 3], None)]
+    shared = [CpuAffinity("b", [0, 1, 2], None)] * 2
     assert (cores_of(bound), cores_of(shared), cores_of([*bound, *shared])) == (4, 3, 7)
-    assert cores_of([Seat("c", list(range(64)), 5)] * 2) == 5
+    assert cores_of([CpuAffinity("c", list(range(64)), 5)] * 2) == 5

@@ -9,10 +9,10 @@ import torch
 from helpers import COMMAND, TINY_FLAGS, Process, command, summary, wait_until
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
+from lit_dppo.distributed.hardware import Hardware
+from lit_dppo.distributed.launcher import other_ranks
+from lit_dppo.distributed.world import World
 from lit_dppo.errors import RunError
-from lit_dppo.runtime.hardware import Hardware
-from lit_dppo.runtime.launcher import other_ranks
-from lit_dppo.runtime.world import World
 
 LINE = f"--env extra_envs:Drifting-v0 --steps 256 {TINY_FLAGS} --trainer.accelerator cpu --out run"
 WATCHED = f"{LINE} --trainer.callbacks+=extra_models.Whereabouts"
@@ -71,7 +71,7 @@ def test_bound_ranks_use_all_their_cores():
     """Each task believes that it has one core of its own, and one that both share."""
     script = "import os, sys; from lit_dppo.cli.main import main; "
     script += "os.sched_getaffinity = lambda _: {100 + int(os.environ['SLURM_PROCID']), 0}; "
-    script += "import lit_dppo.data.machine as machine; machine._limits = lambda *_: []; "
+    script += "import lit_dppo.distributed.machine as machine; machine._limits = lambda *_: []; "
     script += "sys.exit(main(sys.argv[2:]))"
     for process in srun([0, 0], f"run {WATCHED}", [[sys.executable, "-c", script]] * 2):
         process.finish()
@@ -130,7 +130,7 @@ def test_an_error_of_nccl_keeps_its_cause():
 @pytest.mark.slow
 def test_a_script_trains_twice_where_ranks_meet_over_tcp():
     script = """if True:
-        import types, lit_dppo.runtime.launcher as launcher, lit_dppo, sys
+        import types, lit_dppo.distributed.launcher as launcher, lit_dppo, sys
         launcher.sys = types.SimpleNamespace(platform="darwin", exception=sys.exception)
         for out in "ab":
             data = {"num_envs": 2, "rollout_steps": 8}

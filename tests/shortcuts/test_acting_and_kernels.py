@@ -5,8 +5,9 @@ from helpers import TINY, assert_same_result, command, job_and_snapshot, train
 from torch.nn import functional
 
 from lit_dppo import shortcuts
+from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.networks.torch_actor import TorchActor
-from lit_dppo.shortcuts import amd_kernels, numpy_actor
+from lit_dppo.shortcuts import amd_kernels
 
 SHAPES = [
     {"activation": "tanh"},

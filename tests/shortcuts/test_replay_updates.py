@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import lit_dppo
 from lit_dppo.data.off_policy import ReplayBatch
-from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.envs.spaces.nested import space_to_plain
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import ACTIVATIONS
 from lit_dppo.shortcuts import amd_kernels, backpropagation, halves, replay_gradients

@@ -11,11 +11,11 @@ from torch.nn.utils import prune
 from torch.testing import assert_close
 
 import lit_dppo
+from lit_dppo.algorithms.lean_adam import Adam, clip_gradients
 from lit_dppo.data.on_policy import Batch
-from lit_dppo.envs.spaces import space_to_plain
+from lit_dppo.envs.spaces.nested import space_to_plain
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.shortcuts import direct_gradients
-from lit_dppo.shortcuts.lean_adam import Adam, clip_gradients
 
 
 def random_case(seed):

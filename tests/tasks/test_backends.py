@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from helpers import flat
 
-from lit_dppo.envs.observations import Observations
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.shaping import Shaping
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError
 from lit_dppo.rollout.backends import choose_backend, make_backend

@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from helpers import TINY, assert_same_result, checkpoint, logged, train
 
 import lit_dppo
-from lit_dppo.envs.observations import Observations
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
 

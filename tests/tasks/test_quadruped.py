@@ -8,8 +8,8 @@ import pytest
 from helpers import TINY, assert_same_result, logged, train
 
 import lit_dppo
-from lit_dppo.tasks.quadruped import Quadruped
-from lit_dppo.tasks.robot import OWN_ROBOT
+from lit_dppo.tasks.legged.quadruped import Quadruped
+from lit_dppo.tasks.legged.robot import OWN_ROBOT
 from lit_dppo.tasks.task import batches_of
 
 XML = OWN_ROBOT.read_text()

@@ -1,0 +1,1 @@
+"""DDP ranks: how they start, how they meet, and which devices they take."""

@@ -1,0 +1,158 @@
+"""Chooses the ranks' devices and threads, from the `trainer` settings."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from typing import Any
+
+import torch
+
+from lit_dppo.distributed.launch import Launch
+from lit_dppo.distributed.world import World
+from lit_dppo.errors import SettingError, tell
+from lit_dppo.networks.actor import Trunk
+from lit_dppo.networks.encoders import convolved_products
+from lit_dppo.runtime.run import Run
+from lit_dppo.shortcuts.halves import WORTH_THREADS
+
+# Multiplications in one forward pass of a minibatch. It is an estimate: see `make test-gpu`.
+_WORTH_A_GPU = 1e8
+_KERNEL = "import sys, torch; [torch.ones(1, device=f'cuda:{i}').item() for i in sys.argv[1:]]"
+
+
+@dataclasses.dataclass
+class Hardware:
+    world: World
+    accelerator: Any  # as Lightning takes it
+    gpus: list[int] | None = None  # for each rank of this host, as far as this one can tell
+
+    @property
+    def options(self) -> dict[str, Any]:
+        devices = list(dict.fromkeys(self.gpus)) if self.gpus else self.world.devices
+        return {"accelerator": self.accelerator, "devices": devices, "num_nodes": self.world.nodes}
+
+    def place(self, strategy: Any) -> None:
+        """Where each task sees only its own GPU, all are number 0, which Lightning refuses."""
+        if self.gpus and len(set(self.gpus)) < len(self.gpus):
+            strategy.parallel_devices = [torch.device("cuda", index) for index in self.gpus]
+
+
+def expected_world_size(settings: dict[str, Any]) -> int:
+    """Before `choose_hardware` has judged the settings, so that a simulator is built only once."""
+    if launch := Launch.find():
+        return launch.size
+    return max(1, _count(_devices(settings), settings) * settings.get("num_nodes", 1))
+
+
+def choose_hardware(settings: dict[str, Any], run: Run) -> Hardware:
+    devices, accelerator = _devices(settings), settings.get("accelerator", "auto")
+    accelerator = "cuda" if accelerator == "gpu" else accelerator
+    if (nodes := settings.get("num_nodes", 1)) < 1:
+        raise SettingError("trainer.num_nodes", f"must be at least 1; got {nodes}")
+    count = _count(devices, settings)
+    world = World.of_launcher(at) if (at := Launch.find()) else World.of_settings(count, nodes)
+    listed = devices if isinstance(devices, list) else None
+    if listed and accelerator not in ("auto", "cuda"):
+        if accelerator == "mps" and listed == [0]:
+            return Hardware(world, accelerator)
+        problem = f"is a list of GPUs, {listed}, but trainer.accelerator is {accelerator}"
+        raise SettingError("trainer.devices", f"{problem}. Give a count.")
+    if listed and len(listed) != world.devices:
+        problem = f"lists {len(listed)} GPUs, but the launcher started {world.devices} ranks here"
+        raise SettingError("trainer.devices", problem)
+    is_asked = accelerator == "cuda" or bool(listed)
+    is_wanted = accelerator == "auto" and (devices == -1 or _gains_from_gpus(run, world))
+    if not (is_asked or is_wanted):
+        return Hardware(world, "cpu" if accelerator == "auto" else accelerator)
+
+    gpus, obstacle = _find_gpus(world, listed)
+    if obstacle and is_asked:
+        key, value = ("devices", listed) if listed else ("accelerator", accelerator)
+        raise SettingError(f"trainer.{key}", f"is {value}, but {obstacle}")
+    if obstacle and torch.cuda.device_count() and world.local_rank() == 0:
+        tell(f"Training on the CPU, because {obstacle}.")
+    if obstacle and devices == -1 and not world.launched:
+        world = World.of_settings(1, nodes)
+    return Hardware(world, "cpu") if obstacle else Hardware(world, "cuda", gpus)
+
+
+def learner_threads(run: Run, world: World) -> int:
+    if "OMP_NUM_THREADS" in os.environ:
+        return torch.get_num_threads()
+    if update_size(run) < WORTH_THREADS:
+        return 1
+    cores = world.cores // world.devices
+    return max(1, min(8, cores // 2 if run.data.overlap else cores))
+
+
+def _devices(settings: dict[str, Any]) -> int | list[int]:
+    """A count, -1 for every GPU, or a list of GPUs, which as text has a comma."""
+    given = devices = settings.get("devices", "auto")
+    if devices in ("auto", None):
+        return 1
+    if isinstance(devices, str):
+        parts = [part.strip() for part in devices.strip("[] ").split(",") if part.strip()]
+        numbers = [int(part) for part in parts if part.removeprefix("-").isdecimal()]
+        is_list = "," in devices or "[" in devices
+        devices = [] if len(numbers) < len(parts) else numbers if is_list else sum(numbers)
+    if isinstance(devices, list | tuple):
+        if devices and min(devices) >= 0 and len(set(devices)) == len(devices):
+            return list(devices)
+    elif devices == -1 or 1 <= devices <= 1024:
+        return devices
+    wanted = "a count from 1 to 1024, or a list of different GPUs such as 2,3"
+    raise SettingError("trainer.devices", f"must be {wanted}; got {given!r}")
+
+
+def _count(devices: int | list[int], settings: dict[str, Any]) -> int:
+    if devices == -1:
+        return 1 if settings.get("accelerator") == "cpu" else max(1, torch.cuda.device_count())
+    return len(devices) if isinstance(devices, list) else devices
+
+
+def _gains_from_gpus(run: Run, world: World) -> bool:
+    simulates_there = run.env.simulator and run.env.simulator.device.type == "cuda"
+    return bool(simulates_there) or world.world_size() > 1 or update_size(run) >= _WORTH_A_GPU
+
+
+def _find_gpus(world: World, listed: list[int] | None) -> tuple[list[int], str | None]:
+    """Those for the ranks of this host, and what stands in the way of any rank's."""
+    visible = torch.cuda.device_count()
+    sees_only_its_own = world.launched and visible == 1  # or one that all share, as found below
+    gpus = listed or ([0] * world.devices if sees_only_its_own else list(range(world.devices)))
+    own, identity = gpus[world.local_rank()], None
+    if max(gpus) >= visible:
+        obstacle = f"torch finds {visible or 'no'} GPU{'s' * (visible > 1)}"
+        obstacle += f", and number {max(gpus)} is needed" if visible else ""
+    elif not (obstacle := _kernel_failure([own] if world.launched else gpus)) and world.launched:
+        identity = str(torch.cuda.get_device_properties(own).uuid)
+    obstacles, identities = zip(*world.gather((obstacle, identity)), strict=True)
+    if any(obstacles):
+        return gpus, next(filter(None, obstacles))
+    return gpus, "two ranks would share a GPU" if len(set(identities)) < len(identities) else None
+
+
+def _kernel_failure(gpus: list[int]) -> str:
+    """torch also counts GPUs that it has no kernels for, and those that are taken."""
+    cause = ""
+    if len(gpus) > 1:  # in another process, or this one would keep memory on the others' GPUs
+        command = [sys.executable, "-P", "-c", _KERNEL, *map(str, gpus)]
+        if (trial := subprocess.run(command, capture_output=True, text=True)).returncode:
+            cause = next((x for x in trial.stderr.splitlines()[::-1] if "Error" in x), "a crash")
+    else:
+        try:
+            torch.ones(1, device=f"cuda:{gpus[0]}").item()
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return cause and f"a trial on GPU {', '.join(map(str, gpus))} ended in {cause}"
+
+
+def update_size(run: Run) -> float:
+    rollout = run.data["num_envs"] * run.data["rollout_steps"]
+    minibatch = run.agent.settings.get("minibatch_size") or rollout
+    size = sum(p.numel() for p in run.agent.parameters() if p.requires_grad)
+    for trunk in run.agent.modules():
+        if isinstance(trunk, Trunk) and trunk.encoder is not None:
+            size += convolved_products(trunk.encoder, trunk.input_size)
+    return minibatch * size

@@ -1,0 +1,1 @@
+"""Simulator back ends: each steps a worker's copies of an environment."""

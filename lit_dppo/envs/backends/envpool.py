@@ -1,0 +1,54 @@
+"""EnvPool's C++ ports of Gymnasium environments."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat, Step
+from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spaces.observations import Observations
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import SettingError, import_extra
+
+
+def check_port(name: str, original: EnvFacts) -> None:
+    """A policy is evaluated and used in the original, so the port must have its spaces."""
+    with warnings.catch_warnings(action="ignore"):  # about the dtypes of its own spaces
+        port = import_extra("envpool", "envpool").make_spec(name)
+        observed, acted = port.gymnasium_observation_space, port.gymnasium_action_space
+    difference = Observations(original.observation_space).mismatch(Observations(observed))
+    ours, theirs = Actions(original.action_space), Actions(acted)
+    is_same_kind = (ours.shape, ours.choices) == (theirs.shape, theirs.choices)
+    if not (is_same_kind and np.allclose([ours.low, ours.high], [theirs.low, theirs.high])):
+        difference = f"the actions are {acted}, not {original.action_space}"
+    if difference:
+        problem = f"is envpool, but in its port of {name}, {difference}. Use auto."
+        raise SettingError("data.backend", problem)
+
+
+class EnvPoolBackend(BatchedEnv):
+    def __init__(
+        self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], heartbeat: Heartbeat
+    ) -> None:
+        super().__init__(spec, layout, seeds, heartbeat)
+        options = {"num_envs": len(seeds), "num_threads": 1, "seed": list(seeds), **spec.kwargs}
+        with warnings.catch_warnings(action="ignore"):  # about the dtypes of its own spaces
+            self.pool = import_extra("envpool", "envpool").make_gymnasium(spec.name, **options)
+            _ = self.pool.action_space
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        # Left alone, EnvPool would reset on the next step and report that as a transition.
+        observations, info = self.pool.reset(ids.astype(np.int32))
+        return self.layout.from_batch(observations, len(ids))[np.argsort(info["env_id"])]
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
+        observations, rewards, ends, timeouts, info = self.pool.step(actions, ids.astype(np.int32))
+        self.heartbeat()
+        order = np.argsort(info["env_id"])
+        records = self.layout.from_batch(observations, len(ids))[order]
+        return Step(records, rewards[order].astype(float), ends[order], timeouts[order])
+
+    def close(self) -> None:
+        self.pool.close()

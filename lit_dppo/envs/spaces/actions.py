@@ -1,0 +1,109 @@
+"""An action space as networks see it: one flat vector, with the parts of a Dict side by side."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lit_dppo.envs.spaces.nested import Path, name_of, parts_of, pick, shaped_like
+from lit_dppo.errors import UsageError
+
+_NO_BOUND = 1e30  # some environments write the largest float where they mean infinity
+_NO_INTEGER_BOUND = 2**31 - 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    path: Path
+    space: Any
+    columns: slice
+    choices: list[int]  # for each of its entries; none in a Box
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path, "action")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.space.dtype.kind != "f"
+
+
+class Actions:
+    """Maps a network's output to a valid action: `clip(offset + scale * output, low, high)`.
+
+    A bounded dimension spans -1 to 1 for the network. A discrete one is the index of a choice.
+    With `shift_half_bounded`, one that has a single bound is centred at least 1 inside it. Outside,
+    every sample would be clipped to the same action.
+    """
+
+    def __init__(self, space: spaces.Space, shift_half_bounded: bool = True) -> None:
+        self.space, self.size = space, 0
+        self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self.parts: list[Part] = []
+        units = []
+        for path, part in parts_of(space):
+            choices = [] if isinstance(part, spaces.Box) else np.ravel(_choices(part)[0]).tolist()
+            units.append(_choice_units(part) if choices else _box_units(part, shift_half_bounded))
+            columns = slice(self.size, self.size + len(units[-1][0]))
+            self.parts.append(Part(path, part, columns, choices))
+            self.size = columns.stop
+        if not self.parts:
+            raise UsageError(f"the action space is empty: {space}")
+        self.low, self.high, self.offset, self.scale, bounded = np.hstack(units)
+        self.bounded = bool(bounded.all())
+        self.choices = [count for part in self.parts for count in part.choices]
+        self.continuous_columns = self._columns(discrete=False)
+        self.discrete_columns = self._columns(discrete=True)
+        self.shape = (self.size,) if self.is_nested else tuple(space.shape or ())
+
+    def decode(self, outputs: np.ndarray) -> Any:
+        """A batch of network outputs as a batch of actions, as a vector environment takes it."""
+        flat = np.minimum(np.maximum(self.offset + self.scale * outputs, self.low), self.high)
+        if not self.is_nested:
+            return _typed(flat, self.parts[0])
+        return shaped_like(self.space, (_typed(flat[:, p.columns], p) for p in self.parts))
+
+    def flatten(self, action: Any) -> np.ndarray:
+        """One action's values, in the order of the columns."""
+        return np.concatenate([np.ravel(pick(action, part.path)) for part in self.parts])
+
+    def _columns(self, discrete: bool) -> list[int]:
+        parts = [part for part in self.parts if bool(part.choices) == discrete]
+        return [i for part in parts for i in range(part.columns.start, part.columns.stop)]
+
+
+def _typed(values: np.ndarray, part: Part) -> np.ndarray:
+    values = np.rint(values) if part.is_integer else values
+    return values.astype(part.space.dtype).reshape(len(values), *part.space.shape)
+
+
+def _box_units(space: Any, shift_half_bounded: bool) -> np.ndarray:
+    """Rows of low, high, offset, scale, and whether each entry is bounded."""
+    low, high = (np.ravel(end).astype(float) for end in (space.low, space.high))
+    # An integer Box holds an infinite bound as the largest number of its type.
+    limit = _NO_INTEGER_BOUND if shift_half_bounded and space.dtype.kind != "f" else _NO_BOUND
+    bounded = (low > -limit) & (high < limit)
+    first, last = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    offset, scale = (last + first) / 2, (last - first) / 2
+    if shift_half_bounded:
+        offset = np.where(bounded, offset, np.clip(0, low + 1, high - 1))
+    return np.array([low, high, offset, scale, bounded])
+
+
+def _choice_units(space: spaces.Space) -> np.ndarray:
+    counts, start = (np.ravel(each).astype(float) for each in _choices(space))
+    return np.array([start, start + counts - 1, start, *np.ones((2, len(start)))])
+
+
+def _choices(space: spaces.Space) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec, space.start
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2), np.zeros(space.shape)
+    raise UsageError(
+        f"{type(space).__name__} actions are not supported. Use Box, Discrete, MultiDiscrete or "
+        "MultiBinary, or a Dict or Tuple of those, through a wrapper if need be."
+    )

@@ -1,0 +1,247 @@
+"""Observations as named groups, one for each part of the space.
+
+They travel as NumPy records with a field per group, so `records["camera"]` has that part's own
+shape. Pictures stay bytes. Every other group is a *vector*: floats, which the filter standardises.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lit_dppo.envs.spaces.nested import Path, children_of, name_of, parts_of, pick, space_to_plain
+from lit_dppo.errors import SettingError, UsageError, suggestion
+
+MASK = "<action mask>"  # the field of a record that says which actions may answer it
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    name: str
+    path: Path
+    space: spaces.Space
+    columns: slice  # in a network's flat input
+    is_picture: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A Box keeps its own. Other parts are flattened as Gymnasium does: one-hot if discrete."""
+        is_box = isinstance(self.space, spaces.Box)
+        return tuple(self.space.shape or ()) if is_box else (spaces.flatdim(self.space),)
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.is_picture:
+            return np.dtype(self.space.dtype)
+        # The filter needs the precision of a float64 observation that is far from zero.
+        return np.result_type(spaces.flatten_space(self.space).dtype, np.float32)
+
+    @functools.cached_property
+    def picture_scale(self) -> float:
+        """What brings a picture between 0 and 1."""
+        assert isinstance(self.space, spaces.Box)
+        return 1 / max(1, int(self.space.high.max()))
+
+    @property
+    def label(self) -> str:
+        return "observation" + "".join(f"[{step!r}]" for step in self.path)
+
+    def pick(self, observation: Any) -> Any:
+        return pick(observation, self.path)
+
+    def checked(self, observation: Any) -> Any:
+        """`pick`, refusing a missing entry and a wrong shape. Axes of length 1 do not matter."""
+        try:
+            value = self.pick(observation)
+        except (KeyError, IndexError, TypeError):
+            keys = f": it has {list(observation)}" if isinstance(observation, Mapping) else ""
+            raise UsageError(f"{self.label} is missing{keys}") from None
+        try:
+            shape = () if self.space.shape is None else np.shape(value)
+        except ValueError:
+            raise UsageError(f"{self.label} has entries of unequal shapes: {value!r:.80}") from None
+        if (wanted := self.space.shape) is not None and shape != wanted:
+            if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
+                raise UsageError(f"{self.label} has the shape {shape}, but its space has {wanted}")
+            return np.reshape(value, wanted)[()]
+        return value
+
+    @property
+    def outline(self) -> str:
+        """What a policy relies on. Bounds may differ."""
+        if isinstance(self.space, spaces.Box):
+            return f"a Box of shape {tuple(n for n in self.shape if n != 1) or (1,)}"
+        plain = space_to_plain(self.space)
+        return " ".join(f"{key}={value}" for key, value in plain.items() if key != "dtype")[5:]
+
+
+class Observations:
+    """The groups of a space. `pictures` names those to treat as such; the default is all.
+
+    With a `mask_size`, records have a `MASK` too, which whoever makes them must fill.
+    """
+
+    def __init__(
+        self, space: spaces.Space, pictures: Sequence[str] | None = None, mask_size: int = 0
+    ) -> None:
+        space_to_plain(space)  # refuses what has no fixed size
+        self.space, self.size, self.mask_size = space, 0, mask_size
+        self.groups: list[Group] = []
+        for path, part in parts_of(space):
+            name = name_of(path, "observation")
+            if any(name == group.name for group in self.groups):  # a key may hold a slash itself
+                name = repr(path)
+            is_picture = _looks_like_picture(part) if pictures is None else name in pictures
+            columns = slice(self.size, self.size + spaces.flatdim(part))
+            self.groups.append(Group(name, path, part, columns, is_picture))
+            self.size = columns.stop
+        fields = [(group.name, group.dtype, group.shape) for group in self.groups]
+        self.dtype = np.dtype(fields + [(MASK, np.dtype(bool), (mask_size,))] * bool(mask_size))
+        self.pictures = [group for group in self.groups if group.is_picture]
+        self._vectors = [group for group in self.groups if not group.is_picture]
+        self.vector_columns = _columns_of(self._vectors)
+        self._tuples = [(Group("", p, t, slice(0), False), len(t)) for p, t in _tuples(space)]
+        # The usual case, which the methods that run in every step take a shorter way for.
+        self._is_one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._scalar_type = self.groups[0].dtype if self._is_one_vector else None
+
+    def encode(self, observations: Sequence[Any]) -> np.ndarray:
+        """A record for each of an environment's own observations."""
+        records = np.empty(len(observations), self.dtype)
+        for row, observation in enumerate(observations):
+            self.write(records, row, observation)
+        return records
+
+    def write(self, records: np.ndarray, row: int, observation: Any) -> None:
+        """Copies at once, because environments may reuse their arrays."""
+        if self._is_one_vector and getattr(observation, "shape", None) == (self.size,):
+            records["observation"][row] = observation
+            return
+        for whole, length in self._tuples:
+            if isinstance(found := whole.checked(observation), Sized) and len(found) != length:
+                raise UsageError(
+                    f"{whole.label} has {len(found)} parts, but its space has {length}"
+                )
+        for group in self.groups:
+            value, field = group.checked(observation), records[group.name]
+            if not isinstance(group.space, spaces.Box):
+                value = spaces.flatten(group.space, value)
+            value = np.asarray(value).reshape(field.shape[1:])
+            field[row] = value
+            if group.is_picture and value.dtype != field.dtype and (field[row] != value).any():
+                raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
+
+    def from_flat(self, flat: np.ndarray) -> np.ndarray:
+        """Records, perhaps a view, of rows that are laid out as `spaces.flatten` lays them."""
+        if self._is_one_vector and not self.mask_size:
+            return np.ascontiguousarray(flat, self._scalar_type).view(self.dtype)[..., 0]
+        records = np.empty(flat.shape[:-1], self.dtype)
+        for group in self.groups:
+            field = records[group.name]
+            field[...] = flat[..., group.columns].reshape(field.shape)
+        return records
+
+    def from_batch(self, batch: Any, count: int) -> np.ndarray:
+        """A copy of observations whose parts each have `count` rows, as in a vector environment."""
+        records = np.empty(count, self.dtype)
+        for group in self.groups:
+            field = records[group.name]
+            try:
+                rows = group.pick(batch)
+            except (KeyError, IndexError, TypeError):
+                raise UsageError(f"{group.label} is missing") from None
+            if not isinstance(group.space, spaces.Box):
+                rows = [spaces.flatten(group.space, row) for row in rows]
+            rows = np.asarray(rows)
+            if rows.shape != field.shape:
+                if np.squeeze(rows).shape != np.squeeze(field).shape:
+                    problem = f"has the shape {rows.shape}, but {count} of its space have"
+                    raise UsageError(f"{group.label} {problem} {field.shape}")
+                rows = rows.reshape(field.shape)
+            field[...] = rows
+            if group.is_picture and rows.dtype != field.dtype and (field != rows).any():
+                raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
+        return records
+
+    def vectors(self, records: np.ndarray) -> np.ndarray:
+        """All that is no picture, side by side."""
+        if self._is_one_vector:
+            return records["observation"]
+        parts = [_flat(records, group) for group in self._vectors]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate(parts, axis=-1) if parts else np.zeros((*records.shape, 0))
+
+    def inputs(self, records: np.ndarray, filter: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """What networks read: filtered vectors and scaled pictures, flat, in the space's order."""
+        filtered = filter(self.vectors(records))
+        if not self.pictures:
+            return filtered
+        inputs = np.empty((*records.shape, self.size), np.float32)
+        inputs[..., self.vector_columns] = filtered
+        for group in self.pictures:
+            scale = np.float32(group.picture_scale)
+            np.multiply(_flat(records, group), scale, out=inputs[..., group.columns])
+        return inputs
+
+    def read_by(self, keys: Sequence[str] | None) -> list[Group]:
+        """The groups under those keys of a Dict. None stands for all."""
+        return [group for group in self.groups if not keys or group.path[0] in keys]
+
+    def columns(self, keys: Sequence[str] | None, setting: str) -> list[int] | None:
+        """Where the given keys of a Dict lie in the flat input. None stands for all of it."""
+        if keys is None:
+            return None
+        if not isinstance(self.space, spaces.Dict):
+            raise SettingError(setting, f"needs Dict observations; these are {self.space}")
+        for key in keys:
+            if key not in self.space.spaces:
+                hint = suggestion(key, self.space) or f" There are: {', '.join(self.space)}."
+                raise SettingError(setting, f"names {key!r}, which is not observed.{hint}")
+        return _columns_of(self.read_by(keys)).tolist()
+
+    def mismatch(self, other: "Observations") -> str | None:
+        """The first part that `other` lacks, adds or has otherwise. The order does not matter."""
+        ours, theirs = ({g.label: g.outline for g in each.groups} for each in (self, other))
+        for label in [*ours, *theirs]:
+            if ours.get(label) != theirs.get(label):
+                return f"{label} is {theirs.get(label, 'absent')}, not {ours.get(label, 'absent')}"
+        return None
+
+    def vector_order_in(self, other: "Observations") -> np.ndarray:
+        """Where each entry of `vectors` lies in those of `other`, which has the same parts."""
+        theirs = {group.path: group for group in other.groups}
+        columns = _columns_of([theirs[group.path] for group in self._vectors])
+        return np.searchsorted(other.vector_columns, columns)
+
+    def label(self, index: int) -> str:
+        """A name for one entry of `vectors`, for messages."""
+        column = self.vector_columns[index]
+        group = next(group for group in self.groups if column < group.columns.stop)
+        return group.label if group.path else f"observation[{column}]"
+
+
+def _tuples(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Tuple]]:
+    if isinstance(space, spaces.Tuple):
+        yield path, space
+    for step, part in children_of(space):
+        yield from _tuples(part, (*path, step))
+
+
+def _looks_like_picture(space: spaces.Space) -> bool:
+    if not (isinstance(space, spaces.Box) and len(space.shape) in (3, 4)):  # 4 is a stack of them
+        return False
+    return space.dtype in (np.uint8, np.bool_)
+
+
+def _columns_of(groups: Sequence[Group]) -> np.ndarray:
+    return np.array([i for g in groups for i in range(g.columns.start, g.columns.stop)], int)
+
+
+def _flat(records: np.ndarray, group: Group) -> np.ndarray:
+    field = records[group.name]
+    return field.reshape(*records.shape, math.prod(field.shape[records.ndim :]))

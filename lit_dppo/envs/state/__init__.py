@@ -1,0 +1,1 @@
+"""Saves an environment in mid-episode, and restores it."""

@@ -1,0 +1,1 @@
+"""The actor in NumPy, so that workers need no torch."""

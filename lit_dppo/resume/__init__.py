@@ -1,0 +1,1 @@
+"""Going on from a stored run: resuming and fine-tuning."""

@@ -1,0 +1,1 @@
+"""Rollouts from simulators that run on the learner's device."""

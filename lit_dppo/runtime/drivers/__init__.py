@@ -1,0 +1,1 @@
+"""The two training loops: Fabric's for `run`, and the Trainer's for `fit`."""
