@@ -1,0 +1,20 @@
+"""Reads a run's `summary.json`, and brings it up to date."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+# Format 1 did not count iterations. Such a run is taken to be past its first, so that a resume
+# never starts it again from nothing.
+_UNCOUNTED_ITERATIONS = 2
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """The run's summary, with today's keys.
+
+    Raises:
+        FileNotFoundError: The run has not written one yet.
+        ValueError: The file is not JSON.
+    """
+    stored = json.loads((folder / "summary.json").read_text())
+    return {"iterations": _UNCOUNTED_ITERATIONS} | stored
