@@ -1,8 +1,20 @@
 """MuJoCo tasks that step many simulations at once. Importing this registers `Quadruped-v0`."""
 
+from typing import TYPE_CHECKING
+
 import gymnasium as gym
 
-gym.register("Quadruped-v0", "lit_dppo.tasks.legged.quadruped:Quadruped", max_episode_steps=500)
+if TYPE_CHECKING:
+    from lit_dppo.tasks.legged.quadruped import Quadruped
+
+__all__ = ["STOCK_TASKS", "Quadruped"]
+
+gym.register(
+    "Quadruped-v0",
+    "lit_dppo.tasks.legged.quadruped:Quadruped",
+    max_episode_steps=500,
+    kwargs={"max_episode_steps": 0},  # no limit of its own, so that `gym.make` can set any
+)
 
 # Those in `stock`, which is slow to import.
 STOCK_TASKS = (
@@ -16,3 +28,12 @@ STOCK_TASKS = (
     "Swimmer-v5",
     "Walker2d-v5",
 )
+
+
+def __getattr__(name: str) -> "type[Quadruped]":
+    """Import `Quadruped` on first use, so that importing this package does not load MuJoCo."""
+    if name != "Quadruped":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lit_dppo.tasks.legged.quadruped import Quadruped
+
+    return Quadruped

@@ -50,7 +50,7 @@ class MujocoTask(gym.Env):
 
     Args:
         render_mode: `rgb_array` or `human`. A camera named `track` is used if there is one.
-        max_episode_steps: Replaces the class's.
+        max_episode_steps: Replaces the class's. 0 means no limit.
         weights: `NAME_weight=0.5` replaces the weight of the reward term `NAME`.
 
     Attributes:
@@ -91,7 +91,8 @@ class MujocoTask(gym.Env):
     ) -> None:
         count = _batch_size.get()
         self.num_envs, self.training, self.render_mode = count or 1, count is not None, render_mode
-        self.max_episode_steps = max_episode_steps or self.max_episode_steps
+        if max_episode_steps is not None:
+            self.max_episode_steps = max_episode_steps
         self.weights = {**self.weights, **self._given_weights(weights)}
         self.model = self.make_model()
         self._compiled = parameters_of(self.model) if self.training else {}
@@ -118,9 +119,7 @@ class MujocoTask(gym.Env):
             return mujoco.MjModel.from_xml_string(self.mjcf)
         if not self.mjcf:
             raise UsageError(f"{type(self).__name__} needs an `mjcf`: the path of its model")
-        path = Path(self.mjcf).expanduser()
-        beside_class = self._folder / path
-        return mujoco.MjModel.from_xml_path(str(beside_class if beside_class.exists() else path))
+        return mujoco.MjModel.from_xml_path(str(self._mjcf_path()))
 
     def start_episodes(self, ids: np.ndarray) -> None:
         """Draw the starts of these copies. Their simulations are at the model's defaults.
@@ -231,6 +230,11 @@ class MujocoTask(gym.Env):
     def _can_batch(self) -> bool:
         """A subclass's own `step` or `reset` would be passed over."""
         return (type(self).step, type(self).reset) == (MujocoTask.step, MujocoTask.reset)
+
+    def _mjcf_path(self) -> Path:
+        path = Path(self.mjcf).expanduser()
+        beside_class = self._folder / path
+        return beside_class if beside_class.exists() else path
 
     def _set_progress(self, fraction: float) -> None:
         with self.sim._changing_nominal() if self._has_started else contextlib.nullcontext():

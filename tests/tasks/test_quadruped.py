@@ -1,14 +1,16 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_result, logged, train
+from helpers import TINY, TINY_FLAGS, assert_same_result, logged, train
 
 import lit_dppo
-from lit_dppo.tasks.legged.quadruped import Quadruped
+from lit_dppo.tasks import Quadruped
 from lit_dppo.tasks.legged.robot import OWN_ROBOT
 from lit_dppo.tasks.task import batches_of
 
@@ -166,3 +168,58 @@ def test_a_resume_is_exact():
     lit_dppo.train(resume=stopped, trainer={"max_epochs": 100})
     assert_same_result(whole, stopped)
     assert logged(whole, "info/speed_error") and logged(whole, "info/gait")
+
+
+MINE = """
+import numpy as np
+
+from lit_dppo.tasks import Quadruped
+
+
+class MyRobot(Quadruped):
+    mjcf = "robot.xml"
+    weights = Quadruped.weights | {"alive": 3.0}
+
+    def reward_terms(self):
+        return super().reward_terms() | {"alive": np.ones(self.num_envs)}
+"""
+
+
+def test_a_subclass_in_a_users_file_trains_with_its_own_robot_and_reward(cli):
+    robot(("-18 18", "-21 21"))
+    Path("my_quadruped.py").write_text(MINE)
+    line = f"run --env my_quadruped:MyRobot --steps 64 {TINY_FLAGS} --workers 0 --out mine"
+    printed = cli(line).err
+    assert "mujoco back end" in printed and "robot.xml: 8.9 kg" in printed
+    assert set(logged("mine", "info/alive").values()) == {3}
+    task = sys.modules["my_quadruped"].MyRobot()
+    assert task.export_metadata()["torque_limits"] == [[-21, 21]] * 12
+
+
+@pytest.mark.parametrize(
+    ("attributes", "words"),
+    [({"mjcf": XML}, "must be the path of a file"), ({"frame_skip": 2}, "cannot set frame_skip")],
+)
+def test_what_a_subclass_cannot_set_is_refused(attributes, words):
+    with pytest.raises(ValueError, match=words):
+        type("Mistaken", (Quadruped,), attributes)()
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (Quadruped, 500),
+        (lambda: gym.make("Quadruped-v0"), 500),
+        (lambda: gym.make("Quadruped-v0", max_episode_steps=510), 510),
+    ],
+)
+def test_an_episode_lasts_500_steps_unless_another_limit_is_given(make, limit):
+    env = make()
+    env.reset(seed=0)
+    truncated = [env.step(np.zeros(12, np.float32))[3] for _ in range(limit)]
+    assert truncated == [False] * (limit - 1) + [True]
+
+
+def test_importing_the_package_does_not_load_mujoco():
+    code = "import sys, lit_dppo.tasks; sys.exit('mujoco' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -26,8 +26,10 @@ _TROT = np.array([1, -1, -1, 1])  # diagonal pairs move together
 
 
 class Quadruped(MujocoTask):
-    """docs/robots.md describes the arguments, the observations and the reward."""
+    """A four-legged robot that trots at a commanded speed and turn rate. See docs/robots.md."""
 
+    mjcf: str | Path = OWN_ROBOT
+    max_episode_steps: int | None = 500
     min_reward = 0.0  # or falling would be a way out
     weights = {
         "speed": 4.0,
@@ -57,7 +59,14 @@ class Quadruped(MujocoTask):
     ) -> None:
         if not isinstance(robot, str | os.PathLike | None):
             raise UsageError(f"robot must be the path of an MJCF file; got {robot!r}")
-        self._path = OWN_ROBOT if robot is None else Path(robot).expanduser()
+        if str(self.mjcf).lstrip().startswith("<"):
+            raise UsageError(f"{type(self).__name__}.mjcf must be the path of a file, not XML")
+        if self.frame_skip != MujocoTask.frame_skip:
+            raise UsageError(
+                f"{type(self).__name__} cannot set frame_skip: a quadruped acts every "
+                f"{CONTROL_PERIOD} s, whatever its file's timestep"
+            )
+        self._path = self._mjcf_path() if robot is None else Path(robot).expanduser()
         self._given = pose, feet, POSITIVE.or_null().check("height", height), kp, kd
         self.pushes = NOT_NEGATIVE.check("pushes", pushes)
         self._command = None if command is None else _checked_command(command)

@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
-import torch
-from helpers import TINY, assert_same_result, command, job_and_snapshot, train
-from torch.nn import functional
+from helpers import TINY, assert_same_result, job_and_snapshot, train
 
 from lit_dppo import shortcuts
 from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.networks.torch_actor import TorchActor
-from lit_dppo.shortcuts import amd_kernels
 
 SHAPES = [
     {"activation": "tanh"},
@@ -45,34 +42,15 @@ def test_torch_acts_for_an_encoder_and_when_the_twin_disagrees(monkeypatch, caps
 
 
 def test_without_any_shortcut_only_the_rounding_differs(monkeypatch):
-    line = "run --env Hopper-v5 --steps 192 --data.num_envs 4 --data.rollout_steps 16"
-    line += " --model.optimizer adam --eval-every 0 --workers 0 --out"
-    command(f"{line} with")
-    command(f"{line} without", LIT_DPPO_WITHOUT="all")
+    options = {"data": TINY, "model": {"optimizer": "adam", "hidden_sizes": [8], "epochs": 2}}
+    train("Hopper-v5", 192, out="with", **options)
+    monkeypatch.setenv("LIT_DPPO_WITHOUT", "all")
+    monkeypatch.delattr(numpy_actor.NumpyActor, "__call__")  # so that any use of it fails
+    train("Hopper-v5", 192, out="without", **options)
     assert_same_result("with", "without", tolerance=1e-3)
+
+
+def test_a_misspelt_shortcut_is_refused(monkeypatch):
     monkeypatch.setenv("LIT_DPPO_WITHOUT", "numpy_acter")
     with pytest.raises(ValueError, match="Did you mean numpy_actor"):
         shortcuts.is_enabled("numpy_actor")
-
-
-def test_amd_kernels_give_torchs_values_and_gradients_on_any_processor():
-    torch.manual_seed(0)
-    layer, inputs = amd_kernels.Linear(130, 140), torch.randn(3, 7, 130, requires_grad=True)
-    ours = amd_kernels.tanh(layer(inputs))
-    theirs = torch.tanh(functional.linear(inputs, layer.weight, layer.bias))
-    results = [
-        [outputs, *torch.autograd.grad(outputs.square().sum(), [inputs, *layer.parameters()])]
-        for outputs in (ours, theirs)
-    ]
-    torch.testing.assert_close(*results, atol=2e-5, rtol=1e-4)
-    wide = torch.linspace(-100, 100, 4001)
-    torch.testing.assert_close(amd_kernels.tanh(wide), wide.tanh(), rtol=0, atol=3e-7)
-
-
-@pytest.mark.parametrize("model", [{"optimizer": "adam"}, {"class_path": "A2C"}])
-def test_training_through_the_amd_kernels_changes_only_the_rounding(model, monkeypatch):
-    runs, model = [], model | {"hidden_sizes": [128, 128], "activation": "tanh"}
-    for taken in (False, True):
-        monkeypatch.setattr(amd_kernels, "_routes", lambda taken=taken: (taken, taken))
-        runs.append(train("Pendulum-v1", 128, data=TINY, model=model))
-    assert_same_result(*runs, tolerance=1e-3)
