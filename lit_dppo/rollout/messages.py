@@ -8,6 +8,7 @@ import numpy as np
 
 from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
+from lit_dppo.envs.backends.step_info import shape_error
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter, Moments
@@ -146,7 +147,7 @@ class Segment:
             fields[name] = np.concatenate([getattr(segment, name) for segment in segments])
         for name in (*_PER_ENV, "episodes"):
             fields[name] = [item for segment in segments for item in getattr(segment, name)]
-        return dataclasses.replace(segments[0], **fields)
+        return dataclasses.replace(segments[0], step_info=_joined_info(segments), **fields)
 
     def select(self, envs: range) -> "Segment":
         """One rank's share of a segment that holds all of a run's environments."""
@@ -158,6 +159,7 @@ class Segment:
         fields |= {name: getattr(self, name)[columns] for name in _PER_ENV}
         fields["episodes"] = [episode for episode in self.episodes if episode.env in envs]
         fields["infos"] = self.infos if envs.start == 0 else InfoTotals()
+        fields["step_info"] = {key: array[:, columns] for key, array in self.step_info.items()}
         return dataclasses.replace(self, **fields)
 
     def to_plain(self) -> dict[str, Any]:
@@ -178,6 +180,24 @@ _TIME_MAJOR = tuple(field.name for field in dataclasses.fields(Segment)[:8])
 _PER_CUT = ("final_observations", "final_states")
 _MOMENTS = ("observation_moments", "action_moments")
 _PER_ENV = ("envs", "continued", *_MOMENTS)
+
+
+def _joined_info(segments: Sequence[Segment]) -> dict[str, np.ndarray]:
+    """A segment without some key has zeros there."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for segment in segments:
+        for key, array in segment.step_info.items():
+            if shapes.setdefault(key, array.shape[2:]) != array.shape[2:]:
+                raise shape_error(key, shapes[key], array.shape[2:])
+    longest = max(len(segment.valid) for segment in segments)
+    joined = {}
+    for key, shape in shapes.items():
+        parts = []
+        for segment in segments:
+            nothing = np.zeros((0, len(segment.envs), *shape), np.float32)
+            parts.append(padded(segment.step_info.get(key, nothing), longest))
+        joined[key] = np.concatenate(parts, axis=1)
+    return joined
 
 
 def success_rate(episodes: Sequence[Episode]) -> float | None:

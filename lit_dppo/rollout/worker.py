@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.envs.backends.base import Heartbeat, InfoTotals
+from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.independence import require_independent
 from lit_dppo.envs.seeds import (
     Stream,
@@ -49,6 +50,8 @@ class Worker:
         self.generators = [generator(job.seed, Stream.ACTIONS, env, *start) for env in job.envs]
         layout, first = job.architecture.observations, job.envs.start
         self.backend = make_backend(job.backend, job.spec, layout, seeds, self.heartbeat, first)
+        if job.info_keys:
+            self.backend.step_info = StepInfo(job.spec.name, job.info_keys, job.envs)
         self.running = Episodes(self.backend, job.architecture, job.spec.name, job.envs)
         try:
             self.backend.set_progress(job.first_fraction_done)
@@ -68,6 +71,7 @@ class Worker:
         if not job.whole_episodes:
             policy.actor.draw_ahead(self.generators, job.rollout_steps)
         tape = Tape(job, self.continued)
+        step_info = self.backend.step_info
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
         generators, cuts = self.generators, EpisodeCuts(job, episode_steps)
@@ -77,6 +81,8 @@ class Worker:
                 tape.states.append(running.states.copy())
             if len(resetting := self.backend.resetting):
                 tape.resets[len(tape.steps)] = resetting
+            if step_info:
+                step_info.time = len(tape.steps)
             step = self._step(ids, generators)
             while self.backend.unstable:
                 self._step_again(step, ids, tape)
@@ -101,6 +107,8 @@ class Worker:
                 generators = [self.generators[index] for index in ids]
 
         segment = tape.segment(policy, snapshot.version, self.backend.infos)
+        if step_info:
+            segment.step_info = step_info.take(len(tape.steps))
         segment.mask_source = self.backend.mask_source
         self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
         return segment

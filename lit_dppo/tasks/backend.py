@@ -53,6 +53,8 @@ class MujocoBackend(BatchedEnv):
         timed_out = task.steps >= self.limit
         counted = np.setdiff1d(ids, self.unstable) if self.unstable else rows
         self.infos.add_rows(infos, counted, (terminated | timed_out) & self.judged)
+        if self.step_info:
+            self.step_info.add_batch(infos, np.setdiff1d(ids, self.unstable))
         records = self.layout.from_batch(observations, count)
         return Step(records[rows], rewards[rows], terminated[rows].copy(), timed_out[rows])
 

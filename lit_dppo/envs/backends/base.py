@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 
@@ -77,6 +78,7 @@ class BatchedEnv(abc.ABC):
             next-step autoreset does. Their rows of that step are only a first observation.
         judged: Whether each position's successes count.
         mask_source: Where the first reset has offered an action mask, if it has.
+        step_info: If the worker has set it, it is given the `info` of each real step.
     """
 
     def __init__(
@@ -88,6 +90,7 @@ class BatchedEnv(abc.ABC):
         self.resetting = np.zeros(0, int)
         self.judged = np.ones(len(seeds), bool)
         self.mask_source: str | None = None
+        self.step_info: StepInfo | None = None
         self._count = len(seeds)
 
     @abc.abstractmethod

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat, Step
+from lit_dppo.envs.backends.step_info import entries
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spaces.observations import Observations
@@ -47,6 +48,10 @@ class EnvPoolBackend(BatchedEnv):
         observations, rewards, ends, timeouts, info = self.pool.step(actions, ids.astype(np.int32))
         self.heartbeat()
         order = np.argsort(info["env_id"])
+        if self.step_info:
+            for key in self.step_info.keys:
+                for entry in entries(info, key):
+                    self.step_info.add_rows(key, ids, np.asarray(entry.value)[order])
         records = self.layout.from_batch(observations, len(ids))[order]
         return Step(records, rewards[order].astype(float), ends[order], timeouts[order])
 

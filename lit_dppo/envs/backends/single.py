@@ -76,6 +76,8 @@ class GymnasiumBackend(BatchedEnv):
             outcomes.append((reward, terminated, truncated))
             self.last_infos[index] = info
             self._add_info(info, (terminated or truncated) and self.judged[index])
+            if self.step_info:
+                self.step_info.add_one(index, info)
         return Step(records, *map(np.array, zip(*outcomes, strict=True)))
 
     def success(self, index: int) -> bool | None:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat, Step
+from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.spaces.masks import MaskReader, mask_rows
 from lit_dppo.envs.spaces.observations import MASK, Observations
@@ -16,6 +17,7 @@ from lit_dppo.envs.vectors import (
     autoreset_mode,
     final_observation,
     protect_final_observations,
+    row_of,
     seed_argument,
 )
 from lit_dppo.errors import describe, tell
@@ -67,6 +69,8 @@ class VectorBackend(BatchedEnv):
         acting = ~ended | (self._mode is AutoresetMode.SAME_STEP)
         self._latest = self._records(observations, infos, acting)
         records = self._latest.copy()
+        if self.step_info:
+            self._record_info(self.step_info, infos, is_real)
         if self._mode is AutoresetMode.NEXT_STEP:
             self.resetting = np.flatnonzero(ended)
         elif self._mode is AutoresetMode.SAME_STEP and ended.any():
@@ -108,6 +112,16 @@ class VectorBackend(BatchedEnv):
         except Exception as error:
             if self._place[0] == 0:
                 tell(f"Warning: {self.name}'s close() raised {describe(error)}.")
+
+    def _record_info(self, step_info: StepInfo, infos: dict[str, Any], is_real: np.ndarray) -> None:
+        """Under same-step autoreset, an episode's last `info` is in `final_info`."""
+        finals = infos.get("final_info")
+        if finals is None or self._mode is not AutoresetMode.SAME_STEP:
+            step_info.add_batch(infos, np.flatnonzero(is_real))
+            return
+        step_info.add_batch(infos, np.flatnonzero(~self._ended))
+        for index in np.flatnonzero(self._ended).tolist():
+            step_info.add_one(index, row_of(finals, index))
 
     def _records(self, observations: Any, infos: Any, acting: np.ndarray) -> np.ndarray:
         """`acting` are the copies whose next action answers this observation."""

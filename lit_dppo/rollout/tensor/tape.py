@@ -1,6 +1,7 @@
 """The steps of one rollout of a tensor simulator. They leave the device together, at its end."""
 
 import collections
+import copy
 import numbers
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_dppo.envs.backends.base import InfoTotals
+from lit_dppo.envs.backends.step_info import StepInfo, entries
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.rollout.episodes import EpisodeTotals
 from lit_dppo.rollout.filter import Moments
@@ -16,7 +18,9 @@ from lit_dppo.rollout.messages import Job, Segment
 
 
 class TensorTape:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, step_info: StepInfo) -> None:
+        self._step_info = step_info
+        self._entries: list[tuple[int, str, object]] = []  # by time and key
         self.job, self._layout = job, job.architecture.observations
         self.columns: dict[str, list[Any]] = collections.defaultdict(list)
         self._logs: dict[str, list[Any]] = collections.defaultdict(list)
@@ -26,8 +30,11 @@ class TensorTape:
             self.columns[name].append(value)
 
     def log(self, extras: dict[str, Any]) -> None:
-        """rsl_rl's `log`, or by its older name `episode`."""
-        for key, value in (extras.get("log") or extras.get("episode") or {}).items():
+        """Keeps rsl_rl's `log` (by its older name, `episode`), and the job's `info_keys`."""
+        log = extras.get("log") or extras.get("episode") or {}
+        if self.job.info_keys:
+            self._keep_entries({key.strip("/"): value for key, value in log.items()} | extras)
+        for key, value in log.items():
             if isinstance(value, Tensor) and value.numel():
                 self._logs[key.strip("/")].append(value.float().mean())
             elif isinstance(value, numbers.Real):
@@ -70,7 +77,27 @@ class TensorTape:
             infos=self._infos(),
             version=version,
             sequence_length=job.sequence_length,
+            step_info=self._taken_entries(),
         )
+
+    def _keep_entries(self, extras: dict[str, Any]) -> None:
+        """Copies, since simulators reuse their tensors."""
+        time = len(self.columns["rewards"]) - 1
+        for key in self.job.info_keys:
+            for value, _ in entries(extras, key):
+                if isinstance(value, Tensor):
+                    self._entries.append((time, key, value.to(torch.float32, copy=True)))
+                else:
+                    self._entries.append((time, key, copy.deepcopy(value)))
+
+    def _taken_entries(self) -> dict[str, np.ndarray]:
+        step_info = self._step_info
+        positions = np.arange(len(self.job.envs))
+        for time, key, value in self._entries:
+            on_host = value.cpu().numpy() if isinstance(value, Tensor) else value
+            step_info.time = time
+            step_info.add_rows(key, positions, step_info.rows_of(key, on_host))
+        return step_info.take(len(self.columns["rewards"]))
 
     def _infos(self) -> InfoTotals:
         infos = InfoTotals()

@@ -12,6 +12,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lit_dppo.envs.backends.base import SUCCESS_KEYS
+from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.seeds import Stream, derive_seed, keeping_globals, seed_globals
 from lit_dppo.envs.tensors import TensorSimulator, TensorStep
@@ -52,12 +53,13 @@ class TensorWorker:
             simulator = _open(job, len(job.envs), self._number)
         self.simulator, self.policy = simulator, TensorPolicy(job.architecture, job.envs, device)
         self.totals = EpisodeTotals(job.architecture.observations, job.spec.name, job.envs)
+        self._step_info = StepInfo(job.spec.name, job.info_keys, job.envs)
         self._has_said = job.envs.start > 0
         self._restart(job.first_iteration, job.first_fraction_done)
 
     @torch.no_grad()
     def collect(self, snapshot: Snapshot, episode_steps: None = None) -> Segment:
-        policy, tape = self.policy, TensorTape(self.job)
+        policy, tape = self.policy, TensorTape(self.job, self._step_info)
         policy.load(snapshot)
         set_progress(self.simulator.env, snapshot.fraction_done)
         seed_globals(self._seed(Stream.ACTIONS, snapshot.version))  # so no generator needs saving
