@@ -18,6 +18,7 @@ pytest.register_assert_rewrite("helpers", "networks_of_hosts", "precision_checks
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}-state")  # for envs/trust.py
 
 
 @pytest.fixture

@@ -12,9 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
+from lit_dppo.envs.registry import names_function
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.trust import require_trusted
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.intervals import mean_interval
 from lit_dppo.rollout import stability
@@ -79,10 +81,14 @@ class Trial:
         return model, self.max_steps or facts.episode_limit or ENDLESS_EPISODE_STEPS
 
     def _spec(self, own: EnvSpec) -> EnvSpec:
-        kwargs = ({} if self.env else own.kwargs) | dict(self.env_kwargs or {})
+        if not self.env:
+            require_trusted(own.name)
+        # Naming the run's own function vouches for it, and changes nothing else.
+        is_own = not self.env or (self.env == own.name and names_function(own.name))
+        kwargs = (own.kwargs if is_own else {}) | dict(self.env_kwargs or {})
         wrappers = own.wrappers if self.wrappers is None else self.wrappers
         spec = EnvSpec.of(self.env or own.name, kwargs, wrappers)
-        is_same = not self.env and self.wrappers is None
+        is_same = is_own and self.wrappers is None
         key = own.index_kwarg if is_same or spec.takes(own.index_kwarg) else None
         parts = spec.name, spec.kwargs, spec.wrappers
         return EnvSpec(*parts, own.exclusive, key, own.keeps_normalizer)

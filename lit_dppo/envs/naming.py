@@ -135,7 +135,7 @@ def pack(settings: Any) -> bytes:
 
 def dumps(named: Mapping[str, Any]) -> bytes:
     """For `pickle.loads` in another process. The names serve the message when that fails."""
-    own = {module for module in list(sys.modules.values()) if _is_users_own(module)}
+    own = {module for module in list(sys.modules.values()) if is_users_own(module)}
     # Ray's hosts lack the user's files, so they travel by value. What cannot (a module that
     # holds a lock, say) is sent by name, which serves wherever the file can be imported.
     for by_value in (own, set()):
@@ -166,7 +166,7 @@ def _added_registrations() -> dict[str, Any]:
         if isinstance(entry, str):
             return not entry.startswith(("gymnasium.", "lit_dppo."))
         module = getattr(entry, "__module__", "")
-        return module == "__main__" or _is_users_own(sys.modules.get(module))
+        return module == "__main__" or is_users_own(sys.modules.get(module))
 
     own = {name: known for name, known in gym.registry.items() if travels(known.entry_point)}
     return _remembered.get(_REGISTRY, {}) | own  # a rank passes on what it was sent
@@ -180,7 +180,8 @@ def _texts(settings: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _is_users_own(module: Any) -> bool:
+def is_users_own(module: object) -> bool:
+    """Whether it is an imported Python file that is neither installed nor part of lit_dppo."""
     if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
         return False
     file = vars(module).get("__file__") or ""

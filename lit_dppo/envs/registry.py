@@ -1,16 +1,16 @@
 """Finds an environment by its name."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable
-from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from lit_dppo.envs import kinds, naming
-from lit_dppo.errors import INSTALLED, UsageError, suggestion
+from lit_dppo.errors import UsageError, suggestion
+
+Source = Registration | Callable[..., object]
 
 # Packages that register ids when they are imported, and how those ids begin.
 _REGISTRARS = {
@@ -25,8 +25,29 @@ _REGISTRARS = {
 }
 
 
-def look_up(name: str) -> Registration | Callable[..., Any]:
-    """`name` is an id, `module:ID`, `module:Class`, or `module:function` for a batch."""
+def find(name: str) -> Source:
+    """What builds the environment. It is remembered, so that it reaches the workers.
+
+    It may be any function, so a name from a checkpoint must pass `trust.require_trusted`.
+    """
+    if naming.is_object(name):
+        return naming.from_plain(name)
+    found = naming.recall(name)
+    is_registered_here = name.rpartition(":")[2] in gym.registry
+    if callable(found) or (isinstance(found, Registration) and not is_registered_here):
+        return found
+    source = _look_up(name)
+    naming.remember(source, name)
+    return source
+
+
+def names_function(name: str) -> bool:
+    """Whether it is a function's name, and neither an id nor a class."""
+    return not isinstance(find(name), Registration | type)
+
+
+def _look_up(name: str) -> Source:
+    """`name` is an id, `module:ID`, `module:Class` or `module:function`."""
     module_name, _, env_id = name.rpartition(":")
     module = naming.import_module(module_name) if module_name else None
     if env_id.startswith("Quadruped") and env_id not in gym.registry:
@@ -34,10 +55,10 @@ def look_up(name: str) -> Registration | Callable[..., Any]:
     if env_id in gym.registry:
         return _portable(gym.registry[env_id])
     if module and (hasattr(module, env_id) or module_name == "__main__"):
-        path = f"{module.__name__}.{env_id}"
-        return _batch_builder(getattr(module, env_id, None), path) or naming.import_class(
-            path, gym.Env
-        )
+        found = getattr(module, env_id, None)
+        if callable(found) and (not isinstance(found, type) or kinds.may_build_a_batch(found)):
+            return found
+        return naming.import_class(f"{module.__name__}.{env_id}", gym.Env)
     try:
         namespace, base, _ = parse_env_id(env_id)
         newest = find_highest_version(namespace, base)
@@ -47,17 +68,6 @@ def look_up(name: str) -> Registration | Callable[..., Any]:
     hint = "" if module else _import_hint(env_id, namespace)
     hint = hint or suggestion(env_id, [*choices, *(dir(module) if module else [])])
     raise UsageError(f"unknown environment {name}.{hint or ' Name your own as module:ID.'}")
-
-
-def _batch_builder(found: Any, path: str) -> Callable[..., Any] | None:
-    """A function is only ever called with `num_envs`, since names may come from a checkpoint."""
-    if kinds.may_build_a_batch(found):
-        return found
-    if not inspect.isfunction(found):
-        return None
-    if kinds.takes_any_keyword(found) and not inspect.getfile(found).startswith(INSTALLED):
-        return lambda num_envs, **kwargs: found(num_envs=num_envs, **kwargs)
-    raise UsageError(f"{path} is not a subclass of Env, nor a function that takes num_envs")
 
 
 def _import_hint(env_id: str, namespace: str | None) -> str:

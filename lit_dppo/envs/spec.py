@@ -13,11 +13,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from lit_dppo.envs import kinds, naming, rendering
+from lit_dppo.envs import kinds, naming, registry, rendering, trust
 from lit_dppo.envs.copies import OLD_API, EnvCopy
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.registry import look_up
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.state.simulations import silence_mujoco
 from lit_dppo.envs.vectors import VectorView
@@ -63,17 +62,9 @@ class EnvSpec:
         ]
         return all(str(path).startswith("gymnasium.") for path in paths)
 
-    def source(self) -> Registration | Callable[..., Any]:
-        """What builds the environment. It is remembered, so that it reaches the workers."""
-        found = naming.from_plain(self.name)
-        if not isinstance(found, str):
-            return found
-        found = naming.recall(self.name)
-        if callable(found) or (found and self.name.rpartition(":")[2] not in gym.registry):
-            return found
-        found = look_up(self.name)
-        naming.remember(found, self.name)
-        return found
+    def source(self) -> registry.Source:
+        """The registration, class or function that builds the environment."""
+        return registry.find(self.name)
 
     def takes(self, name: str | None) -> bool:
         """Whether the environment or one of its wrappers has an argument of that name."""
@@ -106,9 +97,10 @@ class EnvSpec:
 
         Some can be built only once in a process.
         """
-        self.source()  # its module may change the working directory, and rely on that
+        source = self.source()  # its module may change the working directory, and rely on that
         with contextlib.chdir(os.getcwd()), keeping_globals(), self._explaining():
             built, bypass = self._build(number, {}, training_count or 1)
+            trust.record_builder(self.name, source)
             env = self._as_env(built, number, {})
             facts = EnvFacts.of(env, bypass)
             if training_count and facts.kind == "tensor":

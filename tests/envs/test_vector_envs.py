@@ -132,7 +132,7 @@ def test_gymnasiums_own_batched_cartpole_is_checked_gated_and_exported(cli):
         (Counting, {"backend": "gymnasium"}, "data.backend"),
         (Counting, {"env_kwargs": {"num_envs": 16}}, "comes from data.num_envs"),
         (fixed_size, {}, "gave a batch of 3 where 32 were wanted"),
-        ("batched_envs:fixed_size", {}, "nor a function that takes num_envs"),
+        ("batched_envs:fixed_size", {}, "gave a batch of 3 where"),
         ("batched_envs:NoFinals", {}, "has no final_obs"),
     ],
 )
