@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lit_dppo.envs.spaces.masks import FORBIDDEN_LOGIT
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.networks.distributions import make_distribution
+from lit_dppo.networks.distributions import Distribution, make_distribution
 from lit_dppo.networks.encoders import build_encoder
 from lit_dppo.networks.layers import Dense, Memory, linear
 from lit_dppo.networks.precision import in_float32, without_autocast
@@ -23,17 +23,22 @@ class Trunk(nn.Module):
 
     _indices: Tensor
 
-    def __init__(self, architecture: Architecture, reader: str, extra_size: int = 0) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        keys: list[str] | None,
+        columns: list[int] | None,
+        extra_size: int = 0,
+    ) -> None:
         super().__init__()
-        self.columns = columns = getattr(architecture, f"{reader}_columns")
-        groups = architecture.observations.read_by(getattr(architecture, f"{reader}_keys"))
+        self.columns = columns
         if columns is not None:  # a list would be sent to the device in every pass
             self.register_buffer("_indices", torch.tensor(columns), persistent=False)
-        self.input_size = size = architecture.observations.size if columns is None else len(columns)
+        self.input_size = architecture.observations.size if columns is None else len(columns)
+        groups = architecture.observations.read_by(keys)
+        size = self.input_size
         self.encoder: nn.Module | None = None
-        if architecture.encoder or (
-            architecture.convolutional and any(g.is_picture for g in groups)
-        ):
+        if architecture.encoder or architecture.convolves(groups):
             self.encoder, size = build_encoder(architecture, groups, size)
         sizes = [size + extra_size, *architecture.hidden_sizes]
         self.dense = Dense(
@@ -41,13 +46,16 @@ class Trunk(nn.Module):
         )
 
     def forward(self, observations: Tensor, extra: Tensor | None = None) -> Tensor:
+        """The last dense layer's outputs, for observations with any leading axes."""
         features = observations
         if self.columns is not None:
             features = observations.index_select(-1, self._indices)
         if self.encoder is not None:
             encoded = self.encoder(features.flatten(0, -2))
             features = encoded.reshape(*features.shape[:-1], encoded.shape[-1])
-        return self.dense(features if extra is None else torch.cat([features, extra], dim=-1))
+        if extra is not None:
+            features = torch.cat([features, extra], dim=-1)
+        return self.dense(features)
 
 
 class Actor(nn.Module):
@@ -58,13 +66,14 @@ class Actor(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.trunk = Trunk(architecture, "actor")
-        self.feature_size = self.trunk.dense.output_size
+        self.trunk = Trunk(architecture, architecture.actor_keys, architecture.actor_columns)
+        self.feature_size: int = self.trunk.dense.output_size
         self.memory: Memory | None = None
         if architecture.recurrent:
             self.memory = Memory(self.feature_size, architecture.recurrent_size)
             self.feature_size = architecture.recurrent_size
-        self.distribution, self.observed = make_distribution(architecture), _observed(architecture)
+        self.distribution: Distribution = make_distribution(architecture)
+        self.mask_start = _mask_start(architecture)
         self.head = linear(
             self.feature_size,
             self.distribution.input_size,
@@ -77,18 +86,21 @@ class Actor(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """One step: the deterministic action, and the next recurrent state."""
         features, state = self.features(observations, state)
-        masks = self.masks_in(observations) if masks is None else masks
+        if masks is None:
+            masks = self.masks_in(observations)
         return self.distribution.mean(self.outputs(features, masks)), state
 
     def masks_in(self, observations: Tensor) -> Tensor | None:
-        return None if self.observed is None else observations[..., self.observed :]
+        """The action masks at the end of these observations, or None in a run without masks."""
+        return None if self.mask_start is None else observations[..., self.mask_start :]
 
     def outputs(self, features: Tensor, masks: Tensor | None) -> Tensor:
-        """The distribution's inputs. The last are logits, and forbidden ones are far below all."""
+        """The distribution's inputs. Actions that the masks forbid get a very low logit."""
         outputs = in_float32(self.head, features)
         if masks is None:
             return outputs
-        others, logits = outputs[..., : -masks.shape[-1]], outputs[..., -masks.shape[-1] :]
+        others = outputs[..., : -masks.shape[-1]]
+        logits = outputs[..., -masks.shape[-1] :]
         logits = logits.masked_fill(masks == 0, FORBIDDEN_LOGIT)
         return torch.cat([others, logits], dim=-1) if others.shape[-1] else logits
 
@@ -99,7 +111,7 @@ class Actor(nn.Module):
 
         With `starts`, observations are sequences of shape (time, batch, size).
         """
-        features = self.trunk(_without_masks(observations, self.observed))
+        features = self.trunk(_without_masks(observations, self.mask_start))
         if self.memory is None or state is None:
             return features, state
         with without_autocast(features):
@@ -109,27 +121,33 @@ class Actor(nn.Module):
 
 
 class Critic(nn.Module):
+    """Estimates a value from an observation, and `extra_size` more inputs such as an action."""
+
     def __init__(self, architecture: Architecture, extra_size: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.trunk = Trunk(architecture, "critic", extra_size)
+        self.trunk = Trunk(
+            architecture, architecture.critic_keys, architecture.critic_columns, extra_size
+        )
         self.head = linear(self.trunk.dense.output_size, 1, architecture.orthogonal_init, gain)
-        self.observed = _observed(architecture)
+        self.mask_start = _mask_start(architecture)
 
     def forward(self, observations: Tensor, extra: Tensor | None) -> Tensor:
-        features = self.trunk(_without_masks(observations, self.observed), extra)
+        """One float32 value for each observation."""
+        features = self.trunk(_without_masks(observations, self.mask_start), extra)
         return in_float32(self.head, features).squeeze(-1)
 
 
-def _observed(architecture: Architecture) -> int | None:
+def _mask_start(architecture: Architecture) -> int | None:
     """How many inputs come before the mask, if there is one."""
     return architecture.observations.size if architecture.masked else None
 
 
-def _without_masks(inputs: Tensor, observed: int | None) -> Tensor:
-    return inputs if observed is None else inputs[..., :observed]
+def _without_masks(inputs: Tensor, mask_start: int | None) -> Tensor:
+    return inputs if mask_start is None else inputs[..., :mask_start]
 
 
 def numpy_weights(module: nn.Module) -> dict[str, np.ndarray]:
+    """A copy of the `state_dict` as NumPy arrays, to send to the workers."""
     return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
 
 

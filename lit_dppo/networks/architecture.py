@@ -1,24 +1,26 @@
 """The shape of a policy, as plain data. Workers read it too, so it needs no torch."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spaces.nested import space_from_plain
-from lit_dppo.envs.spaces.observations import Observations
+from lit_dppo.envs.spaces.observations import Group, Observations
 from lit_dppo.errors import SettingError
 
 LEAKY_SLOPE = 0.25
 BETA_LIMIT = 1 - 1e-6  # in float32 a sample could land on a bound, where the density is zero
 MIN_VARIANCE = 0.05854983152431917  # 1 / (2 pi e), at which a Gaussian's entropy is zero
-LOG_STD_MIDDLE, LOG_STD_REACH = -1.5, 3.5  # of a squashed Gaussian
-_UNITS = ("pictures", "shift_half_bounded")
+# A squashed Gaussian's log standard deviation lies within this reach of the middle.
+LOG_STD_MIDDLE = -1.5
+LOG_STD_REACH = 3.5
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """A new field needs a default that describes the policies stored without it."""
+    """A policy's spaces and layers. A new field's default must describe older policies."""
 
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
@@ -37,7 +39,7 @@ class Architecture:
     orthogonal_init: bool = False
     output_gain: float = 1.0
     log_std_init: float = 0.0
-    pictures: list[str] = dataclasses.field(default_factory=list)  # scaled, and not filtered
+    pictures: list[str] = dataclasses.field(default_factory=list)  # scaled, and not normalised
     convolutional: bool = False  # the stock encoder reads those pictures
     shift_half_bounded: bool = False  # see `Actions`
     masked: bool = False  # each observation comes with an action mask
@@ -48,19 +50,23 @@ class Architecture:
 
     @cached_property
     def observations(self) -> Observations:
+        """Where each part of an observation lies in the networks' flat input."""
         mask_size = sum(self.actions.choices) if self.masked else 0
         return Observations(space_from_plain(self.observation_space), self.pictures, mask_size)
 
     @cached_property
     def actions(self) -> Actions:
+        """How the actor's flat actions become the environment's."""
         return Actions(space_from_plain(self.action_space), self.shift_half_bounded)
 
     @cached_property
     def actor_columns(self) -> list[int] | None:
+        """The columns of the flat input that the actor reads, or None for all."""
         return self.observations.columns(self.actor_keys, "model.actor_keys")
 
     @cached_property
     def critic_columns(self) -> list[int] | None:
+        """The columns of the flat input that the critic reads, or None for all."""
         return self.observations.columns(self.critic_keys, "model.critic_keys")
 
     @property
@@ -70,19 +76,29 @@ class Architecture:
 
     @property
     def has_mixed_actions(self) -> bool:
-        """`distribution` is then that of the continuous ones."""
+        """Whether some are discrete and some continuous. `distribution` is for the latter."""
         return bool(self.actions.choices and self.actions.continuous_columns)
 
+    def convolves(self, groups: Sequence[Group]) -> bool:
+        """Whether a network that reads these groups gets the stock encoder of pictures."""
+        return self.convolutional and any(group.is_picture for group in groups)
+
     def with_units_of(self, stored: "Architecture") -> "Architecture":
-        """Weights fit the way in which their own run read pictures and scaled actions."""
-        kept = {name: getattr(stored, name) for name in (*_UNITS, "convolutional")}
-        return dataclasses.replace(self, **kept)
+        """A copy that reads pictures and scales actions as `stored` did, to fit its weights."""
+        return dataclasses.replace(
+            self,
+            pictures=stored.pictures,
+            shift_half_bounded=stored.shift_half_bounded,
+            convolutional=stored.convolutional,
+        )
 
     def has_layers_of(self, other: "Architecture") -> bool:
-        unrelated = dict.fromkeys((*_UNITS, "builder", "custom_actor"))
+        """Whether both describe the same layers, however they scale inputs and actions."""
+        unrelated = dict.fromkeys(("pictures", "shift_half_bounded", "builder", "custom_actor"))
         return dataclasses.asdict(self) | unrelated == dataclasses.asdict(other) | unrelated
 
     def check(self) -> None:
+        """Refuse settings that do not suit the action space, or each other."""
         if self.masked and not self.actions.choices:
             problem = f"needs discrete actions, and these are {self.actions.space}"
             raise SettingError("data.action_mask", problem)

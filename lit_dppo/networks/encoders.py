@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +28,7 @@ class Conv1dEncoder(nn.Module):
         self.layers = nn.Sequential(*layers)
 
     def forward(self, observations: Tensor) -> Tensor:
+        """From (batch, size) to (batch, features)."""
         return self.layers(observations.unflatten(1, (self.channels, -1))).flatten(1)
 
 
@@ -37,20 +37,24 @@ class ByGroup(nn.Module):
 
     def __init__(self, inner: nn.Module, groups: Sequence[Group]) -> None:
         super().__init__()
-        self.inner, self.shapes = inner, [(group.name, group.shape) for group in groups]
+        self.inner = inner
+        self.shapes = [(group.name, group.shape) for group in groups]
 
     def forward(self, observations: Tensor) -> Tensor:
-        groups, first = {}, 0
+        """Split flat observations into their groups, and encode those."""
+        groups = {}
+        first = 0
         for name, shape in self.shapes:
             last = first + math.prod(shape)
-            groups[name], first = observations[:, first:last].reshape(-1, *shape), last
+            groups[name] = observations[:, first:last].reshape(-1, *shape)
+            first = last
         return self.inner(groups)
 
 
 def build_encoder(
     architecture: Architecture, groups: Sequence[Group], input_size: int
 ) -> tuple[nn.Module, int]:
-    """The encoder, from those groups as (batch, input_size) to (batch, width), and that width."""
+    """An encoder of those groups, from (batch, input_size) to (batch, width), and that width."""
     try:
         encoder = _construct(architecture, groups, input_size)
         with torch.no_grad():
@@ -71,17 +75,18 @@ def convolved_products(encoder: nn.Module, input_size: int) -> int:
     """The multiplications in its convolutions, for one observation."""
     counts = []
 
-    def count(layer: Any, _: Any, output: Tensor) -> None:
+    def count(layer: nn.Conv1d | nn.Conv2d, inputs: object, output: Tensor) -> None:
         if layer.weight.requires_grad:
             counts.append(output.numel() * layer.weight[0].numel())
 
     layers = [each for each in encoder.modules() if isinstance(each, nn.Conv1d | nn.Conv2d)]
+    if not layers:
+        return 0
     with contextlib.ExitStack() as stack, torch.no_grad():
         stack.callback(encoder.train, encoder.training)
         for layer in layers:
             stack.enter_context(layer.register_forward_hook(count))
-        if layers:
-            encoder.eval()(layers[0].weight.new_zeros(1, input_size))
+        encoder.eval()(layers[0].weight.new_zeros(1, input_size))
     return sum(counts)
 
 
@@ -93,11 +98,12 @@ def _construct(architecture: Architecture, groups: Sequence[Group], input_size: 
         return Conv1dEncoder(math.prod(shape[:-1]))
     encoder_class = naming.import_class(architecture.encoder, nn.Module)
     naming.remember(encoder_class, architecture.encoder)
-    kwargs, by_group = architecture.encoder_kwargs or {}, getattr(encoder_class, "by_group", False)
+    kwargs = architecture.encoder_kwargs or {}
+    by_group = getattr(encoder_class, "by_group", False)
     arguments = [{group.name: group.shape for group in groups} if by_group else input_size]
     try:
         inspect.signature(encoder_class).bind(*arguments, **kwargs)
-    except TypeError:
+    except TypeError:  # an encoder need not take its input's size
         arguments = []
     encoder = encoder_class(*arguments, **kwargs)
     return ByGroup(encoder, groups) if by_group else encoder

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,12 +21,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def linear(inputs: int, outputs: int, orthogonal: bool, gain: float | None = None) -> nn.Linear:
-    """`gain` scales an output layer's initial weights."""
+    """A linear layer with zero biases. `gain` scales an output layer's initial weights."""
     layer = nn.Linear(inputs, outputs)
     with torch.no_grad():
         if orthogonal:
             nn.init.orthogonal_(layer.weight, 2**0.5 if gain is None else 1)
-        layer.weight *= 1 if gain is None else gain
+        if gain is not None:
+            layer.weight *= gain
         layer.bias.zero_()
     return layer
 
@@ -46,6 +46,7 @@ class Dense(nn.ModuleList):
         self.output_size = sizes[-1]
 
     def forward(self, features: Tensor) -> Tensor:
+        """The last layer's activations, or the inputs if there are no layers."""
         for layer in self:
             features = self.activation(layer(features))
         return features
@@ -54,11 +55,17 @@ class Dense(nn.ModuleList):
 class Memory(nn.LSTM):
     """An LSTM whose state is one tensor, hidden and cell side by side."""
 
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
+
     def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """Outputs for (time, batch, features). The state is zeroed where `starts` is true."""
         hidden, cell = state.unsqueeze(0).chunk(2, dim=-1)
         # Between episode starts the whole stretch goes through the fused kernel at once.
-        times = itertools.compress(itertools.count(), starts.any(dim=1).tolist())
+        has_start = starts.any(dim=1).tolist()
+        times = [time for time, starts_here in enumerate(has_start) if starts_here]
         edges = sorted({0, len(inputs), *times})
         outputs = []
         for first, last in itertools.pairwise(edges):
@@ -70,9 +77,8 @@ class Memory(nn.LSTM):
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step, spelled out so that it exports with a dynamic batch."""
         hidden, cell = state.chunk(2, dim=-1)
-        weights: Any = self
-        gates = functional.linear(inputs, weights.weight_ih_l0, weights.bias_ih_l0)
-        gates = gates + functional.linear(hidden, weights.weight_hh_l0, weights.bias_hh_l0)
+        gates = functional.linear(inputs, self.weight_ih_l0, self.bias_ih_l0)
+        gates = gates + functional.linear(hidden, self.weight_hh_l0, self.bias_hh_l0)
         write, forget, candidate, read = gates.chunk(4, dim=-1)
         cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
         hidden = read.sigmoid() * cell.tanh()

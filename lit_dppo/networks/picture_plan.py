@@ -13,7 +13,7 @@ _MOST_CELLS = 100  # after a large picture's last layer
 
 
 class Layer(NamedTuple):
-    """In the order of `nn.Conv2d`'s arguments."""
+    """One convolution's sizes, in the order of `nn.Conv2d`'s arguments."""
 
     inputs: int
     outputs: int
@@ -23,24 +23,34 @@ class Layer(NamedTuple):
 
 
 class PicturePlan:
-    """Stacked frames count as channels."""
+    """How a picture's axes are read, and its convolutions. Stacked frames count as channels."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.channels_last = _has_channels_last(shape[-3:])
-        self.height, self.width = height, width = shape[-3:-1] if self.channels_last else shape[-2:]
-        self.channels = channels = math.prod(shape) // (height * width)
-        shorter, is_large = min(height, width), max(height, width) > 32
-        waiting = list(_LARGE if shorter >= 36 else _MEDIUM if shorter > 16 else _GRID)
-        self.layers: list[Layer] = []
-        while waiting:
-            outputs, kernel, stride = waiting.pop(0)
-            kernel_height, above, height = _fit(height, kernel, stride)
-            kernel_width, beside, width = _fit(width, kernel, stride)
-            kernels, padding = (kernel_height, kernel_width), (above, beside)
-            self.layers.append(Layer(channels, outputs, kernels, stride, padding))
-            channels = outputs
-            if not waiting and is_large and height * width > _MOST_CELLS:
-                waiting.append(_HALVING)
+        self.height, self.width = shape[-3:-1] if self.channels_last else shape[-2:]
+        self.channels = math.prod(shape) // (self.height * self.width)
+        self.layers = _layers_for(self.height, self.width, self.channels)
+
+
+def _layers_for(height: int, width: int, channels: int) -> list[Layer]:
+    if min(height, width) >= 36:
+        waiting = list(_LARGE)
+    elif min(height, width) > 16:
+        waiting = list(_MEDIUM)
+    else:
+        waiting = list(_GRID)
+    is_large = max(height, width) > 32
+    layers = []
+    while waiting:
+        outputs, kernel, stride = waiting.pop(0)
+        kernel_height, above, height = _fit(height, kernel, stride)
+        kernel_width, beside, width = _fit(width, kernel, stride)
+        kernels = (kernel_height, kernel_width)
+        layers.append(Layer(channels, outputs, kernels, stride, padding=(above, beside)))
+        channels = outputs
+        if not waiting and is_large and height * width > _MOST_CELLS:
+            waiting.append(_HALVING)
+    return layers
 
 
 def _fit(side: int, kernel: int, stride: int) -> tuple[int, int, int]:

@@ -1,8 +1,7 @@
 """The stock encoder of pictures, sized to each."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,22 +9,25 @@ from torch import Tensor, nn
 from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.networks.picture_plan import PicturePlan
 
-_PIECE_VALUES = 2**20
+_PIECE_VALUES = 2**20  # on a CPU, a larger batch is convolved in pieces of this size
 
 
 class Convolutions(nn.Sequential):
     """From (batch, *shape) to (batch, features). Stacked frames become channels."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], label: str = "observation") -> None:
         super().__init__()
+        self.label = label
         self.plan = PicturePlan(shape)
         for sizes in self.plan.layers:
             layer = nn.Conv2d(*sizes)
             nn.init.orthogonal_(layer.weight, 2**0.5)
             nn.init.zeros_(layer.get_parameter("bias"))
-            self.append(layer).append(nn.ReLU(inplace=True))
+            self.append(layer)
+            self.append(nn.ReLU(inplace=True))
 
     def forward(self, pictures: Tensor) -> Tensor:
+        """Each picture's features, flattened with the channels last."""
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
         if is_traced or not pictures.is_cpu or pictures.numel() <= _PIECE_VALUES:
             return self._convolve(pictures)
@@ -44,27 +46,36 @@ class Convolutions(nn.Sequential):
 
 
 class PictureEncoder(nn.Module):
-    """Each picture has its own convolutions. Vectors pass by them."""
+    """Gives each picture its own convolutions, and passes vectors on unchanged."""
 
     def __init__(self, groups: Sequence[Group]) -> None:
         super().__init__()
         pictures = [group for group in groups if group.is_picture]
-        self.names, self.labels = [g.name for g in pictures], [g.label for g in pictures]
-        self.convolutions = nn.ModuleList(Convolutions(group.shape) for group in pictures)
+        self.names = [group.name for group in pictures]
+        self.convolutions = nn.ModuleList(
+            Convolutions(group.shape, group.label) for group in pictures
+        )
 
     def forward(self, groups: Mapping[str, Tensor]) -> Tensor:
-        own = dict(zip(self.names, self.convolutions, strict=True))
-        parts = [own[n](x) if n in own else x.unsqueeze(-1).flatten(1) for n, x in groups.items()]
+        """The pictures' features and the vectors, side by side in the groups' order."""
+        convolutions = dict(zip(self.names, self.convolutions, strict=True))
+        parts = []
+        for name, values in groups.items():
+            if name in convolutions:
+                parts.append(convolutions[name](values))
+            else:
+                parts.append(values.unsqueeze(-1).flatten(1))  # a scalar becomes one column
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
 
 def notices(network: nn.Module) -> list[str]:
-    return list(dict.fromkeys(_descriptions(network)))
-
-
-def _descriptions(network: nn.Module) -> Iterator[str]:
-    for encoder in (each for each in network.modules() if isinstance(each, PictureEncoder)):
-        for label, layers in zip(encoder.labels, encoder.convolutions, strict=True):
-            plan: Any = layers.plan
-            size = f"{plan.height} x {plan.width} with {plan.channels} channels"
-            yield f"The {label} is a picture of {size}, so it gets a convolutional encoder."
+    """A line for the user about each picture that the network convolves."""
+    lines = []
+    for module in network.modules():
+        if isinstance(module, Convolutions):
+            plan = module.plan
+            lines.append(
+                f"The {module.label} is a picture of {plan.height} x {plan.width} with "
+                f"{plan.channels} channels, so it gets a convolutional encoder."
+            )
+    return list(dict.fromkeys(lines))  # the actor and the critic may read the same one

@@ -3,7 +3,6 @@ import pytest
 import torch
 from helpers import job_and_snapshot
 from torch import distributions as reference
-from torch.nn import functional
 
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.networks.numpy_actor.actor import NumpyActor
@@ -54,16 +53,17 @@ def test_a_layer_norm_comes_between_each_layer_and_its_activation(activation):
     torch.testing.assert_close(dense(inputs), by_hand[activation])
 
 
-def test_beta_is_torchs_beta_stretched_to_twice_the_width():
+def test_beta_is_stretched_to_twice_the_width():
     distribution = actor_of(distribution="beta").distribution
-    torch.manual_seed(0)
-    outputs = 3 * torch.randn(5, 8)
-    expected = reference.Beta(*(functional.softplus(outputs) + 1).chunk(2, -1))
-    unit = expected.sample()
-    log_probs = (expected.log_prob(unit) - np.log(2)).sum(-1)
-    close = {"atol": 1e-4, "rtol": 0}
-    torch.testing.assert_close(distribution.log_prob(outputs, 2 * unit - 1), log_probs, **close)
-    torch.testing.assert_close(distribution.mean(outputs), 2 * expected.mean - 1, **close)
+    outputs = torch.tensor([1.0] * 4 + [2.0] * 4).expm1().log()  # alpha is 2, and beta is 3
+    actions = torch.tensor([-0.999, -0.5, 0.25, 0.999])
+    unit = (actions + 1) / 2
+    densities = 12 * unit * (1 - unit) ** 2 / 2
+    log_prob = distribution.log_prob(outputs, actions).item()
+    assert log_prob == pytest.approx(densities.log().sum().item(), abs=1e-3)
+    assert distribution.mean(outputs).tolist() == pytest.approx([-0.2] * 4, abs=1e-6)
+    entropy = 9 / 4 - np.log(12) + np.log(2)
+    assert distribution.entropy(outputs).item() == pytest.approx(4 * entropy, abs=1e-5)
 
 
 def test_the_bounded_gaussians_entropy_falls_to_zero_and_no_further():

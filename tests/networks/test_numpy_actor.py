@@ -36,7 +36,7 @@ def test_the_numpy_actor_is_the_torch_actor(shape):
 
 def test_torch_acts_for_an_encoder_and_when_the_twin_disagrees(monkeypatch, capsys):
     assert not job_and_snapshot("Pendulum-v1", encoder="conv1d")[0].in_numpy
-    monkeypatch.setitem(numpy_actor._ACTIVATIONS, "tanh", np.sin)
+    monkeypatch.setitem(numpy_actor.ACTIVATIONS, "tanh", np.sin)
     assert not job_and_snapshot("Pendulum-v1")[0].in_numpy
     assert "disagrees with torch" in capsys.readouterr().err
 

@@ -19,9 +19,10 @@ from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.worker import Worker
 
 ENV = "shaped_envs:Camera"
+SMALL = {"hidden_sizes": [8]}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_spot_learns_with_no_flag():
     run = train("report_envs:Spot-v0", 60_000)
@@ -67,15 +68,25 @@ def test_channels_first_last_and_stacked_are_one_picture():
 @pytest.mark.parametrize(
     ("kwargs", "model", "to"),
     [
-        ({"shape": [10, 10, 4], "dtype": "bool"}, {"shared_trunk": True}, "a.onnx --opset 13"),
-        ({"shape": [2, 40, 40]}, {"class_path": "A2C", "recurrent": True}, "a.onnx"),
+        pytest.param(
+            {"shape": [10, 10, 4], "dtype": "bool"},
+            {"shared_trunk": True},
+            "a.onnx --opset 13",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            {"shape": [2, 40, 40]},
+            {"class_path": "A2C", "recurrent": True},
+            "a.onnx",
+            marks=pytest.mark.slow,
+        ),
         ({"beside": True}, TINY_TD3 | {"class_path": "TD3"}, "a.pt2"),
         ({"beside": True}, TINY_TD3 | {"class_path": "SAC"}, "a.pt2"),
         ({"beside": True}, {"actor_keys": ["camera"], "critic_keys": ["a"]}, "a.pt2"),
     ],
 )
 def test_pictures_need_no_flag(kwargs, model, to, cli, capsys):
-    run = train(ENV, 128, data=TINY, env_kwargs=kwargs, model=model)
+    run = train(ENV, 128, data=TINY, env_kwargs=kwargs, model=model | SMALL)
     assert capsys.readouterr().err.count("so it gets a convolutional encoder") == 1
     weights = checkpoint(run)["state_dict"]
     convolved = {name.split(".")[1] for name, weight in weights.items() if weight.ndim == 4}
@@ -99,12 +110,12 @@ class Asking(nn.Module):
 
 def test_an_encoder_gets_groups_if_it_asks_and_else_the_flat_vector():
     options = {"data": TINY, "env_kwargs": {"beside": True}}
-    policy = lit_dppo.load(train(ENV, 64, model={"encoder": Asking}, **options))
+    policy = lit_dppo.load(train(ENV, 64, model=SMALL | {"encoder": Asking}, **options))
     observation = Camera(beside=True).reset(seed=0)[0]
     policy.act(observation)
     np.testing.assert_allclose(Asking.seen["camera"][0], observation["camera"] / 255, atol=1e-6)
     assert Asking.seen["a"].abs().max() < 3  # filtered
-    flat = checkpoint(train(ENV, 64, model={"encoder": "extra_models.Encoder"}, **options))
+    flat = checkpoint(train(ENV, 64, model=SMALL | {"encoder": "extra_models.Encoder"}, **options))
     assert flat["state_dict"]["network.actor.trunk.encoder.layer.weight"].shape == (8, 2 + 432 + 3)
 
 
