@@ -13,25 +13,93 @@ import lit_dppo
 
 EXAMPLE = re.compile(r"<!-- (?:run|file: (\S+)) -->\n```(\w+)\n(.*?)```", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "released_examples").glob("*.md"))
+BUDGET = re.compile(r"(?<=--steps )\S+")
+LARGEST_BRIEF_BUDGET = 1e4
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
-)
-@pytest.mark.slow
-def test_examples(page, cli, monkeypatch):
+def examples_of(page):
+    return EXAMPLE.findall(page.read_text())
+
+
+def is_still_in_the_manual(released_page):
+    """Whether one of today's pages has all of its examples word for word, in the same order."""
+    for page in PAGES:
+        remaining = iter(examples_of(page))
+        if all(example in remaining for example in examples_of(released_page)):
+            return True
+    return False
+
+
+def each_page(pages):
+    with_examples = [page for page in pages if examples_of(page)]
+    return pytest.mark.parametrize("page", with_examples, ids=lambda page: page.name)
+
+
+def cheaper(line):
+    """The command without worker processes or a large budget, and whether the budget was cut."""
+    if line.startswith(("run ", "fit ", "sweep ")) and "--workers" not in line:
+        line += " --workers 0"
+    if line.startswith("play ") and "--max-steps" not in line:
+        line += " --max-steps 3"
+    budget = BUDGET.search(line)
+    if budget and float(budget[0]) > LARGEST_BRIEF_BUDGET:
+        return BUDGET.sub("2e3", line), True
+    return line, False
+
+
+@pytest.fixture
+def run_examples(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    for file, language, code in EXAMPLE.findall(page.read_text()):
-        if file:
-            Path(file).write_text(code)
-        elif language == "python":
-            exec(code, {"__name__": "__main__"})
-        else:
-            for line in code.replace("\\\n", "").splitlines():
-                assert line.startswith("lit-dppo ")
-                # Earlier tests may have left OpenGL contexts in this process.
-                (command if line.startswith("lit-dppo play") else cli)(line.split(" ", 1)[1])
+    modules = []
+
+    def run(page, briefly=False):
+        was_cut_short = False
+        for file, language, code in examples_of(page):
+            if file:
+                Path(file).write_text(code)
+                if language == "python":
+                    modules.append(Path(file).stem)
+            elif language == "python":
+                # What a policy has learnt can be asserted only after its whole budget.
+                program = compile(code, page.name, "exec", optimize=int(was_cut_short))
+                exec(program, {"__name__": "__main__"})
+            else:
+                for line in code.replace("\\\n", "").splitlines():
+                    program, arguments = line.split(" ", 1)
+                    assert program == "lit-dppo"
+                    if briefly:
+                        arguments, is_cut = cheaper(arguments)
+                        was_cut_short |= is_cut
+                    # Earlier tests may have left OpenGL contexts in this process.
+                    (command if arguments.startswith("play ") else cli)(arguments)
+
+    yield run
+    for name in modules:  # another page may have a file of the same name
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@each_page(PAGES)
+def test_examples_on_small_budgets(page, run_examples):
+    run_examples(page, briefly=True)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore")
+@each_page(PAGES)
+def test_examples_as_written(page, run_examples):
+    run_examples(page)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore")
+@each_page(RELEASED_PAGES)
+def test_the_released_examples_keep_running(page, run_examples):
+    if is_still_in_the_manual(page):
+        pytest.skip("test_examples_as_written runs the same examples")
+    run_examples(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
