@@ -16,7 +16,7 @@ gym.register(
     kwargs={"max_episode_steps": 0},  # no limit of its own, so that `gym.make` can set any
 )
 
-# Those in `stock`, which is slow to import.
+# The Gymnasium ids that stock.py has a batched version of. Importing that file loads MuJoCo.
 STOCK_TASKS = (
     "Ant-v5",
     "HalfCheetah-v5",

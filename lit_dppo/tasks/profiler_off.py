@@ -22,8 +22,9 @@ if not shortcuts.is_enabled("profiler_off"):
 
 @contextlib.contextmanager
 def unprofiled() -> Iterator[None]:
-    """The clock is put back, because an inline worker shares it with the user's program."""
-    clock, _CLOCK.value = _CLOCK.value, None
+    """Remove the clock, and put it back afterwards: the user's own program may share it."""
+    clock = _CLOCK.value
+    _CLOCK.value = None
     try:
         yield
     finally:

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -33,9 +32,11 @@ class Simulations(abc.ABC):
     Gymnasium they describe the moment before the last physics step.
     """
 
-    def __init__(self, model: Any, count: int, contact_forces: bool = False) -> None:
-        self._model, self._count, self._contact_forces = model, count, contact_forces
-        self._nominal: dict[str, np.ndarray] = {}  # of the expanded fields
+    def __init__(self, model: mujoco.MjModel, count: int, contact_forces: bool = False) -> None:
+        self._model = model
+        self._count = count
+        self._contact_forces = contact_forces
+        self._nominal: dict[str, np.ndarray] = {}  # the expanded fields' values at each reset
         self._has_own_constants = False
 
     def __getattr__(self, name: str) -> np.ndarray:
@@ -47,14 +48,14 @@ class Simulations(abc.ABC):
             raise UsageError(f"sim.{name} is computed only for a task with contact_forces = True")
         return self._field(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("_"):
             super().__setattr__(name, value)
         else:  # `sim.ctrl = actions` would otherwise hide the field, and move nothing
             getattr(self, name)[...] = value
 
     def sensor(self, name: str) -> np.ndarray:
-        """That sensor's readings."""
+        """The named sensor's readings, with a row for each copy."""
         sensor = self._model.sensor(name)
         return self.sensordata[:, sensor.adr[0] : sensor.adr[0] + sensor.dim[0]]
 
@@ -81,6 +82,7 @@ class Simulations(abc.ABC):
     # For the task's own machinery
 
     def _keep_parameters(self) -> None:
+        """Make the expanded fields' present values those that each reset puts back."""
         self._nominal = {name: self._parameter(name).copy() for name in self._nominal}
 
     @contextlib.contextmanager
@@ -101,19 +103,24 @@ class Simulations(abc.ABC):
         self._reset_data(ids)
 
     @abc.abstractmethod
-    def _field(self, name: str) -> np.ndarray: ...
+    def _field(self, name: str) -> np.ndarray:
+        """A field of `MjData`, with a row for each copy."""
 
     @abc.abstractmethod
-    def _parameter(self, name: str) -> np.ndarray: ...
+    def _parameter(self, name: str) -> np.ndarray:
+        """A field of `MjModel`, with a writable row for each copy."""
 
     @abc.abstractmethod
-    def _set_const(self, ids: np.ndarray) -> None: ...
+    def _set_const(self, ids: np.ndarray) -> None:
+        """`mj_setConst` for these copies."""
 
     @abc.abstractmethod
-    def _reset_data(self, ids: np.ndarray) -> None: ...
+    def _reset_data(self, ids: np.ndarray) -> None:
+        """`mj_resetData` for these copies."""
 
     @abc.abstractmethod
-    def _step(self, ids: np.ndarray, substeps: int) -> None: ...
+    def _step(self, ids: np.ndarray, substeps: int) -> None:
+        """`mj_step` for these copies, `substeps` times."""
 
     @abc.abstractmethod
     def _diverged(self) -> list[int]:
@@ -128,40 +135,45 @@ class Simulations(abc.ABC):
         """The derived fields that the task has read."""
 
     @abc.abstractmethod
-    def _states(self) -> np.ndarray: ...
+    def _states(self) -> np.ndarray:
+        """Each copy's state, as `mj_getState` gives it."""
 
     @abc.abstractmethod
-    def _restore(self, index: int, state: np.ndarray, derived: dict[str, np.ndarray]) -> None: ...
+    def _restore(self, index: int, state: np.ndarray, derived: dict[str, np.ndarray]) -> None:
+        """Give one copy a row of `_states`, and the derived fields that went with it."""
 
 
 class Batched(Simulations):
-    """On `mujoco.batch`, which steps them all in one call."""
+    """Simulations on `mujoco.batch`, which steps them all in one call."""
 
-    def __init__(self, model: Any, count: int) -> None:
+    def __init__(self, model: mujoco.MjModel, count: int) -> None:
         super().__init__(model, count)
         self._batch = Batch(model, count, nthread=1)
         self._warnings = self._batch.warning[:, divergence_rows(), 1]
         self._last_step: tuple[np.ndarray, np.ndarray, int] | None = None
 
     def forward(self, ids: np.ndarray) -> None:
+        """`mj_forward` for these copies, in one call."""
         self._last_step = None
         self._batch.forward(ids)
 
     def _field(self, name: str) -> np.ndarray:
         if name not in _INPUTS:
             self._bind_and_fill(name)
-        vars(self)[name] = self._batch.bind(name)
+        vars(self)[name] = self._batch.bind(name)  # later reads skip `__getattr__`
         return vars(self)[name]
 
     def _bind_and_fill(self, name: str) -> None:
         """A derived field is zero until the call after it is bound, so the last one is repeated."""
         batch = self._batch
-        kept = [batch.state, batch.warning, *(_writable(vars(self)[n]) for n in self._derived())]
+        kept = [batch.state, batch.warning]
+        kept += [_writable(vars(self)[field]) for field in self._derived()]
         values = [rows.copy() for rows in kept]
         batch.bind(name)
         batch.forward()
         if self._last_step:
-            batch.state[:], ids, substeps = self._last_step
+            state, ids, substeps = self._last_step
+            batch.state[:] = state
             batch.step(ids, substeps)
         for rows, before in zip(kept, values, strict=True):
             rows[:] = before
@@ -188,7 +200,7 @@ class Batched(Simulations):
         return [self._batch.state]
 
     def _derived(self) -> list[str]:
-        return [name for name in vars(self) if name[0] != "_" and name not in _INPUTS]
+        return [name for name in vars(self) if not name.startswith("_") and name not in _INPUTS]
 
     def _states(self) -> np.ndarray:
         return self._batch.state
@@ -206,14 +218,16 @@ class Looped(Simulations):
     Gymnasium's call of `mj_rnePostConstraint` after the step.
     """
 
-    def __init__(self, model: Any, count: int, contact_forces: bool) -> None:
+    def __init__(self, model: mujoco.MjModel, count: int, contact_forces: bool) -> None:
         super().__init__(model, count, contact_forces)
-        self._models, self._datas = [model] * count, [mujoco.MjData(model) for _ in range(count)]
+        self._models = [model] * count
+        self._datas = [mujoco.MjData(model) for _ in range(count)]
         self._warnings = [data.warning.number[divergence_rows()] for data in self._datas]
         self._fields: dict[str, tuple[np.ndarray, list[np.ndarray]]] = {}  # rows, and their sources
         self._parameters: dict[str, np.ndarray] = {}
 
     def forward(self, ids: np.ndarray) -> None:
+        """`mj_forward` for each of these copies in turn."""
         for model, data in self._loaded(ids):
             mujoco.mj_forward(model, data)
         self._gather(ids)
@@ -269,18 +283,20 @@ class Looped(Simulations):
             getattr(self._datas[index], name)[...] = values
         self._gather(np.array([index]))
 
-    def _loaded(self, ids: np.ndarray) -> list[tuple[Any, Any]]:
+    def _loaded(self, ids: np.ndarray) -> list[tuple[mujoco.MjModel, mujoco.MjData]]:
         """Those models and data, with what the task has written."""
         indices = ids.tolist()
         for name, (rows, sources) in self._fields.items():
-            for index in indices if name in _INPUTS else ():
-                sources[index][...] = rows[index]
+            if name in _INPUTS:
+                for index in indices:
+                    sources[index][...] = rows[index]
         for name, rows in self._parameters.items():
             for index in indices:
                 _view(self._models[index], name)[...] = rows[index]
         return [(self._models[index], self._datas[index]) for index in indices]
 
     def _gather(self, ids: np.ndarray) -> None:
+        """Copy these simulations' fields into the rows that the task reads."""
         for rows, sources in self._fields.values():
             if len(ids) == self._count:
                 rows[...] = sources
@@ -298,16 +314,19 @@ class Single(Looped):
         return _view(self._model, name)[None]
 
 
-def training_simulations(model: Any, count: int, contact_forces: bool) -> Simulations:
+def training_simulations(model: mujoco.MjModel, count: int, contact_forces: bool) -> Simulations:
+    """`Batched` where this MuJoCo has it and no contact forces are read, or else `Looped`."""
     if contact_forces or Batch is None:
         return Looped(model, count, contact_forces)
     return Batched(model, count)
 
 
-def _view(struct: Any, name: str) -> np.ndarray:
+def _view(struct: mujoco.MjModel | mujoco.MjData, name: str) -> np.ndarray:
     if name.startswith("opt."):
-        struct, name = struct.opt, name.removeprefix("opt.")
-    if not isinstance(field := getattr(struct, name), np.ndarray):
+        struct = struct.opt
+        name = name.removeprefix("opt.")
+    field = getattr(struct, name)
+    if not isinstance(field, np.ndarray):
         raise UsageError(f"{name} is no array, so it has no row for each copy")
     return field
 

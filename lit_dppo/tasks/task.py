@@ -7,24 +7,33 @@ import inspect
 import math
 import numbers
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import gymnasium as gym
 import mujoco
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from lit_dppo.envs.state.simulations import parameters_of
 from lit_dppo.errors import UsageError, suggestion
 from lit_dppo.tasks.simulations import Simulations, Single, training_simulations
 
+if TYPE_CHECKING:
+    from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
 Rows = dict[str, np.ndarray]  # each has a row for each copy
+Ids = np.ndarray | Sequence[int]  # the numbers of some copies
+Shape = int | tuple[int, ...]
+_Result = TypeVar("_Result")
 _batch_size = contextvars.ContextVar[int | None]("batch_size", default=None)
 
 
 class Outcomes(NamedTuple):
+    """What one step gives, with a row for each copy."""
+
     observations: np.ndarray | Rows
     rewards: np.ndarray
     terminated: np.ndarray
@@ -32,8 +41,8 @@ class Outcomes(NamedTuple):
 
 
 @contextlib.contextmanager
-def batches_of(count: int) -> Iterator[None]:
-    """A task that is built meanwhile holds so many copies, whatever its constructor takes."""
+def batches_of(count: int | None) -> Iterator[None]:
+    """Any task built inside this block holds `count` copies. None gives the Gymnasium form."""
     token = _batch_size.set(count)
     try:
         yield
@@ -90,7 +99,9 @@ class MujocoTask(gym.Env):
         self, render_mode: str | None = None, max_episode_steps: int | None = None, **weights: float
     ) -> None:
         count = _batch_size.get()
-        self.num_envs, self.training, self.render_mode = count or 1, count is not None, render_mode
+        self.num_envs = count or 1
+        self.training = count is not None
+        self.render_mode = render_mode
         if max_episode_steps is not None:
             self.max_episode_steps = max_episode_steps
         self.weights = {**self.weights, **self._given_weights(weights)}
@@ -107,13 +118,16 @@ class MujocoTask(gym.Env):
         self.steps = np.zeros(self.num_envs, int)
         self.options: dict[str, Any] = {}
         self.generators = [np.random.default_rng(index) for index in range(self.num_envs)]
-        self._all = self._active = np.arange(self.num_envs)
-        self._has_started = self._has_stepped = self._knows_progress = False
-        self._renderer: Any = None
+        self._all = np.arange(self.num_envs)
+        self._active = self._all  # the copies that are being reset or stepped
+        self._has_started = False
+        self._has_stepped = False
+        self._knows_progress = False
+        self._renderer: MujocoRenderer | None = None
 
     # What a task defines
 
-    def make_model(self) -> Any:
+    def make_model(self) -> mujoco.MjModel:
         """Compiles `mjcf`. Override it to build the `MjModel`, or to simplify it if `training`."""
         if str(self.mjcf).lstrip().startswith("<"):
             return mujoco.MjModel.from_xml_string(self.mjcf)
@@ -161,13 +175,17 @@ class MujocoTask(gym.Env):
 
     # What it may use
 
-    def uniform(self, low: Any, high: Any, size: Any = (), ids: Any = None) -> np.ndarray:
+    def uniform(
+        self, low: ArrayLike, high: ArrayLike, size: Shape = (), ids: Ids | None = None
+    ) -> np.ndarray:
         """A row of shape `size` for each copy, or for each of `ids`, from its own generator."""
-        return low + np.subtract(high, low) * self._draw("random", size, ids)
+        return np.add(low, np.subtract(high, low) * self._draw("random", size, ids))
 
-    def normal(self, mean: Any, std: Any, size: Any = (), ids: Any = None) -> np.ndarray:
-        """As `uniform`."""
-        return mean + np.multiply(std, self._draw("standard_normal", size, ids))
+    def normal(
+        self, mean: ArrayLike, std: ArrayLike, size: Shape = (), ids: Ids | None = None
+    ) -> np.ndarray:
+        """As `uniform`, from a normal distribution."""
+        return np.add(mean, np.multiply(std, self._draw("standard_normal", size, ids)))
 
     # Gymnasium's interface
 
@@ -187,13 +205,18 @@ class MujocoTask(gym.Env):
             self._start(self._all)
         return self._observed_space
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """As in Gymnasium."""
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[np.ndarray | Rows, dict[str, object]]:
+        """Start an episode, as in Gymnasium. The task can read `self.options`."""
         super().reset(seed=seed)
-        self.generators, self.options = [self.np_random], dict(options or {})
+        self.generators = [self.np_random]
+        self.options = dict(options or {})
         return _first_row(self._start(self._all)), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(
+        self, action: ArrayLike
+    ) -> tuple[np.ndarray | Rows, float, bool, bool, dict[str, object]]:
         """As in Gymnasium. A simulation that has diverged truncates the episode."""
         if np.shape(action) != self.action_space.shape:
             wanted = self.action_space.shape
@@ -205,7 +228,7 @@ class MujocoTask(gym.Env):
         return _first_row(observations), float(rewards[0]), bool(terminated[0]), truncated, info
 
     def render(self) -> Any:
-        """As in Gymnasium."""
+        """A frame for `rgb_array`, or a window for `human`, as in Gymnasium."""
         if self.render_mode is None:
             return None
         if self._renderer is None:
@@ -213,13 +236,15 @@ class MujocoTask(gym.Env):
 
             camera = mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
             fixed = {"type": mujoco.mjtCamera.mjCAMERA_FIXED, "fixedcamid": camera}
-            view, screen = fixed if camera >= 0 else None, self.model.vis.global_
-            size = screen.offwidth, screen.offheight
-            self._renderer = MujocoRenderer(self.model, self.data, view, *size, camera_id=camera)
+            view = fixed if camera >= 0 else None
+            screen = self.model.vis.global_
+            self._renderer = MujocoRenderer(
+                self.model, self.data, view, screen.offwidth, screen.offheight, camera_id=camera
+            )
         return self._renderer.render(self.render_mode)
 
     def close(self) -> None:
-        """As in Gymnasium."""
+        """Close the renderer, if one was opened."""
         if self._renderer:
             self._renderer.close()
             self._renderer = None
@@ -228,8 +253,8 @@ class MujocoTask(gym.Env):
 
     @property
     def _can_batch(self) -> bool:
-        """A subclass's own `step` or `reset` would be passed over."""
-        return (type(self).step, type(self).reset) == (MujocoTask.step, MujocoTask.reset)
+        """False if a subclass has its own `step` or `reset`, which a batch would never call."""
+        return type(self).step is MujocoTask.step and type(self).reset is MujocoTask.reset
 
     def _mjcf_path(self) -> Path:
         path = Path(self.mjcf).expanduser()
@@ -246,9 +271,10 @@ class MujocoTask(gym.Env):
             self.sim._keep_parameters()
         self.sim._reset(ids)
         self.steps[ids] = 0
-        observations = self._only_for(ids, self._begin, ids)
+        observations = self._only_for(ids, lambda: self._begin(ids))
         if not self._has_started:
-            self._observed_space = _space_of(self._checked("observe", observations))
+            self._check_rows("observe", observations)
+            self._observed_space = _space_of(observations)
             self._has_started = True
         return observations
 
@@ -260,13 +286,15 @@ class MujocoTask(gym.Env):
     def _advance(self, actions: np.ndarray, ids: np.ndarray) -> Outcomes:
         if self.render_mode == "human":
             self.render()
-        return self._only_for(ids, self._move, actions, ids)
+        return self._only_for(ids, lambda: self._move(actions, ids))
 
     def _move(self, actions: np.ndarray, ids: np.ndarray) -> Outcomes:
         self.apply_actions(actions)
         self.sim._step(ids, self.frame_skip)
         self.steps += 1
-        terms, terminated, infos = self.reward_terms(), self.terminated(), self.info()
+        terms = self.reward_terms()
+        terminated = self.terminated()
+        infos = self.info()
         if not self._has_stepped:
             self._check_step(terms, terminated, infos)
         weights = self.weights
@@ -275,17 +303,17 @@ class MujocoTask(gym.Env):
         rewards = np.maximum(rewards, self.min_reward)
         return Outcomes(self.observe(), rewards, np.asarray(terminated, bool), terms | infos)
 
-    def _only_for(self, ids: np.ndarray, work: Any, *arguments: Any) -> Any:
-        """A task's methods compute every row. The other copies must not notice."""
+    def _only_for(self, ids: np.ndarray, work: Callable[[], _Result]) -> _Result:
+        """Do `work`, which computes every row, and then put back the rows that are not in `ids`."""
         if len(ids) == self.num_envs:
-            return work(*arguments)
+            return work()
         others = np.ones(self.num_envs, bool)
         others[ids] = False
         own = {name: rows[others] for name, rows in self._arrays().items()}
         simulated = [(rows, rows[others]) for rows in self.sim._inputs()]
         self._active = ids
         try:
-            result = work(*arguments)
+            result = work()
         finally:
             self._active = self._all
         for name, rows in self._arrays().items():
@@ -305,13 +333,13 @@ class MujocoTask(gym.Env):
             and value.flags.writeable
         }
 
-    def _draw(self, method: str, size: Any, ids: Any) -> np.ndarray:
-        ids = self._all if ids is None else self._all[ids]
-        draws = np.zeros((len(ids), *np.atleast_1d(size).astype(int)))
-        rows = draws.reshape(len(ids), math.prod(draws.shape[1:]))
-        is_active = [True] * len(ids) if self._active is self._all else np.isin(ids, self._active)
-        for index, row, wanted in zip(ids.tolist(), rows, is_active, strict=True):
-            if wanted:  # or a copy's numbers would depend on its neighbours' resets
+    def _draw(self, method: str, size: Shape, ids: Ids | None) -> np.ndarray:
+        indices = (self._all if ids is None else self._all[ids]).tolist()
+        draws = np.zeros((len(indices), *np.atleast_1d(size).astype(int)))
+        rows = draws.reshape(len(indices), math.prod(draws.shape[1:]))
+        active = set(self._active.tolist())
+        for index, row in zip(indices, rows, strict=True):
+            if index in active:  # or a copy's numbers would depend on its neighbours' resets
                 getattr(self.generators[index], method)(out=row)
         return draws
 
@@ -324,7 +352,7 @@ class MujocoTask(gym.Env):
                     f'Change it in make_model, or write to sim.expand("{name}").'
                 )
 
-    def _given_weights(self, given: dict[str, Any]) -> dict[str, float]:
+    def _given_weights(self, given: Mapping[str, float]) -> dict[str, float]:
         for key, value in given.items():
             if not key.endswith("_weight"):
                 known = [*inspect.signature(type(self)).parameters]
@@ -335,24 +363,25 @@ class MujocoTask(gym.Env):
         return {key.removesuffix("_weight"): value for key, value in given.items()}
 
     def _check_step(self, terms: Rows, terminated: np.ndarray, infos: Rows) -> None:
-        self._checked("reward_terms", terms, flat=True)
-        self._checked("terminated", terminated, flat=True)
-        self._checked("info", infos)
+        self._check_rows("reward_terms", terms, flat=True)
+        self._check_rows("terminated", terminated, flat=True)
+        self._check_rows("info", infos)
         for name in self.weights.keys() - terms.keys():
             hint = suggestion(name, terms) or f" It has {', '.join(terms)}."
             raise UsageError(f"{type(self).__name__} has no reward term {name} to weigh.{hint}")
         self._has_stepped = True
 
-    def _checked(self, method: str, result: Any, flat: bool = False) -> Any:
-        for name, rows in result.items() if isinstance(result, Mapping) else [("", result)]:
+    def _check_rows(self, method: str, result: np.ndarray | Rows, flat: bool = False) -> None:
+        """Refuse a result without a row for each copy. With `flat`, each row is one number."""
+        named = result if isinstance(result, Mapping) else {"an array": result}
+        for name, rows in named.items():
             shape = np.shape(rows)
             if (shape if flat else shape[:1]) != (self.num_envs,):
                 wanted = "one number" if flat else "a row"
                 raise UsageError(
-                    f"{type(self).__name__}.{method} gave {name or 'an array'} with the shape "
+                    f"{type(self).__name__}.{method} gave {name} with the shape "
                     f"{shape}, but {wanted} for each of the {self.num_envs} copies is needed"
                 )
-        return result
 
 
 def _space_of(observations: np.ndarray | Rows) -> spaces.Space:
@@ -362,6 +391,7 @@ def _space_of(observations: np.ndarray | Rows) -> spaces.Space:
 
 
 def _first_row(observations: np.ndarray | Rows) -> Any:
+    """The one copy's observation. Groups may be nested."""
     if isinstance(observations, Mapping):
         return {name: _first_row(rows) for name, rows in observations.items()}
     return np.array(observations[0], np.float64)

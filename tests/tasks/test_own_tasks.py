@@ -1,15 +1,23 @@
+import functools
+import runpy
+
 import gymnasium as gym
+import helpers
 import mujoco
 import numpy as np
 import own_tasks
 import pytest
 from gymnasium.utils.env_checker import check_env
-from helpers import TINY, assert_same_result, checkpoint, logged, train
+from helpers import TINY, assert_same_result, checkpoint, logged
 
 import lit_dppo
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
+from lit_dppo.tasks import profiler_off
+
+SMALL = {"hidden_sizes": [8], "optimizer": "adam", "epochs": 1}
+train = functools.partial(helpers.train, model=SMALL)
 
 
 def test_one_step_by_hand():
@@ -147,3 +155,18 @@ def test_check_finds_rows_that_leak_into_each_other(cli):
     own_tasks.Leaking = Leaking
     assert "differently in a batch" in cli("check --env own_tasks:Leaking --steps 50").out
     assert "problems: 0, warnings: 0" in cli("check --env own_tasks:Everything --steps 50").out
+
+
+def test_the_profiler_stays_on_without_that_shortcut(monkeypatch):
+    monkeypatch.setenv("LIT_DPPO_WITHOUT", "profiler_off")
+    unprofiled = runpy.run_path(profiler_off.__file__)["unprofiled"]  # it reads that on import
+    model = mujoco.MjModel.from_xml_string(own_tasks.SLIDER)
+    data = mujoco.MjData(model)
+    timer = data.timer[mujoco.mjtTimer.mjTIMER_STEP]
+    mujoco.mj_step(model, data, 100)
+    before = timer.duration
+    if not before:
+        pytest.skip("this MuJoCo installs no profiler")
+    with unprofiled():
+        mujoco.mj_step(model, data, 100)
+    assert timer.duration > before

@@ -151,20 +151,27 @@ def test_errors_are_in_the_bodys_frame_and_a_command_is_held():
     assert later["critic"][:-2] != pytest.approx(observation["critic"][:-2], abs=1)
 
 
-def test_pushes_are_as_large_as_asked():
-    env = Quadruped(pushes=2.0)
-    env.reset(seed=0)
-    env.model.opt.gravity[:], env.data.qpos[2], speeds = 0, 2, []
-    for _ in range(3000):
-        env.step(np.zeros(12))
-        speeds.append(env.data.qvel[:2].copy())
-    jumps = np.abs(np.diff(speeds, axis=0)).max(axis=1)
-    assert 10 <= (jumps > 0.1).sum() <= 20 and 1.5 < jumps.max() < 2.01
+def test_pushes_are_as_large_and_as_frequent_as_asked():
+    with batches_of(8):
+        task = Quadruped(pushes=2.0, randomize=False)
+    task.sim.expand("opt.gravity")[:] = 0
+    task._start(task._all)
+    task.sim.qpos[:, 2] = 2
+    speeds = []
+    for _ in range(605):
+        task._advance(np.zeros((8, 12)), task._all)
+        speeds.append(task.sim.qvel[:, :2].copy())
+    jumps = np.abs(np.diff(speeds, axis=0)).max(axis=2)
+    assert 1.5 < jumps.max() < 2.01
+    for pushed in (jumps > 0.1).T:
+        waits = np.diff(np.flatnonzero(pushed), prepend=0)
+        assert len(waits) >= 2 and waits.min() >= 99 and waits.max() <= 301  # 2 to 6 s
 
 
 def test_a_resume_is_exact():
-    whole = train("Quadruped-v0", 512, data=TINY, out="whole")
-    stopped = train("Quadruped-v0", 512, data=TINY, trainer={"max_epochs": 3}, out="stopped")
+    options = {"data": TINY, "model": {"hidden_sizes": [8], "optimizer": "adam", "epochs": 1}}
+    whole = train("Quadruped-v0", 512, out="whole", **options)
+    stopped = train("Quadruped-v0", 512, trainer={"max_epochs": 3}, out="stopped", **options)
     lit_dppo.train(resume=stopped, trainer={"max_epochs": 100})
     assert_same_result(whole, stopped)
     assert logged(whole, "info/speed_error") and logged(whole, "info/gait")

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -11,6 +10,7 @@ from lit_dppo.errors import UsageError, suggestion
 
 Pose = str | Mapping[str, float] | Sequence[float]
 _LEVEL = 0.25  # of the standing height: how far the four feet may be from one plane
+_ABOVE = 100.0  # metres, from where the floor is looked for
 _POSE_ADVICE = (
     "Give it a keyframe named home in which it stands with bent legs, or pass `pose`: a "
     "keyframe's name, or an angle for each joint, as a list or by name."
@@ -19,6 +19,8 @@ _POSE_ADVICE = (
 
 @dataclasses.dataclass(frozen=True)
 class Anatomy:
+    """What was found in a model about how the robot stands."""
+
     trunk: int  # a body
     root: tuple[int, int]  # where the free joint begins in qpos and in qvel
     qpos: np.ndarray  # standing on the floor, upright and facing x
@@ -32,11 +34,13 @@ class Anatomy:
 
 
 class _NotStanding(Exception):
-    pass
+    """Why the robot does not stand in one pose. Another pose may be tried."""
 
 
-def find_anatomy(model: Any, name: str, pose: Pose | None, feet: Sequence[str] | None) -> Anatomy:
-    """The model has a floor. `name` is the file's, for messages."""
+def find_anatomy(
+    model: mujoco.MjModel, name: str, pose: Pose | None, feet: Sequence[str] | None
+) -> Anatomy:
+    """Find how a model with a floor stands, or say why not. `name` is the file's, for messages."""
     trunk = find_trunk(model, name)
     ends = _named_feet(model, name, feet) if feet is not None else _limb_ends(model, trunk)
     if len(ends) < 4:
@@ -50,11 +54,13 @@ def find_anatomy(model: Any, name: str, pose: Pose | None, feet: Sequence[str] |
             return _stand(model, name, trunk, ends, qpos, source)
         except _NotStanding as problem:
             problems.append(f"in {source}, {problem}")
-    advice = _POSE_ADVICE + " If it has other limbs, name the four `feet`." * (len(ends) > 4)
+    advice = _POSE_ADVICE
+    if len(ends) > 4:
+        advice += " If it has other limbs, name the four `feet`."
     raise UsageError(f"{name} does not stand as a quadruped: {'; '.join(problems[:2])}. {advice}")
 
 
-def find_trunk(model: Any, name: str) -> int:
+def find_trunk(model: mujoco.MjModel, name: str) -> int:
     """Of the free bodies, the one with the most joints."""
     free = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
     if not len(free):
@@ -63,26 +69,26 @@ def find_trunk(model: Any, name: str) -> int:
     return int(max(free, key=lambda body: (roots == body).sum()))
 
 
-def colliding(model: Any) -> np.ndarray:
+def colliding(model: mujoco.MjModel) -> np.ndarray:
     """For each geom, whether it takes part in contacts."""
     paired = np.isin(np.arange(model.ngeom), [*model.pair_geom1, *model.pair_geom2])
     return ((model.geom_contype | model.geom_conaffinity) > 0) | paired
 
 
-def find_floor(model: Any) -> int | None:
+def find_floor(model: mujoco.MjModel) -> int | None:
     """The highest level plane or box that is fixed under the origin."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     fixed = colliding(model) & (model.body_weldid[model.geom_bodyid] == 0)
     distances = {geom: _drop_to(model, data, geom) for geom in np.flatnonzero(fixed).tolist()}
-    return min((g for g in distances if distances[g] >= 0), key=distances.__getitem__, default=None)
+    below = [geom for geom, distance in distances.items() if distance >= 0]
+    return min(below, key=lambda geom: distances[geom], default=None)
 
 
-_ABOVE = 100.0  # metres, from where the floor is looked for
-
-
-def _drop_to(model: Any, data: Any, geom: int) -> float:
-    start, down = np.array([0, 0, _ABOVE]), np.array([0, 0, -1.0])
+def _drop_to(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
+    """The distance down to that geom from high above the origin, or -1 if the ray misses it."""
+    start = np.array([0, 0, _ABOVE])
+    down = np.array([0, 0, -1.0])
     if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_HFIELD:
         return mujoco.mj_rayHfield(model, data, geom, start, down)
     if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH:
@@ -91,7 +97,7 @@ def _drop_to(model: Any, data: Any, geom: int) -> float:
     return mujoco.mju_rayGeom(*place, start, down, model.geom_type[geom])
 
 
-def _limb_ends(model: Any, trunk: int) -> list[list[int]]:
+def _limb_ends(model: mujoco.MjModel, trunk: int) -> list[list[int]]:
     """For each last link of a chain of joints, its colliding geoms."""
     links = [b for b in range(trunk + 1, model.nbody) if model.body_rootid[b] == trunk]
     links = [body for body in links if model.body_jntnum[body]]
@@ -101,7 +107,7 @@ def _limb_ends(model: Any, trunk: int) -> list[list[int]]:
     return [geoms for geoms in ends if geoms]
 
 
-def _named_feet(model: Any, name: str, feet: Sequence[str]) -> list[list[int]]:
+def _named_feet(model: mujoco.MjModel, name: str, feet: Sequence[str]) -> list[list[int]]:
     if isinstance(feet, str) or not isinstance(feet, Sequence) or len(set(map(str, feet))) != 4:
         raise UsageError(f"feet must be the names of four shapes or bodies; got {feet!r}")
     known: dict[str, list[int]] = {}
@@ -115,7 +121,7 @@ def _named_feet(model: Any, name: str, feet: Sequence[str]) -> list[list[int]]:
     return [known[foot] for foot in feet]
 
 
-def _poses(model: Any, name: str, pose: Pose | None) -> Iterator[tuple[str, np.ndarray]]:
+def _poses(model: mujoco.MjModel, name: str, pose: Pose | None) -> Iterator[tuple[str, np.ndarray]]:
     """The poses to try, the likeliest first."""
     keys = {model.key(key).name or str(key): model.key_qpos[key] for key in range(model.nkey)}
     if pose is None:
@@ -130,36 +136,48 @@ def _poses(model: Any, name: str, pose: Pose | None) -> Iterator[tuple[str, np.n
         yield "the given pose", _qpos_of(model, name, pose)
 
 
-def _qpos_of(model: Any, name: str, pose: Any) -> np.ndarray:
+def _qpos_of(
+    model: mujoco.MjModel, name: str, pose: Mapping[str, float] | Sequence[float]
+) -> np.ndarray:
     joints = np.flatnonzero(model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE))  # and hinges
-    addresses = {model.joint(joint).name or joint: model.jnt_qposadr[joint] for joint in joints}
+    addresses = {
+        model.joint(joint).name or str(joint): model.jnt_qposadr[joint] for joint in joints
+    }
     if not isinstance(pose, Mapping):
         if np.shape(pose) != (len(joints),):
             raise UsageError(f"pose must have {len(joints)} angles, for {[*addresses]}; got {pose}")
         pose = dict(zip(addresses, pose, strict=True))
     qpos = model.qpos0.copy()
     for joint, angle in pose.items():
-        if joint not in addresses:
-            hint = suggestion(str(joint), map(str, addresses))
+        if str(joint) not in addresses:
+            hint = suggestion(str(joint), addresses)
             raise UsageError(f"pose names {joint}, which is no joint of {name}.{hint}")
-        qpos[addresses[joint]] = angle
+        qpos[addresses[str(joint)]] = angle
     return qpos
 
 
 def _stand(
-    model: Any, name: str, trunk: int, ends: list[list[int]], qpos: np.ndarray, source: str
+    model: mujoco.MjModel,
+    name: str,
+    trunk: int,
+    ends: list[list[int]],
+    qpos: np.ndarray,
+    source: str,
 ) -> Anatomy:
-    """A keyframe's height is often wrong, so only its joint angles count."""
+    """The anatomy in this pose. Only its joint angles count: a keyframe's height is often wrong."""
     joint = model.body_jntadr[trunk]
-    first, data = model.jnt_qposadr[joint], mujoco.MjData(model)
+    first = model.jnt_qposadr[joint]
+    data = mujoco.MjData(model)
     qpos[first : first + 7] = 0, 0, 0, 1, 0, 0, 0
     data.qpos[:] = qpos
     mujoco.mj_kinematics(model, data)
     mujoco.mj_comPos(model, data)
     own = np.flatnonzero(colliding(model) & (model.body_rootid[model.geom_bodyid] == trunk))
     depths = {geom: -_lowest_point(model, data, geom) for geom in own.tolist()}
-    tips = sorted((max(end, key=depths.__getitem__) for end in ends), key=lambda g: -depths[g])
-    feet, height = tips[:4], depths[tips[0]]
+    tips = [max(end, key=lambda geom: depths[geom]) for end in ends]
+    tips.sort(key=lambda geom: -depths[geom])
+    feet = tips[:4]
+    height = depths[tips[0]]
     if height <= 0 or depths[feet[-1]] < (1 - _LEVEL) * height:
         raise _NotStanding("four feet are not level below the trunk")
     if len(tips) > 4 and depths[tips[4]] >= (1 - _LEVEL) * height:
@@ -185,7 +203,11 @@ def _stand(
 
 
 def _require_upright(
-    model: Any, data: Any, legs: dict[int, list[int]], depths: dict[int, float], height: float
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    legs: dict[int, list[int]],
+    depths: dict[int, float],
+    height: float,
 ) -> None:
     shanks = model.body_weldid[model.geom_bodyid[[*legs]]]
     others = [g for g in depths if model.body_weldid[model.geom_bodyid[g]] not in shanks]
@@ -193,7 +215,8 @@ def _require_upright(
         raise _NotStanding("it lies on more than its feet")
     for foot, joints in legs.items():
         for joint in joints:
-            angle, (low, high) = data.qpos[model.jnt_qposadr[joint]], model.jnt_range[joint]
+            angle = data.qpos[model.jnt_qposadr[joint]]
+            low, high = model.jnt_range[joint]
             if model.jnt_limited[joint] and not low - 0.01 <= angle <= high + 0.01:
                 raise _NotStanding(f"{model.joint(joint).name or 'a joint'} is outside its range")
         jacobian = _jacobian(model, data, foot)
@@ -202,14 +225,16 @@ def _require_upright(
             raise _NotStanding("a leg is straight, so it cannot lift its foot")
 
 
-def _jacobian(model: Any, data: Any, geom: int) -> np.ndarray:
+def _jacobian(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.ndarray:
     jacobian = np.zeros((3, model.nv))
     mujoco.mj_jacGeom(model, data, jacobian, None, geom)
     return jacobian
 
 
-def _lowest_point(model: Any, data: Any, geom: int) -> float:
-    up, size, kinds = data.geom_xmat[geom, 6:], model.geom_size[geom], mujoco.mjtGeom
+def _lowest_point(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
+    up = data.geom_xmat[geom, 6:]
+    size = model.geom_size[geom]
+    kinds = mujoco.mjtGeom
     match kinds(model.geom_type[geom]):
         case kinds.mjGEOM_SPHERE:
             depth = size[0]
@@ -227,15 +252,16 @@ def _lowest_point(model: Any, data: Any, geom: int) -> float:
     return float(data.geom_xpos[geom, 2] - depth)
 
 
-def _joints_above(model: Any, geom: int, trunk: int) -> list[int]:
-    joints, body = [], model.geom_bodyid[geom]
+def _joints_above(model: mujoco.MjModel, geom: int, trunk: int) -> list[int]:
+    joints = []
+    body = model.geom_bodyid[geom]
     while body > trunk:
         joints += np.flatnonzero(model.jnt_bodyid == body).tolist()
         body = model.body_parentid[body]
     return joints
 
 
-def _motors(model: Any, name: str, joints: set[int]) -> list[int]:
+def _motors(model: mujoco.MjModel, name: str, joints: set[int]) -> list[int]:
     drives_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
     motors = np.flatnonzero(drives_joint & np.isin(model.actuator_trnid[:, 0], [*joints]))
     driven = model.actuator_trnid[motors, 0]

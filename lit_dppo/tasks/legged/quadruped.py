@@ -20,7 +20,8 @@ COMMAND_LIMITS = np.array([1.0, 0.5, 1.0])  # forward and left in m/s, and turni
 _STILL = 0.05  # a command with no entry above this means standing
 _ACTION_SCALE = 0.6  # radians
 _ACTION_LIMIT = 2.0
-_SECONDS_PER_COMMAND, _SECONDS_PER_PUSH = 5.0, 4.0  # on average
+_SECONDS_PER_COMMAND = 5.0  # on average
+_SECONDS_PER_PUSH = 4.0  # on average
 _NOISE = {"gyro": 0.2, "gravity": 0.05, "joint_angles": 0.01, "joint_speeds": 1.5}
 _TROT = np.array([1, -1, -1, 1])  # diagonal pairs move together
 
@@ -30,7 +31,7 @@ class Quadruped(MujocoTask):
 
     mjcf: str | Path = OWN_ROBOT
     max_episode_steps: int | None = 500
-    min_reward = 0.0  # or falling would be a way out
+    min_reward = 0.0  # or the robot would fall to escape its penalties
     weights = {
         "speed": 4.0,
         "turn": 2.0,
@@ -72,23 +73,30 @@ class Quadruped(MujocoTask):
         self._command = None if command is None else _checked_command(command)
         super().__init__(**options)
         self.randomize = self.training if randomize is None else FLAG.check("randomize", randomize)
-        count, size = self.num_envs, len(self._motors)
+        count = self.num_envs
+        size = len(self._motors)
         self.action_space = spaces.Box(-_ACTION_LIMIT, _ACTION_LIMIT, (size,), np.float32)
         self.command = np.zeros((count, 3))
-        self.actions, self.earlier_actions = np.zeros((2, count, size))
-        self.next_command, self.next_push = np.zeros((2, count))  # in steps
+        self.actions = np.zeros((count, size))
+        self.earlier_actions = np.zeros((count, size))
+        self.next_command = np.zeros(count)  # the step at which it is due
+        self.next_push = np.zeros(count)
         self.frequency = round(2.5 * (0.3 / self.height) ** 0.25, 2)  # large robots step slower
-        sizes = zip(_NOISE.values(), (3, 3, size, size), strict=True)
-        self._noise = NOT_NEGATIVE.check("noise", noise) * np.hstack([[a] * n for a, n in sizes])
+        amplitudes = np.repeat(list(_NOISE.values()), [3, 3, size, size])
+        self._noise = NOT_NEGATIVE.check("noise", noise) * amplitudes
 
-    def make_model(self) -> Any:
+    def make_model(self) -> mujoco.MjModel:
+        """Load the robot, find how it stands, and turn its motors into servos."""
         model = load_robot(self._path, visuals=not self.training)
         pose, feet, height, kp, kd = self._given
-        self.anatomy = anatomy = find_anatomy(model, self._path.name, pose, feet)
-        self.height, self.mass = height or anatomy.height, model.body_subtreemass[anatomy.trunk]
+        anatomy = find_anatomy(model, self._path.name, pose, feet)
+        self.anatomy = anatomy
+        self.height = height or anatomy.height
+        self.mass = model.body_subtreemass[anatomy.trunk]
         self._motors = np.array(anatomy.motors)
         joints = model.actuator_trnid[self._motors, 0]
-        self._angles, self._speeds = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self._angles = model.jnt_qposadr[joints]
+        self._speeds = model.jnt_dofadr[joints]
         self.pose = anatomy.qpos[self._angles]
 
         # Other joints, such as an arm's, are held where they stand.
@@ -110,15 +118,22 @@ class Quadruped(MujocoTask):
         return model
 
     def start_episodes(self, ids: np.ndarray) -> None:
-        sim, (position, _) = self.sim, self.anatomy.root
+        """Start near the standing pose, with a new friction and mass if `randomize` is on."""
+        sim = self.sim
+        position, _ = self.anatomy.root
         qpos = np.tile(self.anatomy.qpos, (len(ids), 1))
         qpos[:, self._angles] += self.uniform(-0.1, 0.1, len(self._angles), ids)
         qpos[:, position + 2] += 0.08 * self.height  # clear of the floor, despite that
-        sim.qpos[ids], sim.ctrl[ids] = qpos, self._rest
-        self.actions[ids] = self.earlier_actions[ids] = self.next_command[ids] = 0
+        sim.qpos[ids] = qpos
+        sim.ctrl[ids] = self._rest
+        self.actions[ids] = 0
+        self.earlier_actions[ids] = 0
+        self.next_command[ids] = 0
         self.next_push[ids] = self._wait(_SECONDS_PER_PUSH, ids)
-        if (held := self.options.get("command", self._command)) is not None:
-            self.command[ids], self.next_command[ids] = _checked_command(held), np.inf
+        held = self.options.get("command", self._command)
+        if held is not None:
+            self.command[ids] = _checked_command(held)
+            self.next_command[ids] = np.inf
         if self.randomize:
             # The floor's too, because a contact takes the larger of its two shapes' frictions.
             sim.expand("geom_friction")[ids, :, 0] = self.uniform(0.4, 1.2, 1, ids)
@@ -126,21 +141,25 @@ class Quadruped(MujocoTask):
             sim.set_const(ids)
 
     def apply_actions(self, actions: np.ndarray) -> None:
+        """Set the servos' targets, and push the robots whose push is due."""
         self.earlier_actions[:] = self.actions
         self.actions[:] = actions.clip(-_ACTION_LIMIT, _ACTION_LIMIT)
         self.sim.ctrl[:, self._motors] = self.pose + _ACTION_SCALE * self.actions
-        if self.pushes and len(due := np.flatnonzero(self.steps >= self.next_push)):
+        due = np.flatnonzero(self.steps >= self.next_push)
+        if self.pushes and len(due):
             velocity = self.anatomy.root[1]
             self.sim.qvel[due, velocity : velocity + 2] += self.pushes * self.uniform(-1, 1, 2, due)
             self.next_push[due] += self._wait(_SECONDS_PER_PUSH, due)
 
     def reward_terms(self) -> Rows:
+        """Rewards for following the command in a trot, and penalties for rough motion."""
         self._sense()
         self.speed_error = np.hypot(*(self.command[:, :2] - self.velocity[:, :2]).T)
         self.turn_error = np.abs(self.command[:, 2] - self.gyro[:, 2])
-        lift, swing = 0.2 * self.height, np.sin(self._phase()) * self._is_moving()
+        lift = 0.2 * self.height
+        swing = np.sin(self._phase()) * self._is_moving()
         missed = (self.foot_heights.clip(0) / lift) - np.outer(swing, _TROT).clip(0)
-        # A loaded foot stays down for small actions, so the attempt to lift it is paid for too.
+        # A loaded foot stays down for small actions, so the attempt to lift it is rewarded too.
         rises = _ACTION_SCALE * self.actions @ self.anatomy.foot_rises.T / lift * _TROT
         attempts = rises[:, ::2] + rises[:, 1::2]  # of the front pair, and of the hind pair
         shortfalls = (1.5 * np.abs(swing)[:, None] - np.sign(swing)[:, None] * attempts).clip(0)
@@ -161,12 +180,15 @@ class Quadruped(MujocoTask):
         return (self.gravity[:, 2] > -0.5) | (self.trunk_height < 0.45 * self.height)
 
     def info(self) -> Rows:
+        """The errors from the commanded velocity in m/s, and turn rate in rad/s."""
         return {"speed_error": self.speed_error, "turn_error": self.turn_error}
 
     def observe(self) -> Rows:
+        """Noisy sensors for the actor. The critic gets exact ones, velocity and heights."""
         if not self.steps.all():  # otherwise `reward_terms` has just done it
             self._sense()
-        if len(due := np.flatnonzero(self.steps >= self.next_command)):
+        due = np.flatnonzero(self.steps >= self.next_command)
+        if len(due):
             self._draw_commands(due)
         phase = self._phase()
         clock = np.column_stack([np.sin(phase), np.cos(phase)]) * self._is_moving()[:, None]
@@ -178,7 +200,10 @@ class Quadruped(MujocoTask):
         return {"policy": noisy, "critic": np.hstack([exact, *hidden])}
 
     def export_metadata(self) -> dict[str, Any]:
-        model, motors, size = self.model, self._motors, len(self._motors)
+        """The joints, gains, scales and observation layout that a controller needs."""
+        model = self.model
+        motors = self._motors
+        size = len(self._motors)
         limits = model.actuator_forcerange[motors].clip(-1e9, 1e9)  # JSON has no infinity
         parts = [
             ("gyro", 3, "the trunk's angular velocity in its own frame, in rad/s"),
@@ -210,20 +235,22 @@ class Quadruped(MujocoTask):
         }
 
     def describe(self) -> str:
-        anatomy, model, facts = self.anatomy, self.model, self.export_metadata()
+        """What was found in the robot's file: its mass, height, feet and gains."""
+        anatomy = self.anatomy
+        model = self.model
+        facts = self.export_metadata()
         feet = [model.geom(g).name or model.body(model.geom_bodyid[g]).name for g in anatomy.feet]
-        kp, kd = (
-            " to ".join(f"{x:.3g}" for x in sorted({min(v), max(v)}))
-            for v in (facts["kp"], facts["kd"])
-        )
         return (
             f"{self._path.name}: {self.mass:.1f} kg and {len(self._motors)} leg motors. It stands "
             f"{self.height:.2f} m high in {anatomy.pose_source}, on the feet {', '.join(feet)}. "
-            f"The servos have kp {kp} and kd {kd}."
+            f"The servos have kp {_span(facts['kp'])} and kd {_span(facts['kd'])}."
         )
 
     def _sense(self) -> None:
-        sim, anatomy, (position, velocity) = self.sim, self.anatomy, self.anatomy.root
+        """Read the simulation into the attributes that rewards and observations use."""
+        sim = self.sim
+        anatomy = self.anatomy
+        position, velocity = anatomy.root
         axes = _rotations(sim.qpos[:, position + 3 : position + 7])
         self.velocity = np.einsum("nij,ni->nj", axes, sim.qvel[:, velocity : velocity + 3])
         self.gyro = sim.qvel[:, velocity + 3 : velocity + 6].copy()  # it is in the trunk's frame
@@ -240,6 +267,7 @@ class Quadruped(MujocoTask):
         self.next_command[ids] += self._wait(_SECONDS_PER_COMMAND, ids)
 
     def _wait(self, seconds: float, ids: np.ndarray) -> np.ndarray:
+        """A random number of steps for each of these copies, which averages `seconds`."""
         return self.uniform(0.5, 1.5, (), ids) * seconds / self.dt
 
     def _phase(self) -> np.ndarray:
@@ -249,8 +277,14 @@ class Quadruped(MujocoTask):
         return np.abs(self.command).max(axis=1) > _STILL
 
 
+def _span(values: Sequence[float]) -> str:
+    if min(values) == max(values):
+        return f"{min(values):.3g}"
+    return f"{min(values):.3g} to {max(values):.3g}"
+
+
 def _closeness(error: np.ndarray, width: float) -> np.ndarray:
-    """The wide half shows the way at first. The sharp half still pays for the last centimetres."""
+    """1 at no error. A wide bell guides early learning, and a sharp peak rewards precision."""
     return 0.5 * np.exp(-np.square(error / width)) + 0.5 * np.exp(-2 * error / width)
 
 
@@ -269,14 +303,14 @@ def _rotations(quaternions: np.ndarray) -> np.ndarray:
     return 2 * np.array(halves).transpose(2, 0, 1)
 
 
-def _checked_command(command: Any) -> np.ndarray:
+def _checked_command(command: object) -> np.ndarray:
     values = list_of(NUMBER).check("command", np.asarray(command).tolist())
     if len(values) != 3:
         raise UsageError(f"command must be [forward, left, turn]; got {command}")
     return np.array(values)
 
 
-def _per_joint(name: str, given: Any, default: np.ndarray) -> np.ndarray:
+def _per_joint(name: str, given: float | Sequence[float] | None, default: np.ndarray) -> np.ndarray:
     if given is None:
         return default
     values = list_of(NOT_NEGATIVE).check(name, np.atleast_1d(given).tolist())
