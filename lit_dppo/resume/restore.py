@@ -88,7 +88,7 @@ def _read(checkpoint: Path, progress: Progress, job: Job) -> tuple[Experience, s
             saved = upgrade_experience(read_experience(path), job.architecture.observations)
         except Exception as error:
             return {}, f"{path} cannot be read ({error})"
-        if saved.get("seconds", progress.seconds) == progress.seconds:
+        if saved["seconds"] in (None, progress.seconds):
             return saved, ""
     return {}, "no environment state was saved with this checkpoint"
 

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class ActingPolicy:
-    """A Snapshot's filter, actor and exploration. `in_numpy` is what `numpy_actor.can_act` says."""
+    """A Snapshot's observation normalisation, actor and exploration, on NumPy arrays.
+
+    With `in_numpy`, the actor runs in NumPy too, and torch is not imported.
+    """
 
     def __init__(self, architecture: Architecture, in_numpy: bool) -> None:
         self.layout = architecture.observations
@@ -29,6 +32,7 @@ class ActingPolicy:
             self.actor = torch_actor.TorchActor(architecture)
 
     def load(self, snapshot: Snapshot) -> None:
+        """Acts with that snapshot from now on."""
         self.snapshot = snapshot
         self.actor.load(snapshot.weights)
 
@@ -36,12 +40,16 @@ class ActingPolicy:
         self, observations: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The distribution's inputs, and the next recurrent state."""
-        outputs, state = self.actor(self.layout.inputs(observations, self.snapshot.filter), state)
-        return masked(outputs, observations[MASK]) if self.layout.mask_size else outputs, state
+        inputs = self.layout.inputs(observations, self.snapshot.filter)
+        outputs, state = self.actor(inputs, state)
+        if self.layout.mask_size:
+            outputs = masked(outputs, observations[MASK])
+        return outputs, state
 
     def explore(self, outputs: np.ndarray, generators: Generators, envs: np.ndarray) -> np.ndarray:
         """Actions for training. `envs` are the rows' numbers in the whole run."""
-        actions, snapshot = self.actor.sample(outputs, generators), self.snapshot
+        snapshot = self.snapshot
+        actions = self.actor.sample(outputs, generators)
         size = actions.shape[1]
         if snapshot.warming_up:
             return np.array([random.uniform(-1, 1, size) for random in generators])

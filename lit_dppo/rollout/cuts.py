@@ -4,25 +4,30 @@ import numpy as np
 
 from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Job
 
-_GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples' fractions are well spread, however many
-_LONG_EPISODE, _SHORT_SHARE = 500, 0.2
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractional parts of its multiples are evenly spread
+_LONG_EPISODE = 500  # steps
+_SHORT_SHARE = 0.2  # of the time limit
 
 
 class EpisodeCuts:
-    """For one rollout of a worker's copies.
+    """The episode lengths of a worker's copies, for one rollout.
 
-    Staggered first episodes each end at their own share, so that restarts do not coincide. Long
-    episodes also hold few starts, and a mishap can fill one. So every second copy plays short ones.
+    With `job.staggers`, each copy's first episode is cut at another step, so that the copies do not
+    all restart together. If episodes are long and actions continuous, every second copy also goes
+    on with short episodes. Otherwise a rollout would hold few starts, and a robot that has fallen
+    over could fill much of it.
 
     Attributes:
-        judged: The copies whose returns and successes stand for the policy's.
+        judged: The copies that play full episodes. Only their returns and successes are logged.
     """
 
     def __init__(self, job: Job, episode_steps: int | None) -> None:
-        envs, limit = np.array(job.envs), job.episode_limit or np.inf
+        envs = np.array(job.envs)
+        limit = job.episode_limit or np.inf
         is_endless = job.whole_episodes and not job.episode_limit
         longest = episode_steps or (ENDLESS_EPISODE_STEPS if is_endless else np.inf)
-        self._first = self._later = np.full(len(envs), longest, float)
+        self._first = np.full(len(envs), longest, float)
+        self._later = np.full(len(envs), longest, float)
         self.judged = np.ones(len(envs), bool)
         self._hides_cuts = job.staggers and not episode_steps
         is_continuous = len(job.architecture.actions.continuous_columns) > 0
@@ -34,9 +39,11 @@ class EpisodeCuts:
             self._first = whole * (1 - envs * _GOLDEN_RATIO % 1)
 
     def lengths(self, earlier_steps: np.ndarray) -> np.ndarray:
-        """For the episodes under way, given each copy's steps before those."""
+        """Where to cut the episodes under way, given each copy's steps in earlier episodes."""
         return np.where(earlier_steps, self._later, self._first)
 
     def reported(self, ids: np.ndarray, by_itself: np.ndarray, cut: np.ndarray) -> np.ndarray:
-        """Those of `ids` that have ended an episode to log. A part's return would mislead."""
-        return ids[by_itself & self.judged[ids] if self._hides_cuts else by_itself | cut]
+        """Those of `ids` that have ended an episode to log. A staggered one's return is too low."""
+        if self._hides_cuts:
+            return ids[by_itself & self.judged[ids]]
+        return ids[by_itself | cut]

@@ -15,7 +15,7 @@ from lit_dppo.rollout.messages import Episode
 
 
 class Evaluator:
-    """Keeps `width` environments, which no training uses."""
+    """Keeps `width` copies of the environment, apart from those that training uses."""
 
     def __init__(
         self,
@@ -43,13 +43,15 @@ class Evaluator:
         while waiting or playing:
             for index in range(len(running.envs)):
                 if waiting and index not in playing:
-                    playing[index], seed = waiting.pop(0)
+                    position, seed = waiting.pop(0)
+                    playing[index] = position
                     starts[index] = self._begin(index, seed)
             ids = np.array(sorted(playing))
             outputs, states = policy(running.observations[ids], running.states[ids])
             step = running.step(ids, policy.actor.mean(outputs), states)
             ended = step.terminated | step.truncated
-            if unstable := self.backend.unstable:
+            unstable = self.backend.unstable
+            if unstable:
                 ended |= np.isin(ids, unstable)
             for row in np.flatnonzero(ended | (running.lengths[ids] >= max_steps)):
                 index = int(ids[row])
@@ -68,4 +70,5 @@ class Evaluator:
         return tuple(self.layout.vectors(self.running.observations[[index]])[0].tolist())
 
     def close(self) -> None:
+        """Closes its copies."""
         self.backend.close()

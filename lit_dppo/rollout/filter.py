@@ -1,4 +1,7 @@
-"""The running observation filter. Both classes are immutable, so a Snapshot can share them."""
+"""Observation normalisation, or "the filter": a running mean and variance.
+
+Both classes are immutable, so a Snapshot can share them.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,10 +23,12 @@ class Moments:
 
     @classmethod
     def empty(cls, size: int) -> "Moments":
+        """Of no samples yet."""
         return cls(0.0, np.zeros(size), np.zeros(size))
 
     @classmethod
     def of(cls, samples: np.ndarray) -> "Moments":
+        """Of an array with a row for each sample."""
         samples = samples.astype(np.float64, order="C")
         mean = samples.sum(axis=0) / len(samples)
         return cls(float(len(samples)), mean, np.square(samples - mean).sum(axis=0))
@@ -32,7 +37,7 @@ class Moments:
     def of_each(cls, samples: np.ndarray, valid: np.ndarray) -> list["Moments"]:
         """One for each environment, from the valid steps of (time, environment, size)."""
         samples = samples.swapaxes(0, 1).astype(np.float64, order="C")
-        if not valid.all():  # sums that skip steps would round by the padding's length
+        if not valid.all():  # the rounding of a masked sum would depend on the padding
             parts = [own[steps] for own, steps in zip(samples, valid.T, strict=True)]
             return [cls.of(part) if len(part) else cls.empty(part.shape[1]) for part in parts]
         means = samples.sum(axis=1) / len(valid)
@@ -41,6 +46,7 @@ class Moments:
 
     @property
     def variance(self) -> np.ndarray:
+        """The population variance, or 1 before any sample."""
         return self.squares / self.count if self.count else np.ones_like(self.squares)
 
     def merged(self, others: Sequence["Moments"]) -> "Moments":
@@ -64,10 +70,12 @@ class Moments:
         return Moments(float(count), self.mean, self.squares * (count / self.count))
 
     def to_plain(self) -> dict[str, Any]:
+        """As numbers and lists, for a checkpoint."""
         return {"count": self.count, "mean": self.mean.tolist(), "squares": self.squares.tolist()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Moments":
+        """The inverse of `to_plain`."""
         return cls(plain["count"], np.array(plain["mean"]), np.array(plain["squares"]))
 
 
@@ -82,6 +90,7 @@ class Filter:
 
     @cached_property
     def scale(self) -> np.ndarray:
+        """One over the standard deviation, with `min_variance` as a floor."""
         return 1 / np.sqrt(np.maximum(self.moments.variance, self.min_variance))
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
@@ -90,22 +99,29 @@ class Filter:
 
     def per_column(self, layout: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, scale and clip of each of a network's inputs. Pictures are only scaled."""
-        mean, scale, clip = np.zeros(layout.size), np.ones(layout.size), np.ones(layout.size, "f")
-        vectors = layout.vector_columns
-        mean[vectors], scale[vectors], clip[vectors] = self.moments.mean, self.scale, self.clip
+        mean = np.zeros(layout.size)
+        scale = np.ones(layout.size)
+        clip = np.ones(layout.size, np.float32)
+        mean[layout.vector_columns] = self.moments.mean
+        scale[layout.vector_columns] = self.scale
+        clip[layout.vector_columns] = self.clip
         for group in layout.pictures:
-            scale[group.columns], clip[group.columns] = group.picture_scale, 255
+            scale[group.columns] = group.picture_scale
+            clip[group.columns] = 255
         return mean, scale, clip
 
     def updated(self, deltas: Sequence[Moments]) -> "Filter":
+        """A new filter that has also seen those samples, unless this one is frozen."""
         if self.frozen:
             return self
         return dataclasses.replace(self, moments=self.moments.merged(deltas))
 
     def to_plain(self) -> dict[str, Any]:
+        """As numbers and lists, for a checkpoint."""
         limits = {"min_variance": self.min_variance, "clip": self.clip, "frozen": self.frozen}
         return self.moments.to_plain() | limits
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Filter":
+        """The inverse of `to_plain`."""
         return cls(Moments.from_plain(plain), plain["min_variance"], plain["clip"], plain["frozen"])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
+from lit_dppo.envs.backends.info_totals import InfoTotals
 from lit_dppo.envs.backends.step_info import shape_error
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
@@ -28,17 +28,17 @@ class Job:
     rollout_steps: int
     whole_episodes: int | None = None  # if set, each environment plays this many per rollout
     episode_limit: int | None = None
-    staggers: bool = False  # see `EpisodeCuts`
+    staggers: bool = False  # first episodes are cut short at different steps: see `EpisodeCuts`
     sequence_length: int = 1  # how often the recurrent state is recorded
-    in_numpy: bool = False  # the NumPy actor may stand in for torch
+    in_numpy: bool = False  # the worker acts with the NumPy actor, and needs no torch
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there
-    evaluates: bool = False  # a callback is known to play episodes
-    checks_independence: bool = False  # before it opens its copies
-    tracks_actions: bool = False  # their moments, which only the parameter store shows
+    evaluates: bool = False  # a callback will play evaluation episodes
+    checks_independence: bool = False  # first check that copies do not disturb each other
+    tracks_actions: bool = False  # report the actions' moments, for the parameter store
     total_steps: int | None = None  # the run's budget
     info_keys: tuple[str, ...] = ()  # the entries of `info` that the learner gets for each step
     trains: bool = True  # under `exclusive`, other workers evaluate
-    # Both enter the seeds, so that a resume or a replacement repeats none.
+    # Both enter the seeds, so that a resumed or a replaced worker repeats no seed.
     first_iteration: int = 0
     restart_count: int = 0
     first_fraction_done: float = 0.0  # for the first episodes of an environment with a curriculum
@@ -55,21 +55,26 @@ class Snapshot:
 
     version: int
     weights: dict[str, np.ndarray]
-    filter: Filter
+    filter: Filter  # the observation normalisation
     noise_scales: np.ndarray | None = None  # of added noise, one per environment of the run
-    warming_up: bool = False  # act at random, until a replay is warm
+    warming_up: bool = False  # act at random, until the replay has enough transitions
     fraction_done: float = 0.0  # of the run, for the environments' `set_progress`
 
     def to_plain(self) -> dict[str, Any]:
+        """Without our own classes, so that a saved snapshot outlives changes to them."""
         return vars(self) | {"filter": self.filter.to_plain()}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Snapshot":
-        rebuilt: dict[str, Any] = {"filter": Filter.from_plain(plain["filter"])}
-        return cls(**plain | rebuilt)
+        """The inverse of `to_plain`."""
+        fields = dict(plain)
+        fields["filter"] = Filter.from_plain(plain["filter"])
+        return cls(**fields)
 
 
 class Episode(NamedTuple):
+    """The result of one finished episode, in training or in evaluation."""
+
     score: float  # the raw return
     length: int
     env: int = 0
@@ -112,15 +117,19 @@ class Segment:
 
     @property
     def ended(self) -> np.ndarray:
+        """The steps that end an episode, for whatever reason."""
         return self.terminated | self.truncated
 
     @property
     def starts(self) -> np.ndarray:
         """The steps, after the first, with which an episode begins."""
-        return np.concatenate([np.zeros_like(self.valid[:1]), (self.ended | ~self.valid)[:-1]])
+        starts = np.zeros_like(self.valid)
+        starts[1:] = (self.ended | ~self.valid)[:-1]
+        return starts
 
     @property
     def cuts(self) -> np.ndarray:
+        """The steps that end an episode or the rollout."""
         cuts = self.ended
         cuts[-1] |= self.valid[-1]
         return cuts
@@ -133,10 +142,12 @@ class Segment:
 
     @classmethod
     def join(cls, segments: Sequence["Segment"]) -> "Segment":
-        """Side by side. Shorter ones are padded with steps that are not valid."""
+        """Several workers' segments as one. Shorter ones are padded with invalid steps."""
         if len(segments) == 1:
             return segments[0]
-        fields: dict[str, Any] = {"infos": InfoTotals()}
+        fields = dict(vars(segments[0]))
+        fields["step_info"] = _joined_info(segments)
+        fields["infos"] = InfoTotals()
         for segment in segments:
             fields["infos"].merge(segment.infos)
         for name in _TIME_MAJOR:
@@ -147,7 +158,7 @@ class Segment:
             fields[name] = np.concatenate([getattr(segment, name) for segment in segments])
         for name in (*_PER_ENV, "episodes"):
             fields[name] = [item for segment in segments for item in getattr(segment, name)]
-        return dataclasses.replace(segments[0], step_info=_joined_info(segments), **fields)
+        return cls(**fields)
 
     def select(self, envs: range) -> "Segment":
         """One rank's share of a segment that holds all of a run's environments."""
@@ -164,16 +175,22 @@ class Segment:
 
     def to_plain(self) -> dict[str, Any]:
         """Without our own classes, so that a saved segment outlives changes to them."""
-        moments = {name: [m.to_plain() for m in getattr(self, name)] for name in _MOMENTS}
-        episodes = [tuple(episode) for episode in self.episodes]
-        return vars(self) | moments | {"episodes": episodes, "infos": dict(self.infos)}
+        plain = dict(vars(self))
+        for name in _MOMENTS:
+            plain[name] = [moments.to_plain() for moments in getattr(self, name)]
+        plain["episodes"] = [tuple(episode) for episode in self.episodes]
+        plain["infos"] = dict(self.infos)
+        return plain
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Segment":
-        moments: Any = {name: [Moments.from_plain(m) for m in plain[name]] for name in _MOMENTS}
-        episodes = [Episode(*episode) for episode in plain["episodes"]]
-        rebuilt: dict[str, Any] = {"episodes": episodes, "infos": InfoTotals(plain["infos"])}
-        return cls(**plain | rebuilt | moments)
+        """The inverse of `to_plain`."""
+        fields = dict(plain)
+        for name in _MOMENTS:
+            fields[name] = [Moments.from_plain(moments) for moments in plain[name]]
+        fields["episodes"] = [Episode(*episode) for episode in plain["episodes"]]
+        fields["infos"] = InfoTotals(plain["infos"])
+        return cls(**fields)
 
 
 _TIME_MAJOR = tuple(field.name for field in dataclasses.fields(Segment)[:8])
@@ -201,13 +218,14 @@ def _joined_info(segments: Sequence[Segment]) -> dict[str, np.ndarray]:
 
 
 def success_rate(episodes: Sequence[Episode]) -> float | None:
-    """None if no episode reports on it. Some environments report only their successes."""
+    """None if no episode reports success. One that says nothing among others has failed."""
     if all(episode.success is None for episode in episodes):
         return None
     return sum(bool(episode.success) for episode in episodes) / len(episodes)
 
 
 def padded(array: np.ndarray, length: int) -> np.ndarray:
+    """The array with rows of zeros added, up to that length."""
     if len(array) == length:
         return array
     return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])

@@ -12,10 +12,11 @@ _TOLERATED = 20  # episodes, below which even a large share may be chance
 
 
 class UnstableError(RunError):
-    """Another worker would fare no better."""
+    """The simulation diverges too often. Replacing the worker would not help."""
 
 
 def notice(name: str) -> str:
+    """The warning for the first time that a simulation diverges."""
     return (
         f"the simulation of {name} went unstable, and MuJoCo reset it. Such a step ends the "
         f"episode, and is neither learnt from nor scored. {ADVICE}"
@@ -23,8 +24,9 @@ def notice(name: str) -> str:
 
 
 def require_stable(name: str, unstable: Sequence[bool], tolerated: int = _TOLERATED) -> None:
-    """`unstable` says of each recent episode whether it ended that way."""
-    if (count := sum(unstable)) >= tolerated and count > len(unstable) / 4:
+    """Raises if over a quarter of the recent episodes diverged. `unstable` has a flag for each."""
+    count = sum(unstable)
+    if count >= tolerated and count > len(unstable) / 4:
         raise UnstableError(
             f"the simulation of {name} went unstable in {count:,} of the last {len(unstable):,} "
             f"episodes. {ADVICE}"

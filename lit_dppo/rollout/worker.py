@@ -1,11 +1,12 @@
 """The rollout loop. Every pool and every algorithm uses this one."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 
-from lit_dppo.envs.backends.base import Heartbeat, InfoTotals
+from lit_dppo.envs.backends.base import Heartbeat
+from lit_dppo.envs.backends.info_totals import InfoTotals
 from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.independence import require_independent
 from lit_dppo.envs.seeds import (
@@ -16,6 +17,7 @@ from lit_dppo.envs.seeds import (
     restore_globals,
     seed_globals,
 )
+from lit_dppo.networks.numpy_actor.distributions import Generators
 from lit_dppo.rollout.acting import ActingPolicy
 from lit_dppo.rollout.backends import make_backend
 from lit_dppo.rollout.cuts import EpisodeCuts
@@ -23,12 +25,26 @@ from lit_dppo.rollout.episodes import Episodes
 from lit_dppo.rollout.evaluation import Evaluator
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
 from lit_dppo.rollout.stability import require_stable
-from lit_dppo.rollout.tape import Tape
+from lit_dppo.rollout.tape import Tape, TapeStep
+
+_EVALUATION_COPIES = 8  # at most, in each worker
+
+
+class SavedEnv(TypedDict):
+    """What a resume needs to go on with one environment."""
+
+    episode: list[object]
+    noise: Mapping[str, Any]  # the state of the generator that its actions are drawn from
+    continued: bool
+    globals: Any  # with a worker's first environment, the state of the global generators
 
 
 class Worker:
+    """Steps its share of a run's environments. A pool calls its public methods by name."""
+
     def __init__(self, job: Job, heartbeat: Heartbeat = lambda: None) -> None:
-        self.job, self.heartbeat = job, heartbeat
+        self.job = job
+        self.heartbeat = heartbeat
         self.policy = ActingPolicy(job.architecture, job.in_numpy)
         self.evaluator: Evaluator | None = None
         self._is_open = False
@@ -38,17 +54,18 @@ class Worker:
             self._open()
 
     def _open(self) -> None:
-        """The training copies, unless they are open or not wanted."""
-        if self._is_open or not self.job.trains:
+        """Opens the training copies, unless they are open or this worker only evaluates."""
+        job = self.job
+        if self._is_open or not job.trains:
             return
+        first = job.envs.start
         if self._must_check:
-            first = self.job.envs.start
-            require_independent(self.job.spec, (first, self.job.total_envs + first), self.heartbeat)
-        job, start = self.job, (self.job.first_iteration, self.job.restart_count)
-        seed_globals(derive_seed(job.seed, Stream.GLOBALS, job.envs.start, *start))
+            require_independent(job.spec, (first, job.total_envs + first), self.heartbeat)
+        start = job.first_iteration, job.restart_count
+        seed_globals(derive_seed(job.seed, Stream.GLOBALS, first, *start))
         seeds = [derive_seed(job.seed, Stream.TRAINING, env, *start) for env in job.envs]
         self.generators = [generator(job.seed, Stream.ACTIONS, env, *start) for env in job.envs]
-        layout, first = job.architecture.observations, job.envs.start
+        layout = job.architecture.observations
         self.backend = make_backend(job.backend, job.spec, layout, seeds, self.heartbeat, first)
         if job.info_keys:
             self.backend.step_info = StepInfo(job.spec.name, job.info_keys, job.envs)
@@ -63,109 +80,123 @@ class Worker:
         self._is_open = True
 
     def collect(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
-        """If `episode_steps` is given, episodes are cut off there."""
+        """One rollout of that policy. If `episode_steps` is given, episodes are cut off there."""
         self._open()
-        job, running, policy = self.job, self.running, self.policy
-        policy.load(snapshot)
-        self.backend.set_progress(snapshot.fraction_done)
+        job = self.job
+        backend = self.backend
+        self.policy.load(snapshot)
+        backend.set_progress(snapshot.fraction_done)
         if not job.whole_episodes:
-            policy.actor.draw_ahead(self.generators, job.rollout_steps)
+            self.policy.actor.draw_ahead(self.generators, job.rollout_steps)
+        cuts = EpisodeCuts(job, episode_steps)
+        backend.judged = cuts.judged
+        tape = self._record(cuts)
+        segment = tape.segment(self.policy, snapshot.version, backend.infos)
+        segment.mask_source = backend.mask_source
+        if backend.step_info:
+            segment.step_info = backend.step_info.take(len(tape.steps))
+        self.continued = [True] * len(job.envs)
+        backend.infos = InfoTotals()
+        return segment
+
+    def _record(self, cuts: EpisodeCuts) -> Tape:
+        """Takes `rollout_steps` steps, or steps until each copy has played its whole episodes."""
+        job = self.job
+        running = self.running
         tape = Tape(job, self.continued)
-        step_info = self.backend.step_info
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
+        generators = self.generators
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
-        generators, cuts = self.generators, EpisodeCuts(job, episode_steps)
-        longest, self.backend.judged = cuts.lengths(running.earlier_steps), cuts.judged
-        while len(ids) and (job.whole_episodes or len(tape.steps) < job.rollout_steps):
-            if job.architecture.recurrent and len(tape.steps) % job.sequence_length == 0:
-                tape.states.append(running.states.copy())
-            if len(resetting := self.backend.resetting):
-                tape.resets[len(tape.steps)] = resetting
-            if step_info:
-                step_info.time = len(tape.steps)
+        longest = cuts.lengths(running.earlier_steps)
+        is_last = False
+        while len(ids) and not is_last:
+            tape.begin_step(running)
+            resetting = self.backend.resetting
             step = self._step(ids, generators)
             while self.backend.unstable:
-                self._step_again(step, ids, tape)
+                self._step_again(step, tape)
                 longest = cuts.lengths(running.earlier_steps)
-            *_, terminated, truncated = step
-            by_itself = terminated | truncated
+            truncated = step.truncated
+            by_itself = step.terminated | truncated
             truncated |= (running.lengths >= longest)[ids]
-            tape.steps.append((ids, *step))
+            tape.steps.append(step)
 
-            ended = ids[terminated | truncated]
+            ended = ids[step.terminated | truncated]
             is_last = not job.whole_episodes and len(tape.steps) == job.rollout_steps
-            for index in (np.setdiff1d(ids, resetting) if is_last else ended).tolist():
+            cut = np.setdiff1d(ids, resetting) if is_last else ended
+            for index in cut.tolist():
                 tape.cut(index, running)
-            if len(ended):
-                reported = cuts.reported(ids, by_itself, truncated)
-                tape.episodes += [running.episode(index, len(tape.steps)) for index in reported]
-                running.reset(ended)
-                longest = cuts.lengths(running.earlier_steps)
-            if len(ended) and job.whole_episodes:
+            if not len(ended):
+                continue
+            reported = cuts.reported(ids, by_itself, truncated)
+            tape.episodes += [running.episode(index, len(tape.steps)) for index in reported]
+            running.reset(ended)
+            longest = cuts.lengths(running.earlier_steps)
+            if job.whole_episodes:
                 episodes_left[ended] -= 1
                 ids = np.flatnonzero(episodes_left)
                 generators = [self.generators[index] for index in ids]
+        return tape
 
-        segment = tape.segment(policy, snapshot.version, self.backend.infos)
-        if step_info:
-            segment.step_info = step_info.take(len(tape.steps))
-        segment.mask_source = self.backend.mask_source
-        self.continued, self.backend.infos = [True] * len(job.envs), InfoTotals()
-        return segment
-
-    def _step(self, ids: np.ndarray, generators: list[Any]) -> tuple[np.ndarray, ...]:
-        running, policy = self.running, self.policy
+    def _step(self, ids: np.ndarray, generators: Generators) -> TapeStep:
+        running = self.running
         observations = running.observations.take(ids, axis=0)  # faster than indexing
-        outputs, states = policy(observations, running.states.take(ids, axis=0))
-        actions = policy.explore(outputs, generators, ids + self.job.envs.start).astype(np.float32)
-        return observations, outputs, actions, *running.step(ids, actions, states)[1:]
+        outputs, states = self.policy(observations, running.states.take(ids, axis=0))
+        actions = self.policy.explore(outputs, generators, ids + self.job.envs.start)
+        actions = actions.astype(np.float32)
+        _, rewards, terminated, truncated = running.step(ids, actions, states)
+        return TapeStep(ids, observations, outputs, actions, rewards, terminated, truncated)
 
-    def _step_again(self, step: tuple[np.ndarray, ...], ids: np.ndarray, tape: Tape) -> None:
+    def _step_again(self, step: TapeStep, tape: Tape) -> None:
         """Where MuJoCo has diverged, the first step of a new episode takes that step's place."""
         again = np.array(self.backend.unstable)
         for index in again.tolist():
             tape.end_before_this_step(index, self.running)
-        # The learner judges too, but a rollout that never ends would not reach it.
+        # The learner checks this too, but a rollout that never ends would not reach it.
         unstable = [episode.unstable for episode in tape.episodes]
         require_stable(self.job.spec.name, unstable, tolerated=20 * len(self.job.envs))
         self.running.reset(again)
         fresh = self._step(again, [self.generators[index] for index in again])
-        for column, rows in zip(step, fresh, strict=True):
-            column[np.searchsorted(ids, again)] = rows
+        rows = np.searchsorted(step.ids, again)
+        for column, values in zip(step, fresh, strict=True):
+            column[rows] = values
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+        """One deterministic episode for each seed, in copies that training does not use."""
         if not seeds:
             return []
         self._open()
         if self.evaluator is None:
             job = self.job
-            # A batch is built anew for each copy, and a task may have large meshes.
-            is_heavy = job.backend in ("vector", "mujoco") and not job.spec.is_stock
-            width, first = 1 if is_heavy else min(len(job.envs), 8), job.total_envs + job.envs.start
+            # Each copy would be a batch of its own, and a user's task may have large meshes.
+            is_heavy = job.capabilities.builds_batches and not job.spec.is_stock
+            width = 1 if is_heavy else min(len(job.envs), _EVALUATION_COPIES)
+            first = job.total_envs + job.envs.start
             spec = job.spec.for_evaluation()
             self.evaluator = Evaluator(spec, job.architecture, width, self.heartbeat, first)
         self.policy.load(snapshot)
         return self.evaluator.play(self.policy, seeds, max_steps)
 
-    def save(self) -> list[dict[str, Any] | None]:
-        """One entry per environment, None where its state cannot be had."""
+    def save(self) -> list[SavedEnv | None]:
+        """One entry per environment, None where its state cannot be saved."""
         self._open()
-        saved: list[dict[str, Any] | None] = []
-        for index, (episode, noise) in enumerate(
-            zip(self.running.save(), self.generators, strict=True)
-        ):
-            entry = {
+        saved: list[SavedEnv | None] = []
+        for index, episode in enumerate(self.running.save()):
+            if episode is None:
+                saved.append(None)
+                continue
+            entry: SavedEnv = {
                 "episode": episode,
-                "noise": noise.bit_generator.state,
+                "noise": self.generators[index].bit_generator.state,
                 "continued": self.continued[index],
-                # With the first alone, or two workers of a resumed run could get the same.
+                # Only once, or two workers of a resumed run could restore the same.
                 "globals": globals_state() if index == 0 else None,
             }
-            saved.append(None if episode is None else entry)
+            saved.append(entry)
         return saved
 
-    def restore(self, saved: Sequence[dict[str, Any] | None]) -> list[str]:
-        """Gives what went wrong. An environment that cannot be restored starts an episode."""
+    def restore(self, saved: Sequence[SavedEnv | None]) -> list[str]:
+        """Returns the errors. An environment that cannot be restored starts a new episode."""
         problems = []
         for index, entry in enumerate(saved):
             if entry is None:
@@ -184,6 +215,7 @@ class Worker:
         return problems
 
     def close(self) -> None:
+        """Closes whichever copies it has opened."""
         if self._is_open:
             self.backend.close()
         if self.evaluator:

@@ -1,27 +1,42 @@
-"""Brings a resume's pickle up to date: the environments' states and the replay."""
+"""Brings a resume's pickle up to date: the replay, any rollout made ahead, and the environments."""
 
 from typing import Any
 
+import numpy as np
+
+from lit_dppo.checkpoint.migrations.environments import upgrade_environments
 from lit_dppo.envs.spaces.observations import Observations
+
+# Columns that a replay has gained, and their type. Every old transition has zero in them.
+_LATER_COLUMNS: dict[str, type[np.generic]] = {"skipped": np.bool_}
 
 
 def upgrade_experience(saved: dict[str, Any], layout: Observations) -> dict[str, Any]:
     """The contents of a resume's pickle, changed in place."""
-    if saved.get("format_version", 1) == 1:
-        _experience_from_1(saved, layout)
+    version = saved.setdefault("format_version", 1)
+    saved.setdefault("seconds", None)
     replay = saved["replay"]
-    if replay and "finals" not in replay:  # it held every observation twice
-        arrays, rows = replay["arrays"], slice(0, len(replay["arrays"]["linked"]))
-        following, cuts = arrays.pop("next_observations")[rows], ~arrays["linked"][rows]
-        replay["finals"] = {int(row): following[row].tobytes() for row in cuts.nonzero()[0]}
+    if version == 1 and "ahead" in saved:
+        _observations_as_records(saved["ahead"]["segment"], layout)
+    if version == 1 and replay:
+        _observations_as_records(replay["arrays"], layout)
+        _keep_only_final_observations(replay)
+    if replay:
+        count = len(replay["arrays"]["rewards"])
+        for name, dtype in _LATER_COLUMNS.items():
+            replay["arrays"].setdefault(name, np.broadcast_to(dtype(0), count))
+    upgrade_environments(saved["states"], version, layout)
     return saved
 
 
-def _experience_from_1(saved: dict[str, Any], layout: Observations) -> None:
+def _observations_as_records(arrays: dict[str, np.ndarray], layout: Observations) -> None:
     """Format 1 held flat observations."""
-    for state in filter(None, saved["states"]):
-        state["episode"][1] = layout.from_flat(state["episode"][1])
-    tables = [saved.get("ahead", {}).get("segment", {}), (saved["replay"] or {}).get("arrays", {})]
-    for table in tables:
-        for name in table.keys() & {"observations", "final_observations", "next_observations"}:
-            table[name] = layout.from_flat(table[name])
+    for name in arrays.keys() & {"observations", "final_observations", "next_observations"}:
+        arrays[name] = layout.from_flat(arrays[name])
+
+
+def _keep_only_final_observations(replay: dict[str, Any]) -> None:
+    """Format 1 held every observation twice."""
+    following = replay["arrays"].pop("next_observations")
+    unlinked = np.flatnonzero(~replay["arrays"]["linked"]).tolist()
+    replay["finals"] = {row: following[row].tobytes() for row in unlinked}

@@ -15,37 +15,46 @@ from lit_dppo.errors import SettingError, import_extra
 
 
 def check_port(name: str, original: EnvFacts) -> None:
-    """A policy is evaluated and used in the original, so the port must have its spaces."""
+    """Refuses a port with other spaces, since the policy is evaluated and used in the original."""
     with warnings.catch_warnings(action="ignore"):  # about the dtypes of its own spaces
         port = import_extra("envpool", "envpool").make_spec(name)
-        observed, acted = port.gymnasium_observation_space, port.gymnasium_action_space
-    difference = Observations(original.observation_space).mismatch(Observations(observed))
-    ours, theirs = Actions(original.action_space), Actions(acted)
-    is_same_kind = (ours.shape, ours.choices) == (theirs.shape, theirs.choices)
-    if not (is_same_kind and np.allclose([ours.low, ours.high], [theirs.low, theirs.high])):
-        difference = f"the actions are {acted}, not {original.action_space}"
+        observation_space = port.gymnasium_observation_space
+        action_space = port.gymnasium_action_space
+    difference = Observations(original.observation_space).mismatch(Observations(observation_space))
+    if not _are_alike(Actions(original.action_space), Actions(action_space)):
+        difference = f"the actions are {action_space}, not {original.action_space}"
     if difference:
         problem = f"is envpool, but in its port of {name}, {difference}. Use auto."
         raise SettingError("data.backend", problem)
 
 
+def _are_alike(first: Actions, second: Actions) -> bool:
+    if first.shape != second.shape or first.choices != second.choices:
+        return False
+    return np.allclose(first.low, second.low) and np.allclose(first.high, second.high)
+
+
 class EnvPoolBackend(BatchedEnv):
+    """One pool with one thread. Its state cannot be saved."""
+
     def __init__(
         self, spec: EnvSpec, layout: Observations, seeds: Sequence[int], heartbeat: Heartbeat
     ) -> None:
-        super().__init__(spec, layout, seeds, heartbeat)
+        super().__init__(layout, len(seeds), heartbeat)
         options = {"num_envs": len(seeds), "num_threads": 1, "seed": list(seeds), **spec.kwargs}
         with warnings.catch_warnings(action="ignore"):  # about the dtypes of its own spaces
             self.pool = import_extra("envpool", "envpool").make_gymnasium(spec.name, **options)
             _ = self.pool.action_space
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
-        # Left alone, EnvPool would reset on the next step and report that as a transition.
+        """Left alone, EnvPool would reset in the next step, and report that as a transition."""
         observations, info = self.pool.reset(ids.astype(np.int32))
         return self.layout.from_batch(observations, len(ids))[np.argsort(info["env_id"])]
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
-        observations, rewards, ends, timeouts, info = self.pool.step(actions, ids.astype(np.int32))
+        """EnvPool answers in any order, so the rows are sorted."""
+        result = self.pool.step(actions, ids.astype(np.int32))
+        observations, rewards, terminated, truncated, info = result
         self.heartbeat()
         order = np.argsort(info["env_id"])
         if self.step_info:
@@ -53,7 +62,8 @@ class EnvPoolBackend(BatchedEnv):
                 for entry in entries(info, key):
                     self.step_info.add_rows(key, ids, np.asarray(entry.value)[order])
         records = self.layout.from_batch(observations, len(ids))[order]
-        return Step(records, rewards[order].astype(float), ends[order], timeouts[order])
+        return Step(records, rewards[order].astype(float), terminated[order], truncated[order])
 
     def close(self) -> None:
+        """Ends the pool's thread."""
         self.pool.close()

@@ -1,7 +1,7 @@
 """Records chosen entries of `info` step by step, for the learner's `extra_rewards`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,12 @@ class Entry(NamedTuple):
     present: np.ndarray | None
 
 
-def entries(info: Mapping[str, Any], key: str) -> Iterator[Entry]:
+def entries(info: Mapping[str, object], key: str) -> Iterator[Entry]:
     """What `info` holds under `key`. "a/b" is an entry of that name, or `info["a"]["b"]`."""
     for name, value in info.items():
         if str(name) == key:
-            yield Entry(value, info.get(f"_{name}"))
+            mask = info.get(f"_{name}")
+            yield Entry(value, mask if isinstance(mask, np.ndarray) else None)
         elif isinstance(value, Mapping) and key.startswith(f"{name}/"):
             yield from entries(value, key.removeprefix(f"{name}/"))
 
@@ -39,13 +40,13 @@ class StepInfo:
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._added: dict[str, list[tuple[int, np.ndarray, np.ndarray]]] = {}
 
-    def add_one(self, position: int, info: Mapping[str, Any]) -> None:
+    def add_one(self, position: int, info: Mapping[str, object]) -> None:
         """The `info` of the copy at that position."""
         for key in self.keys:
             for entry in entries(info, key):
                 self.add_rows(key, np.array([position]), [entry.value])
 
-    def add_batch(self, infos: Mapping[str, Any], positions: np.ndarray) -> None:
+    def add_batch(self, infos: Mapping[str, object], positions: np.ndarray) -> None:
         """Those positions' rows of a whole batch's `info`. A single number holds for every copy."""
         for key in self.keys:
             for value, present in entries(infos, key):

@@ -1,163 +1,135 @@
 """Saves a Gymnasium environment in mid-episode, and restores it into a new one like it.
 
-Each layer (the wrappers and the environment) is saved by its own `state_dict` and
-`load_state_dict` if it has them, and otherwise by pickling its attributes.
+A *fixture* is an object that the new environment has its own of, such as a wrapper or a MuJoCo
+model. A saved state holds only its key, so restored references point to the new environment's.
 """
 
 import io
 import pickle
-import sys
 import zlib
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Protocol
 
 import cloudpickle
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec as Registration
-from gymnasium.utils import EzPickle
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from lit_dppo.envs.state.simulations import Simulations, copy_data, restore_arrays
+from lit_dppo.envs.state.layer_state import (
+    UnsavableState,
+    is_mujoco_env,
+    refuse_ez_pickle,
+    restore_layer,
+    save_layer,
+    saves_itself,
+)
+from lit_dppo.envs.state.mujoco_state import MujocoState
 from lit_dppo.envs.wrappers import layers
 
 _CONSTANTS = (spaces.Box, spaces.Discrete, Registration)
+_SMALL_STATE = 4096  # bytes. Compressing so few takes a third of the time, and saves little.
 
 
-class UnsavableState(Exception):
-    pass
+class RestoresItself(Protocol):
+    """A stored state that brings its own way of being restored."""
+
+    def restore_into(self, env: gym.Env | VectorEnv) -> None:
+        """Puts that environment into this state."""
 
 
 class EnvState:
-    """Make it as soon as the environment is built."""
+    """Saves and restores one environment. Make it as soon as the environment is built."""
 
-    def __init__(self, env: Any) -> None:
-        self._layers, self._core = layers(env), env.unwrapped
-        self._simulations = None if _has_hook(self._core) else Simulations(env)
-        # Objects that the new environment has its own of, and that references must keep to.
-        fixtures = [*self._layers, *([self._core.mujoco_renderer] if _is_mujoco(env) else [])]
-        fixtures += self._simulations.fixtures if self._simulations else []
-        self._fixtures: dict[Any, Any] = dict(enumerate(fixtures))
-        if isinstance(self._core, SyncVectorEnv):  # in Gymnasium 1.2, it is a spent generator
-            self._fixtures["env_fns"] = self._core.env_fns
-        # While these stay as they were built, they are fixtures too. Saving them is slow.
-        self._constants = {
-            (depth, name): (value, _fingerprint(value))
-            for depth, layer in enumerate(self._layers)
-            for name, value in vars(layer).items()
-            if type(value) in _CONSTANTS and getattr(value, "_np_random", None) is None
-        }
+    def __init__(self, env: gym.Env | VectorEnv) -> None:
+        core = env.unwrapped
+        self._env = env
+        self._layers = layers(env)
+        self._simulations = None if saves_itself(core) else MujocoState(env)
+        fixtures: list[object] = list(self._layers)
+        if is_mujoco_env(core):
+            fixtures.append(core.mujoco_renderer)
+        if self._simulations:
+            fixtures += self._simulations.fixtures
+        self._fixtures: dict[Hashable, object] = dict(enumerate(fixtures))
+        if isinstance(core, SyncVectorEnv):  # in Gymnasium 1.2, it is a spent generator
+            self._fixtures["env_fns"] = core.env_fns
+        # Spaces are slow to pickle, so they count as fixtures until they change.
+        self._fingerprints: dict[Hashable, list[int]] = {}
+        for depth, layer in enumerate(self._layers):
+            for name, value in vars(layer).items():
+                if type(value) in _CONSTANTS and getattr(value, "_np_random", None) is None:
+                    self._fixtures[depth, name] = value
+                    self._fingerprints[depth, name] = _fingerprint(value)
 
     def save(self) -> bytes:
-        positions = {id(fixture): position for position, fixture in self._fixtures.items()}
-        for position, (value, built) in self._constants.items():
-            if _fingerprint(value) == built:
-                positions[id(value)] = position
+        """The state as compressed pickles, or `UnsavableState`."""
+        keys = {}
+        for key, fixture in self._fixtures.items():
+            if key not in self._fingerprints or self._fingerprints[key] == _fingerprint(fixture):
+                keys[id(fixture)] = key
         file = io.BytesIO()
         try:
-            simulations = self._simulations and self._simulations.save()
-            pickle.dump(simulations, file)
-            _Pickler(file, positions).dump([_save_layer(layer) for layer in self._layers])
+            pickle.dump(self._simulations.save() if self._simulations else None, file)
+            _Pickler(file, keys).dump([save_layer(layer) for layer in self._layers])
         except Exception as error:
             raise UnsavableState(str(error)) from error
-        # For a small state, deflating takes a third of the time, and saves next to nothing.
-        return zlib.compress(file.getvalue(), level=int(file.tell() > 4096))
+        return zlib.compress(file.getvalue(), level=1 if file.tell() > _SMALL_STATE else 0)
 
     def save_if_possible(self) -> bytes | None:
+        """As `save`, but None for an environment that cannot be saved."""
         try:
             return self.save()
         except UnsavableState:
             return None
 
-    def restore(self, state: bytes) -> None:
-        if state.startswith(pickle.PROTO):
-            self._restore_format_1(state)
+    def restore(self, state: bytes | RestoresItself) -> None:
+        """Takes what `save` gave for an environment that was built like this one."""
+        if not isinstance(state, bytes):
+            state.restore_into(self._env)
             return
         file = io.BytesIO(zlib.decompress(state))
-        if (simulations := pickle.load(file)) and self._simulations:
+        simulations = pickle.load(file)
+        if simulations and self._simulations:
             self._simulations.restore(simulations)
-        fixtures = self._fixtures | {key: value for key, (value, _) in self._constants.items()}
-        for layer, saved in zip(self._layers, _unpickle(file, fixtures), strict=True):
-            _restore_layer(layer, saved)
-
-    def _restore_format_1(self, state: bytes) -> None:
-        """It was not compressed, and held a MujocoEnv's simulation beside its attributes."""
-        core: Any = self._core
-        simulator = [core.model, core.data, core.mujoco_renderer] if _is_mujoco(core) else []
-        states = _unpickle(io.BytesIO(state), [*self._layers, *simulator])
-        if simulator and not _has_hook(core):
-            states[-1], data, arrays, core.model.opt.gravity[:] = states[-1]
-            restore_arrays(core.model, arrays)
-            copy_data(core.data, pickle.loads(data))
-        for layer, saved in zip(self._layers, states, strict=True):
-            _restore_layer(layer, saved)
+        for layer, saved in zip(self._layers, _Unpickler(file, self._fixtures).load(), strict=True):
+            restore_layer(layer, saved)
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Writes a fixture's position in its place. `persistent_id` would be asked about every key."""
+    """Writes a fixture's key in its place. `persistent_id` is slower: it sees every string too."""
 
-    def __init__(self, file: io.BytesIO, positions: dict[int, Any]) -> None:
+    def __init__(self, file: io.BytesIO, keys: dict[int, Hashable]) -> None:
         super().__init__(file)
-        self._positions = positions
+        self._keys = keys
 
-    def reducer_override(self, thing: Any) -> Any:
-        if id(thing) in self._positions:
-            return _fixture, (self._positions[id(thing)],)
-        if isinstance(thing, EzPickle):
-            raise UnsavableState(f"pickling a {type(thing).__name__} loses its state")
+    def reducer_override(self, thing: object) -> object:
+        """Pickle calls this for every object that is not of a built-in type."""
+        if id(thing) in self._keys:
+            return _fixture, (self._keys[id(thing)],)
         if thing is _fixture or type(thing) is np.ndarray:
             return NotImplemented  # cloudpickle is slow to find that it has nothing to add
+        refuse_ez_pickle(thing)
         return super().reducer_override(thing)
 
 
-def _fixture(position: Any) -> Any:
-    """Stored states name this function, and `_unpickle` answers in its place."""
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, fixtures: dict[Hashable, object]) -> None:
+        super().__init__(file)
+        self._fixtures = fixtures
+
+    def find_class(self, module: str, name: str) -> Any:
+        """In place of `_fixture`, a look-up in the new environment's fixtures."""
+        if module == __name__ and name == _fixture.__name__:
+            return self._fixtures.__getitem__
+        return super().find_class(module, name)
 
 
-def _fingerprint(thing: Any) -> list[Any]:
+def _fixture(key: Hashable) -> None:
+    """Saved states name this function, but it is never called."""
+
+
+def _fingerprint(thing: object) -> list[int]:
     values = vars(thing).values()
     return [hash(each.tobytes()) if isinstance(each, np.ndarray) else id(each) for each in values]
-
-
-def _unpickle(file: io.BytesIO, fixtures: Any) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            is_fixture = name == "_fixture" and module in (__name__, __package__)
-            return fixtures.__getitem__ if is_fixture else super().find_class(module, name)
-
-        def persistent_load(self, position: int) -> Any:  # format 1
-            return fixtures[position]
-
-    return Unpickler(file).load()
-
-
-def _is_mujoco(env: Any) -> bool:
-    module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
-    return module is not None and isinstance(env.unwrapped, module.MujocoEnv)
-
-
-def _is_mujoco_core(layer: Any) -> bool:
-    return layer is layer.unwrapped and _is_mujoco(layer)
-
-
-def _has_hook(layer: Any) -> bool:
-    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
-
-
-def _save_layer(layer: Any) -> Any:
-    if _has_hook(layer):
-        return layer.state_dict(), layer.np_random.bit_generator.state
-    if _is_mujoco_core(layer):
-        return vars(layer)
-    if isinstance(layer, EzPickle):
-        raise UnsavableState(f"pickling a {type(layer).__name__} loses its state")
-    return layer.__getstate__()
-
-
-def _restore_layer(layer: Any, saved: Any) -> None:
-    if _has_hook(layer):
-        layer.load_state_dict(saved[0])
-        layer.np_random.bit_generator.state = saved[1]
-    elif hasattr(type(layer), "__setstate__") and not _is_mujoco_core(layer):
-        layer.__setstate__(saved)
-    else:
-        vars(layer).update(saved or {})

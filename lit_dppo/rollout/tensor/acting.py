@@ -1,6 +1,4 @@
-"""A Snapshot's filter, actor and exploration on a torch device. `ActingPolicy` is NumPy's twin."""
-
-from typing import Any
+"""Acts on a torch device, as `ActingPolicy` does on NumPy arrays."""
 
 import numpy as np
 import torch
@@ -14,44 +12,56 @@ from lit_dppo.rollout.messages import Snapshot
 
 
 class TensorPolicy:
+    """A Snapshot's observation normalisation, actor and exploration. It never waits for the GPU."""
+
     def __init__(self, architecture: Architecture, envs: range, device: torch.device) -> None:
-        self.layout, self.envs, self.device = architecture.observations, envs, device
+        self.layout = architecture.observations
+        self.envs = envs
+        self.device = device
         self.actor = rebuild_actor(architecture).eval().requires_grad_(False).to(device)
-        self.state_size, actions = architecture.state_size, architecture.actions
-        self._offset, self._spread = self._tensor(actions.offset), self._tensor(actions.scale)
-        self._low, self._high = self._tensor(actions.low), self._tensor(actions.high)
+        self.state_size = architecture.state_size
+        self._action_offset = self._tensor(architecture.actions.offset)
+        self._action_scale = self._tensor(architecture.actions.scale)
+        self._low = self._tensor(architecture.actions.low)
+        self._high = self._tensor(architecture.actions.high)
 
     def load(self, snapshot: Snapshot) -> None:
-        self.snapshot, filter = snapshot, snapshot.filter
+        """Copies that snapshot to the device, and acts with it from now on."""
+        self.snapshot = snapshot
         weights = {name: torch.from_numpy(array) for name, array in snapshot.weights.items()}
         self.actor.load_state_dict(weights)
-        mean, scale, clip = filter.per_column(self.layout)
-        # A float32 mean would lose the digits of an observation that is far from zero.
-        self._mean, self._mean_rest = self._tensor(mean), self._tensor(mean - np.float32(mean))
-        self._scale, self._clip = self._tensor(scale), self._tensor(clip)
+        mean, scale, clip = snapshot.filter.per_column(self.layout)
+        # One float32 mean would lose the digits of an observation that is far from zero.
+        self._mean = self._tensor(mean)
+        self._mean_rest = self._tensor(mean - np.float32(mean))
+        self._scale = self._tensor(scale)
+        self._clip = self._tensor(clip)
         scales = snapshot.noise_scales
         self._noise = None if scales is None else self._tensor(scales[self.envs, None])
 
     def zero_states(self, count: int) -> Tensor:
+        """The recurrent states with which episodes begin."""
         return torch.zeros(count, self.state_size, device=self.device)
 
     def parts(self, groups: Groups) -> list[Tensor]:
         """A copy of each group, in the layout's order, since simulators reuse their tensors."""
-        parts, wide = (
-            [group.pick(groups) for group in self.layout.groups],
-            widest_float(self.device),
-        )
-        kinds = [wide if part.dtype == torch.float64 else part.dtype for part in parts]
-        return [p.to(self.device, kind, copy=True) for p, kind in zip(parts, kinds, strict=True)]
+        parts = []
+        for group in self.layout.groups:
+            part = group.pick(groups)
+            dtype = widest_float(self.device) if part.dtype == torch.float64 else part.dtype
+            parts.append(part.to(self.device, dtype, copy=True))
+        return parts
 
-    def __call__(self, parts: list[Tensor], state: Tensor) -> tuple[Tensor, Any]:
+    def __call__(self, parts: list[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """The distribution's inputs, and the next recurrent state."""
         flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
         standard = ((flat - self._mean - self._mean_rest) * self._scale).float()
         features, next_state = self.actor.features(standard.clamp(-self._clip, self._clip), state)
+        assert next_state is not None
         return self.actor.head(features), next_state
 
     def explore(self, outputs: Tensor) -> Tensor:
+        """Actions for training, in the network's units."""
         actions = self.actor.distribution.draw(outputs)
         if self.snapshot.warming_up:
             return torch.empty_like(actions).uniform_(-1, 1)
@@ -60,7 +70,8 @@ class TensorPolicy:
         return (actions + self._noise * torch.randn_like(actions)).clamp(-1, 1)
 
     def decode(self, actions: Tensor) -> Tensor:
-        return (self._offset + self._spread * actions).clamp(self._low, self._high)
+        """From the network's units to the simulator's, within its bounds."""
+        return (self._action_offset + self._action_scale * actions).clamp(self._low, self._high)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)

@@ -1,39 +1,44 @@
 """Rollouts from a tensor simulator: one per rank, in the learner's process and on its device."""
 
 import copy
-import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from lit_dppo.envs.backends.base import SUCCESS_KEYS
 from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.seeds import Stream, derive_seed, keeping_globals, seed_globals
+from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.tensors import TensorSimulator, TensorStep
 from lit_dppo.errors import tell
-from lit_dppo.rollout.episodes import EpisodeTotals
-from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
+from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
 from lit_dppo.rollout.pool import Handle, InlineHandle, Pool
 from lit_dppo.rollout.tensor.acting import TensorPolicy
-from lit_dppo.rollout.tensor.tape import TensorTape, records_of
+from lit_dppo.rollout.tensor.evaluation import play_episodes
+from lit_dppo.rollout.tensor.tape import TensorTape, TensorTapeStep
+from lit_dppo.rollout.tensor.totals import EpisodeTotals
 
-_EVALUATION_ROWS = 64  # of a second simulator, where evaluation has its own kwargs
+_EVALUATION_COPIES = 64  # of a second simulator, where evaluation has its own kwargs
+
+# The simulator's `state_dict`, the observations, the recurrent states, the totals and `continued`.
+SavedBatch = tuple[object, list[Tensor], Tensor, list[np.ndarray], list[bool]]
+# The number of the batch's first copy and its size, and for that first copy the whole batch.
+SavedCopy = tuple[tuple[int, int], SavedBatch | None]
 
 
 class TensorPool(Pool):
-    """`simulator` is the one that the spaces were read from. A replacement builds its own."""
+    """One inline worker. It takes over the simulator that the spaces were read from."""
 
     def __init__(self, job: Job, simulator: TensorSimulator, device: torch.device) -> None:
         super().__init__([job], step_timeout=np.inf)
-        self._simulator, self._device = simulator, device
+        self._simulator = simulator
+        self._device = device
 
     def launch(self, index: int) -> Handle:
+        """A worker that replaces a failed one finds the simulator closed, and builds its own."""
         return InlineHandle(lambda job: TensorWorker(job, self._simulator, self._device))
 
 
@@ -45,89 +50,113 @@ class TensorWorker:
     continued: list[bool]
 
     def __init__(self, job: Job, simulator: TensorSimulator, device: torch.device) -> None:
-        self.job, self._place = job, (job.envs.start, len(job.envs))
-        self._number = job.envs.start // len(job.envs)  # the rank
+        self.job = job
+        self._place = job.envs.start, len(job.envs)
+        self._rank = job.envs.start // len(job.envs)
         if simulator.is_closed or simulator.count != len(job.envs):
             simulator.close()
             seed_globals(self._seed(Stream.GLOBALS, job.first_iteration))
-            simulator = _open(job, len(job.envs), self._number)
-        self.simulator, self.policy = simulator, TensorPolicy(job.architecture, job.envs, device)
+            simulator = _open(job.spec, len(job.envs), self._rank)
+        self.simulator = simulator
+        self.policy = TensorPolicy(job.architecture, job.envs, device)
         self.totals = EpisodeTotals(job.architecture.observations, job.spec.name, job.envs)
         self._step_info = StepInfo(job.spec.name, job.info_keys, job.envs)
-        self._has_said = job.envs.start > 0
+        self._evaluation_simulator: TensorSimulator | None = None
+        self._warns_of_finals = self._rank == 0
         self._restart(job.first_iteration, job.first_fraction_done)
 
     @torch.no_grad()
     def collect(self, snapshot: Snapshot, episode_steps: None = None) -> Segment:
-        policy, tape = self.policy, TensorTape(self.job, self._step_info)
-        policy.load(snapshot)
+        """One rollout of that policy. Its episodes cannot be cut short."""
+        self.policy.load(snapshot)
         set_progress(self.simulator.env, snapshot.fraction_done)
         seed_globals(self._seed(Stream.ACTIONS, snapshot.version))  # so no generator needs saving
+        tape = TensorTape(self.job, self._step_info)
         for _ in range(self.job.rollout_steps):
-            outputs, next_states = policy(self.observations, self.states)
-            actions = policy.explore(outputs)
-            log_probs = policy.actor.distribution.log_prob(outputs, actions)
-            tape.add(observations=self.observations, actions=actions, log_probs=log_probs)
-            tape.add(states=self.states, next_states=next_states)
-
-            step = self._on_device(self.simulator.step(policy.decode(actions)))
-            after = policy.parts(step.observations)
-            # For a group with no final observation, the one before stands in, as in rsl_rl.
-            given = policy.parts(step.observations | step.finals) if step.finals else after
-            has_final = [group.path[0] in step.finals for group in policy.layout.groups]
-            pairs = zip(has_final, given, self.observations, strict=True)
-            finals = [final if is_given else before for is_given, final, before in pairs]
-            following = [_where(step.ended, *pair) for pair in zip(finals, after, strict=True)]
-            tape.add(following=following, rewards=step.rewards)
-            tape.add(ended=step.ended, timed_out=step.timed_out, has_finals=all(has_final))
-            tape.log(step.extras)
-            self.observations, self.states = after, next_states * ~step.ended[:, None]
-
+            self._step(tape)
         segment = tape.segment(self.totals, self.continued, snapshot.version)
         self.continued = [True] * len(self.job.envs)
-        has_finals = np.array(tape.columns["has_finals"])
-        if not self._has_said and segment.truncated[~has_finals].any():
-            self._has_said = True
+        lacks_finals = [not step.has_finals for step in tape.steps]
+        if self._warns_of_finals and segment.truncated[lacks_finals].any():
+            self._warns_of_finals = False
             tell(
                 f'{self.job.spec.name} gives no extras["final_obs"] for some group, so a time '
                 "limit is bootstrapped from the observation before it, as in rsl_rl."
             )
         return segment
 
+    def _step(self, tape: TensorTape) -> None:
+        policy = self.policy
+        outputs, next_states = policy(self.observations, self.states)
+        actions = policy.explore(outputs)
+        log_probs = policy.actor.distribution.log_prob(outputs, actions)
+        step = self.simulator.step(policy.decode(actions))
+        ended = step.ended.to(policy.device)
+        after = policy.parts(step.observations)
+        finals = self._final_observations(step)
+        recorded = TensorTapeStep(
+            observations=self.observations,
+            following=[_where(ended, *pair) for pair in zip(finals, after, strict=True)],
+            actions=actions,
+            log_probs=log_probs,
+            rewards=step.rewards,
+            ended=ended,
+            timed_out=step.timed_out,
+            states=self.states,
+            next_states=next_states,
+            has_finals=all(group.path[0] in step.finals for group in policy.layout.groups),
+        )
+        tape.add(recorded, step.extras)
+        self.observations = after
+        self.states = next_states * ~ended[:, None]
+
+    def _final_observations(self, step: TensorStep) -> list[Tensor]:
+        """For a group with no final observation, the one before the step is used, as in rsl_rl."""
+        if not step.finals:
+            return self.observations
+        given = self.policy.parts(step.observations | step.finals)
+        groups = zip(self.policy.layout.groups, given, self.observations, strict=True)
+        return [final if group.path[0] in step.finals else old for group, final, old in groups]
+
     @torch.no_grad()
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+        """Evaluation episodes, in training's own simulator unless evaluation has other kwargs."""
         if not seeds:
             return []
         self.policy.load(snapshot)
-        simulator = self.simulator
         if self.job.spec.eval_kwargs:
-            return self._play(self._own_evaluator, seeds, max_steps)[0]
+            return play_episodes(self._second_simulator(), self.policy, seeds, max_steps)[0]
+        simulator = self.simulator
         saved = copy.deepcopy(simulator.env.state_dict()) if simulator.can_save else None
-        episodes, were_ending = self._play(simulator, seeds, max_steps)
+        episodes, have_ended = play_episodes(simulator, self.policy, seeds, max_steps)
         if simulator.can_save:
             simulator.env.load_state_dict(saved)
         else:
-            self._restart(snapshot.version, snapshot.fraction_done, were_ending)
+            self._restart(snapshot.version, snapshot.fraction_done, are_at_start=have_ended)
         return episodes
 
-    def save(self) -> list[Any]:
-        """The first entry holds the whole batch."""
+    def save(self) -> Sequence[SavedCopy | None]:
+        """One entry per copy. The first holds the whole batch."""
+        count = len(self.job.envs)
         if not self.simulator.can_save:
-            return [None] * len(self.job.envs)
+            return [None] * count
         held = [self.simulator.env.state_dict(), self.observations, self.states]
         held = apply_to_collection(held, Tensor, lambda tensor: tensor.to("cpu", copy=True))
-        whole = *copy.deepcopy(held), self.totals.save(), self.continued
-        return [(self._place, whole), *[(self._place, None)] * (len(self.job.envs) - 1)]
+        state, observations, states = copy.deepcopy(held)
+        whole = state, observations, states, self.totals.save(), self.continued
+        return [(self._place, whole if index == 0 else None) for index in range(count)]
 
-    def restore(self, saved: Sequence[Any]) -> list[str]:
+    def restore(self, saved: Sequence[SavedCopy | None]) -> list[str]:
+        """Takes what `save` gave, and returns the errors."""
         if saved[0] is None:
             return []
-        if saved[0][0] != self._place:
+        place, whole = saved[0]
+        if place != self._place or whole is None:
             return ["ValueError: a simulator cannot be divided among another number of ranks"]
-        state, observations, states, totals, continued = saved[0][1]
+        state, observations, states, totals, continued = whole
         device = self.simulator.device
 
-        def moved(tensor: Tensor) -> Tensor:  # bytes are a generator's state, which stays
+        def moved(tensor: Tensor) -> Tensor:  # a generator's state is bytes, and stays on the CPU
             return tensor if tensor.dtype == torch.uint8 else tensor.to(device)
 
         try:
@@ -135,91 +164,52 @@ class TensorWorker:
         except Exception as error:  # its code may have changed since
             return [f"{type(error).__name__}: {error}"]
         self.observations = [part.to(self.policy.device) for part in observations]
-        self.states, self.continued = states.to(self.policy.device), continued
+        self.states = states.to(self.policy.device)
+        self.continued = continued
         self.totals.restore(totals)
         return []
 
     def close(self) -> None:
+        """Closes training's simulator, and evaluation's if it has one."""
         self.simulator.close()
-        if "_own_evaluator" in vars(self):
-            self._own_evaluator.close()
+        if self._evaluation_simulator:
+            self._evaluation_simulator.close()
 
-    @functools.cached_property
-    def _own_evaluator(self) -> TensorSimulator:
-        job = dataclasses.replace(self.job, spec=self.job.spec.for_evaluation())
-        with keeping_globals():
-            seed_globals(0)
-            count = min(len(job.envs), _EVALUATION_ROWS)
-            return _open(job, count, job.total_envs + self._number)
+    def _second_simulator(self) -> TensorSimulator:
+        if self._evaluation_simulator is None:
+            job = self.job
+            count = min(len(job.envs), _EVALUATION_COPIES)
+            number = job.total_envs + self._rank
+            with keeping_globals():
+                seed_globals(0)
+                self._evaluation_simulator = _open(job.spec.for_evaluation(), count, number)
+        return self._evaluation_simulator
 
     @torch.no_grad()
-    def _restart(self, iteration: int, fraction_done: float, are_at_start: Any = True) -> None:
-        """Episodes that cannot be reset go on, but are not reported."""
+    def _restart(
+        self, iteration: int, fraction_done: float, are_at_start: np.ndarray | bool = True
+    ) -> None:
+        """Without a `reset`, episodes that are under way go on, but are not logged."""
         simulator = self.simulator
         set_progress(simulator.env, fraction_done)
         simulator.seed(self._seed(Stream.TRAINING, iteration))
         if simulator.can_reset:
             simulator.env.reset()
-        self.totals.restart(are_whole=simulator.can_reset | are_at_start)
+        self.totals.restart(are_whole=simulator.can_reset or are_at_start)
         self.observations = self.policy.parts(simulator.observe())
         self.states = self.policy.zero_states(simulator.count)
         self.continued = [False] * simulator.count
-
-    @keeping_globals()
-    def _play(
-        self, simulator: TensorSimulator, seeds: Sequence[int], limit: int
-    ) -> tuple[list[Episode], np.ndarray]:
-        """The episodes, and the rows that ended in the last step.
-
-        Each row owes a fixed number of episodes, or short ones would crowd out the long.
-        """
-        policy, count = self.policy, simulator.count
-        set_progress(simulator.env, 1.0)
-        seed_globals(seeds[0])
-        simulator.seed(seeds[0])
-        if simulator.can_reset:
-            simulator.env.reset()
-        totals = EpisodeTotals(policy.layout, self.job.spec.name, range(count))
-        totals.restart(are_whole=simulator.can_reset)
-        owed = [len(share(len(seeds), count, row)) for row in range(count)]
-        played: list[Episode] = []
-        observations, states = policy.parts(simulator.observe()), policy.zero_states(count)
-        while len(played) < len(seeds):
-            outputs, states = policy(observations, states)
-            step = simulator.step(policy.decode(policy.actor.distribution.mean(outputs)))
-            observations = policy.parts(step.observations)
-            states = states * ~step.ended.to(policy.device)[:, None]
-            ended, rewards = step.ended.cpu().numpy(), step.rewards.cpu().numpy()
-            stopped = ended | (totals.lengths + 1 >= limit)
-            records = records_of(policy.layout, observations)[None]
-            for episode in totals.add(records, records, rewards[None], stopped[None]):
-                if owed[row := episode.env]:
-                    owed[row] -= 1
-                    played.append(
-                        episode._replace(cut_off=not ended[row], success=_success(step, row))
-                    )
-        return sorted(played, key=lambda episode: episode.env), ended
-
-    def _on_device(self, step: TensorStep) -> TensorStep:
-        flags = {
-            name: getattr(step, name).to(self.policy.device) for name in ("ended", "timed_out")
-        }
-        return step._replace(**flags)
 
     def _seed(self, stream: Stream, iteration: int) -> int:
         job = self.job
         return derive_seed(job.seed, stream, job.envs.start, iteration, job.restart_count)
 
 
-def _open(job: Job, count: int, number: int) -> TensorSimulator:
-    return TensorSimulator(job.spec.make_batch(count, number), job.spec.name)
+def _open(spec: EnvSpec, count: int, number: int) -> TensorSimulator:
+    return TensorSimulator(spec.make_batch(count, number), spec.name)
 
 
 def _where(ended: Tensor, final: Tensor, other: Tensor) -> Tensor:
-    return torch.where(ended.reshape(-1, *[1] * (final.ndim - 1)), final, other)
-
-
-def _success(step: TensorStep, row: int) -> bool | None:
-    reported = [step.extras[key] for key in SUCCESS_KEYS if key in step.extras]
-    is_per_row = reported and getattr(reported[0], "shape", ())[:1] == step.ended.shape
-    return bool(reported[0][row]) if is_per_row else None
+    """`final` in the rows that have ended, and `other` in the rest."""
+    shape = (-1,) + (1,) * (final.ndim - 1)
+    return torch.where(ended.reshape(shape), final, other)
