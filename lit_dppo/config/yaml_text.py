@@ -1,4 +1,7 @@
-"""Reads YAML as people save it, and refuses what would be misread."""
+"""Reads YAML as people save it, and refuses what would be misread.
+
+Numbers follow YAML 1.2, and `yes`, `no`, `on` and `off` are booleans, as in YAML 1.1.
+"""
 
 import json
 import re
@@ -17,24 +20,31 @@ _INTEGER = re.compile(r"^[-+]?\d[\d_]*$")
 _FLOAT = re.compile(
     r"^[-+]?((\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?|\.(inf|Inf|INF|nan|NaN|NAN))$"
 )
-_TUPLE = "tag:yaml.org,2002:python/tuple"  # some of Gymnasium's wrappers refuse a list
+_INTEGER_TAG = "tag:yaml.org,2002:int"
+_FLOAT_TAG = "tag:yaml.org,2002:float"
+_TUPLE_TAG = "tag:yaml.org,2002:python/tuple"  # some of Gymnasium's wrappers refuse a list
 
 
-class _Resolver(yaml.resolver.BaseResolver):
-    """Numbers as in YAML 1.2: `1e6` is one, `010` is ten, and `12:30` and dates are text."""
-
-    yaml_implicit_resolvers = {
-        first: [rule for rule in rules if rule[0].endswith(("bool", "null", "merge"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-_Resolver.add_implicit_resolver("tag:yaml.org,2002:int", _INTEGER, list("-+0123456789"))
-_Resolver.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+.0123456789"))
+def _resolvers() -> dict[str, list[tuple[str, re.Pattern[str]]]]:
+    """By first character: `1e6` is a number, `010` is ten, and `12:30` and dates are text."""
+    resolvers = {}
+    for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items():
+        resolvers[first] = [rule for rule in rules if rule[0].endswith(("bool", "null", "merge"))]
+    for first in "-+.0123456789":
+        resolvers[first] += [(_INTEGER_TAG, _INTEGER), (_FLOAT_TAG, _FLOAT)]
+    return resolvers
 
 
 class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
+    yaml_implicit_resolvers = _resolvers()
+
+
+class _Dumper(yaml.SafeDumper):
+    yaml_implicit_resolvers = _resolvers()
+
+    def ignore_aliases(self, data: object) -> bool:
+        """Write a repeated value out each time."""
+        return True
 
 
 def number(text: str) -> float | int:
@@ -44,30 +54,23 @@ def number(text: str) -> float | int:
     return int(value) if is_whole else value
 
 
-def _tuple(loader: Any, node: Any) -> tuple[Any, ...]:
+def _tuple(loader: _Loader, node: yaml.SequenceNode) -> tuple[object, ...]:
     return tuple(loader.construct_sequence(node, deep=True))
 
 
-_Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: number(node.value))
-_Loader.add_constructor(_TUPLE, _tuple)
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
+_Loader.add_constructor(_INTEGER_TAG, lambda _, node: int(node.value.replace("_", "")))
+_Loader.add_constructor(_FLOAT_TAG, lambda _, node: number(node.value))
+_Loader.add_constructor(_TUPLE_TAG, _tuple)
+_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TUPLE_TAG, items))
 
 
-class _Dumper(yaml.SafeDumper):
-    yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TUPLE, items))
-
-
-def dump(config: Any) -> str:
+def dump(config: object) -> str:
+    """Text that `parse` reads back as the same value, with keys in their order."""
     return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read(path: Path) -> Any:
+    """The value in a file of UTF-8 or UTF-16. Any fault in it is a UsageError."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -85,6 +88,7 @@ def read(path: Path) -> Any:
 
 
 def parse(text: str, source: str) -> Any:
+    """The value in `text`. `source` names it in messages."""
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -103,6 +107,7 @@ def parse(text: str, source: str) -> Any:
 
 
 def _inspect(root: yaml.Node, source: str) -> None:
+    """Refuse repeated keys, NaN, and aliases that expand to too much."""
     waiting: list[tuple[yaml.Node, tuple[str, ...]]] = [(root, ())]
     count = 0
     while waiting:
@@ -124,13 +129,13 @@ def _inspect(root: yaml.Node, source: str) -> None:
                 waiting += [(key, (*keys, name)), (value, (*keys, name))]
         elif isinstance(node, yaml.SequenceNode):
             waiting += [(item, (*keys, str(index))) for index, item in enumerate(node.value)]
-        elif node.tag.endswith("float") and "nan" in node.value.lower():
+        elif node.tag == _FLOAT_TAG and "nan" in node.value.lower():
             raise UsageError(f"{source}: {'.'.join(keys) or 'the value'} is NaN")
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
     mark = error.problem_mark or error.context_mark
     lines = text.splitlines() or [""]
-    number = min(mark.line, len(lines) - 1) if mark else 0
-    problem = "a tab, where YAML needs spaces" if "\t" in lines[number] else error.problem
-    return f"{source}, line {number + 1} ({lines[number].strip()[:60]!r}): {problem}"
+    index = min(mark.line, len(lines) - 1) if mark else 0
+    problem = "a tab, where YAML needs spaces" if "\t" in lines[index] else error.problem
+    return f"{source}, line {index + 1} ({lines[index].strip()[:60]!r}): {problem}"

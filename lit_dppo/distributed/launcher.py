@@ -1,4 +1,4 @@
-"""Starts the other ranks of this host.
+"""Starts the other ranks of this host, and ends a rank's part in the process group.
 
 Lightning would run the user's whole script again for each, and leave them behind after a kill.
 """
@@ -7,64 +7,72 @@ import atexit
 import contextlib
 import dataclasses
 import os
-import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from multiprocessing.connection import Connection
-from typing import Any
 
 import torch.distributed as distributed
 
 from lit_dppo.distributed.hardware import Hardware
+from lit_dppo.distributed.ranks import LostContact, has_closed_connection
 from lit_dppo.errors import RunError, tell
-from lit_dppo.rollout.children import Child, describe_exit
+from lit_dppo.rollout.children import ConnectedChild, describe_exit
 
-_GRACE_SECONDS = 30
-_LEAVING_SECONDS = 3
+_GRACE_SECONDS = 30  # for this rank to notice by itself that another has died
+_LEAVING_SECONDS = 3  # for a failed rank to close the process group
+_ORDERLY_STATUSES = (0, 130, 143)  # finished, or stopped by SIGINT or SIGTERM
 
 
 @contextlib.contextmanager
-def other_ranks(hardware: Hardware, module: str, orders: Any) -> Iterator[None]:
+def other_ranks(hardware: Hardware, module: str, orders: object) -> Iterator[None]:
     """Each runs `module`, which is sent `(orders, its Hardware)` and answers once it is ready."""
-    children: dict[int, tuple[Child, Connection]] = {}
+    world = hardware.world
+    children: dict[int, ConnectedChild] = {}
     leaving = threading.Event()
-    world, meeting = hardware.world, None
+    descriptor = None
     if world.nodes == 1 and world.devices > 1 and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         if not world.launched:
-            meeting = os.memfd_create("lit_dppo")  # a file that no kill can leave behind
-            world.meeting_file = f"/proc/{os.getpid()}/fd/{meeting}"
+            descriptor = os.memfd_create("lit_dppo")  # a file that no kill can leave behind
+            world.rendezvous_file = f"/proc/{os.getpid()}/fd/{descriptor}"
     try:
         if not world.launched:
             for rank in range(world.rank + 1, world.rank + world.devices):
-                ours, theirs = socket.socketpair()
-                with theirs:
-                    children[rank] = Child(module, [theirs.fileno()]), Connection(ours.detach())
-            _brief(children, hardware, orders)
+                children[rank] = ConnectedChild(module)
+            _send_orders(children, hardware, orders)
             threading.Thread(target=_watch, args=(children, leaving), daemon=True).start()
         yield
     except RuntimeError as error:
-        if not _is_lost_contact(error):
+        if isinstance(error, distributed.DistError):  # NCCL's may name a real cause
+            problem = f"lost contact with another rank: {error}"
+        elif _is_closed_connection(error):
+            problem = "lost contact with another rank"
+        else:
             raise
-        # gloo's errors say only that a connection has closed, but NCCL's may name a real cause.
-        cause = "" if "gloo" in str(error) else f": {error}"
-        lost = f"lost contact with another rank{cause}"
-        raise RunError(_casualty(children, patience=2) or lost) from None
+        raise RunError(_dead_rank(children, patience=2) or problem) from error
     finally:
         leaving.set()
         failure = sys.exception()
         aborted = not isinstance(failure, Exception | None)
-        is_stuck = distributed.is_initialized() and not aborted and not _leave(bool(failure))
-        for child, connection in children.values():
-            connection.close()
+        is_stuck = False
+        if distributed.is_initialized() and not aborted:
+            is_stuck = not _close_group(has_failed=failure is not None)
+        for child in children.values():
             child.end(patience=0 if aborted or is_stuck else 15)
-        if meeting is not None:
-            os.close(meeting)
+        if descriptor is not None:
+            os.close(descriptor)
 
 
-def _leave(has_failed: bool) -> bool:
-    """Whether the group has closed. NCCL's waits for all ranks, so a failed one gives up on it."""
+def _is_closed_connection(error: RuntimeError) -> bool:
+    """Inside DDP, gloo's error looks like any other, so the connections themselves are tested."""
+    if isinstance(error, LostContact):
+        return True
+    return type(error) is RuntimeError and has_closed_connection()
+
+
+def _close_group(has_failed: bool) -> bool:
+    """Whether it has closed. NCCL's waits for all ranks, so a failed one gives up on it."""
     closing = threading.Thread(target=distributed.destroy_process_group, daemon=True)
     closing.start()
     closing.join(_LEAVING_SECONDS if has_failed else None)
@@ -80,36 +88,37 @@ def _exit_if_stuck(closing: threading.Thread) -> None:
         os._exit(1)
 
 
-def _brief(children: dict[int, tuple[Child, Connection]], hardware: Hardware, orders: Any) -> None:
+def _send_orders(children: dict[int, ConnectedChild], hardware: Hardware, orders: object) -> None:
     try:
-        for rank, (_, connection) in children.items():
+        for rank, child in children.items():
             world = dataclasses.replace(hardware.world, rank=rank, launched=True)
-            connection.send((orders, dataclasses.replace(hardware, world=world)))
-        for _, connection in children.values():
-            connection.recv()
+            child.connection.send((orders, dataclasses.replace(hardware, world=world)))
+        for child in children.values():
+            child.connection.recv()
     except (EOFError, OSError):
-        casualty = _casualty(children, patience=2)
-        for child, _ in children.values():
+        problem = _dead_rank(children, patience=2) or "a rank failed to start"
+        for child in children.values():
             child.end()
-        raise RunError(casualty or "a rank failed to start") from None
+        raise RunError(problem) from None
 
 
-def _is_lost_contact(error: RuntimeError) -> bool:
-    return isinstance(error, distributed.DistError) or "gloo" in str(error)
-
-
-def _casualty(children: dict[int, tuple[Child, Connection]], patience: float = 0) -> str | None:
-    for _ in range(int(patience * 10) + 1):
-        for rank, (child, _) in children.items():
-            if (status := child.process.poll()) not in (None, 0, 130, 143):
+def _dead_rank(children: dict[int, ConnectedChild], patience: float = 0) -> str | None:
+    """Says which of our ranks has failed and how, if one does within `patience` seconds."""
+    deadline = time.monotonic() + patience
+    while True:
+        for rank, child in children.items():
+            status = child.process.poll()
+            if status is not None and status not in _ORDERLY_STATUSES:
                 return f"rank {rank} {describe_exit(status)}"
-        threading.Event().wait(0.1 if patience else 0)
-    return None
+        if not children or time.monotonic() >= deadline:
+            return None
+        time.sleep(0.1)
 
 
-def _watch(children: dict[int, tuple[Child, Connection]], leaving: threading.Event) -> None:
+def _watch(children: dict[int, ConnectedChild], leaving: threading.Event) -> None:
     """A rendezvous, and NCCL, would wait half an hour for a dead rank."""
     while children and not leaving.wait(1):
-        if (casualty := _casualty(children)) and not leaving.wait(_GRACE_SECONDS):
-            tell(f"error: {casualty}")
+        problem = _dead_rank(children)
+        if problem and not leaving.wait(_GRACE_SECONDS):
+            tell(f"error: {problem}")
             os._exit(1)

@@ -21,6 +21,7 @@ class CpuAffinity(NamedTuple):
 
     @classmethod
     def own(cls, host: str | None = None) -> "CpuAffinity":
+        """This process's. `host` is a launcher's name for the machine."""
         can_bind = hasattr(os, "sched_getaffinity")
         cpus = os.sched_getaffinity(0) if can_bind else range(os.cpu_count() or 1)
         quota = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
@@ -28,25 +29,32 @@ class CpuAffinity(NamedTuple):
         return cls(host or socket.gethostname(), sorted(cpus), cores)
 
 
-def cores_of(seats: Sequence[CpuAffinity]) -> int:
-    """That those processes may use between them."""
+def cores_of(affinities: Sequence[CpuAffinity]) -> int:
+    """The cores that those processes may use between them."""
+    quotas = {affinity.host: affinity.quota for affinity in affinities}
     total = 0
-    for host, quota in {seat.host: seat.quota for seat in seats}.items():
-        cpus = {cpu for seat in seats if seat.host == host for cpu in seat.cpus}
+    for host, quota in quotas.items():
+        cpus: set[int] = set()
+        for affinity in affinities:
+            if affinity.host == host:
+                cpus.update(affinity.cpus)
         total += min(len(cpus), quota or len(cpus))
     return total
 
 
 def usable_cores() -> int:
+    """The cores that this process is bound to, up to its container's quota."""
     return cores_of([CpuAffinity.own()])
 
 
 def usable_memory() -> int:
+    """The bytes that are free, up to the container's limit."""
     limit = _limits("memory.max") or _limits("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().available, *limit])
 
 
 def require_memory(size: float, key: str, what: str) -> None:
+    """Refuse the setting `key` if `what`, of `size` bytes, would not fit."""
     if size > (usable := usable_memory()):
         raise SettingError(
             key,
@@ -58,9 +66,8 @@ def require_memory(size: float, key: str, what: str) -> None:
 def _limits(*names: str) -> list[int]:
     """The numbers in the given control-group files, or none if there is no such limit."""
     try:
-        words = [
-            word for name in names for word in Path("/sys/fs/cgroup", name).read_text().split()
-        ]
+        text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names)
     except OSError:
         return []
+    words = text.split()
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []

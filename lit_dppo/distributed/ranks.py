@@ -1,12 +1,19 @@
 """What the ranks of a DDP run tell each other, apart from gradients."""
 
+import contextlib
 import threading
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import TypeVar
 
 import torch
 import torch.distributed as distributed
 
 T = TypeVar("T")
+_UNUSED_TAG = 2**30  # no rank ever sends a message with it
+
+
+class LostContact(RuntimeError):
+    """An exchange with the other ranks failed. gloo itself raises only plain RuntimeErrors."""
 
 
 class Ranks:
@@ -16,16 +23,18 @@ class Ranks:
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.size = distributed.get_world_size() if joined else 1
-        self.group, self.waits = None, 0
+        self.waits = 0  # barriers entered so far
+        self.group = None
         if joined and distributed.get_backend() != "gloo":
             self.group = distributed.new_group(backend="gloo")  # these messages live on the CPU
 
     def gather(self, item: T) -> list[T]:
-        if self.size == 1:
-            return [item]
-        self.wait()
-        items: list[Any] = [None] * self.size
-        distributed.all_gather_object(items, item, self.group)
+        """Every rank's item, in rank order."""
+        items = [item] * self.size
+        if self.size > 1:
+            self.wait()
+            with _exchanging():
+                distributed.all_gather_object(items, item, self.group)
         return items
 
     def first(self, item: T) -> T:
@@ -33,17 +42,45 @@ class Ranks:
         return self.gather(item)[0]
 
     def mean(self, value: torch.Tensor) -> float:
+        """The mean of a scalar over the ranks."""
         total = value.detach().to("cpu", copy=True)
         if self.size > 1:
-            distributed.all_reduce(total, group=self.group)
+            with _exchanging():
+                distributed.all_reduce(total, group=self.group)
         return total.item() / self.size
 
     def wait(self) -> None:
         """A barrier. It waits in Python, so a second Ctrl-C is heard while a rank lags."""
-        if self.size > 1:
-            self.waits += 1
-            work: Any = distributed.barrier(self.group, async_op=True)
-            done = threading.Event()
+        if self.size == 1:
+            return
+        self.waits += 1
+        done = threading.Event()
+        with _exchanging():
+            work = distributed.barrier(self.group, async_op=True)
+            assert work is not None
             work.get_future().add_done_callback(lambda _: done.set())
             done.wait()
             work.wait()
+
+
+def has_closed_connection() -> bool:
+    """Whether DDP uses gloo, and some other rank has hung up. It does not wait."""
+    if not distributed.is_initialized() or distributed.get_backend() != "gloo":
+        return False
+    others = set(range(distributed.get_world_size())) - {distributed.get_rank()}
+    try:
+        for rank in others:
+            distributed.irecv(torch.empty(1), rank, tag=_UNUSED_TAG)  # raises at once if closed
+    except RuntimeError:
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def _exchanging() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if type(error) is not RuntimeError:
+            raise
+        raise LostContact(str(error)) from error

@@ -39,7 +39,8 @@ class Channel:
         ours, theirs = socket.socketpair()
         return cls(ours.detach(), memory), theirs.detach()
 
-    def send(self, message: Any) -> None:
+    def send(self, message: object) -> None:
+        """Overwrites the previous message, which the other side must have received."""
         buffers: list[pickle.PickleBuffer] = []
         outline = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(outline), *(buffer.raw() for buffer in buffers)]
@@ -55,13 +56,14 @@ class Channel:
         self._seek_start(sum(sizes))
         edges = list(itertools.accumulate(sizes, initial=_HEADER))
         with memoryview(self.memory) as view:
-            outline, *buffers = (bytearray(view[a:b]) for a, b in itertools.pairwise(edges))
+            parts = [bytearray(view[start:end]) for start, end in itertools.pairwise(edges)]
         if edges[-1] > _KEPT_BYTES and hasattr(mmap, "MADV_REMOVE"):
             with contextlib.suppress(OSError):  # not every sandbox has it
                 self.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
-        return pickle.loads(outline, buffers=buffers)
+        return pickle.loads(parts[0], buffers=parts[1:])
 
     def heartbeat(self) -> None:
+        """Show the other side that this one has not hung."""
         self.heartbeats[0] += 1
 
     def _seek_start(self, size: int) -> None:
@@ -72,6 +74,7 @@ class Channel:
         self.memory.seek(_HEADER)
 
     def close(self) -> None:
+        """Hang up and free the memory. It may be called twice."""
         if not self.connection.closed:
             self.connection.close()
             self.memory.close()

@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection
 
 
 class Child:
@@ -54,7 +56,23 @@ class Child:
         return self.process.wait()
 
 
+class ConnectedChild(Child):
+    """A child whose one argument is its end of `connection`."""
+
+    def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
+        ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        with theirs:
+            super().__init__(module, [theirs.fileno()], environment)
+
+    def end(self, patience: float = 0) -> int:
+        """Hang up, and then end it as any child."""
+        self.connection.close()
+        return super().end(patience)
+
+
 def describe_exit(status: int) -> str:
+    """How a process ended, in words that follow its name."""
     if status < 0:
         return f"was killed by {signal.Signals(-status).name}"
     return f"exited with status {status}"

@@ -27,6 +27,7 @@ class WorkerFault(Exception):
 
     @classmethod
     def of(cls, error: BaseException) -> "WorkerFault":
+        """The fault for an error that a worker raised."""
         if not isinstance(error, UsageError | RunError):
             return cls(f"raised {explain(error)}")
         fault = cls(f"stopped: {error}")
@@ -37,7 +38,8 @@ class WorkerFault(Exception):
 class Handle(Protocol):
     """One worker. Its first request is `start`, and each `send` is followed by a `receive`."""
 
-    def send(self, method: str, *arguments: Any) -> None: ...
+    def send(self, method: str, *arguments: object) -> None:
+        """Ask for a call of one of `Worker`'s methods, without waiting for it."""
 
     def receive(self) -> Any:
         """The answer, or WorkerFault."""
@@ -50,21 +52,23 @@ class Pool(abc.ABC):
     """Workers that are replaced when they fail. The request that was cut short is repeated."""
 
     def __init__(self, jobs: Sequence[Job], step_timeout: float) -> None:
-        self.jobs, self.step_timeout = list(jobs), step_timeout
+        self.jobs = list(jobs)
+        self.step_timeout = step_timeout
         self.handles: list[Handle] = []
         self.restarts = 0
         self._have_collected: set[int] = set()
-        self._requests: list[tuple[Any, ...]] = []
+        self._requests: dict[int, tuple[str, tuple[object, ...]]] = {}  # each worker's latest
         self._fault_times = [collections.deque[float](maxlen=RESTARTS_PER_MINUTE) for _ in jobs]
 
     @abc.abstractmethod
-    def launch(self, index: int) -> Handle: ...
+    def launch(self, index: int) -> Handle:
+        """A new worker for `jobs[index]`, not yet started."""
 
-    def shareable(self, snapshot: Snapshot) -> Any:
+    def shareable(self, snapshot: Snapshot) -> object:
         """The form in which a snapshot is handed to each worker."""
         return snapshot
 
-    def for_rollout(self, snapshot: Snapshot) -> Any:
+    def for_rollout(self, snapshot: Snapshot) -> object:
         """The same, for the policy that is being trained."""
         return self.shareable(snapshot)
 
@@ -73,72 +77,81 @@ class Pool(abc.ABC):
         return indices[0]
 
     def start(self) -> None:
+        """Launch the workers, and wait until all have built their environments."""
         for index in range(len(self.jobs)):
             self.handles.append(self.launch(index))
-        self._send([("start", job) for job in self.jobs])
-        self._receive()
+        for index, job in enumerate(self.jobs):
+            self._send(index, "start", job)
+        self._answers()
 
     def begin_rollout(self, snapshot: Snapshot, episode_steps: int | None = None) -> None:
-        self._send([("collect", self.for_rollout(snapshot), episode_steps)] * len(self.jobs))
+        """Set all workers collecting with this policy, without waiting for them."""
+        shared = self.for_rollout(snapshot)
+        for index in range(len(self.jobs)):
+            self._send(index, "collect", shared, episode_steps)
 
     def finish_rollout(self) -> Segment:
-        return Segment.join(self._receive())
+        """Wait for the rollout that was begun."""
+        return Segment.join(self._answers())
 
     def finish_and_begin(self, snapshot: Snapshot, episode_steps: int | None = None) -> Segment:
         """Each worker begins the next rollout once it has finished, and waits for no other."""
-        request = ("collect", self.for_rollout(snapshot), episode_steps)
-        waiting, segments = list(range(len(self.jobs))), {}
+        shared = self.for_rollout(snapshot)
+        waiting = list(range(len(self.jobs)))
+        segments = {}
         while waiting:
             index = self.first_to_answer(waiting)
             waiting.remove(index)
             segments[index] = self._answer_of(index)
-            self._requests[index] = request
-            self.handles[index].send(*request)
+            self._send(index, "collect", shared, episode_steps)
         return Segment.join([segments[index] for index in sorted(segments)])
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
-        """Lacks the share of a worker that failed twice: the same seeds would fail for ever."""
-        shared, count = self.shareable(snapshot), len(self.jobs)
-        shares = [[seeds[i] for i in share(len(seeds), count, index)] for index in range(count)]
-        self._send([("play", shared, own, max_steps) for own in shares])
-        return [episode for episodes in self._receive() for episode in episodes]
+        """An episode per seed, except those of a worker that failed twice on them."""
+        shared = self.shareable(snapshot)
+        for index in range(len(self.jobs)):
+            own_seeds = [seeds[place] for place in share(len(seeds), len(self.jobs), index)]
+            self._send(index, "play", shared, own_seeds, max_steps)
+        return [episode for episodes in self._answers() for episode in episodes]
 
-    def save(self) -> list[Any]:
+    def save(self) -> list[object]:
         """The state of each of this pool's environments."""
-        self._send([("save",)] * len(self.jobs))
-        return [state for states in self._receive() for state in states]
+        for index in range(len(self.jobs)):
+            self._send(index, "save")
+        return [state for states in self._answers() for state in states]
 
-    def restore(self, states: Sequence[Any]) -> list[str]:
+    def restore(self, states: Sequence[object]) -> list[str]:
         """`states` has an entry for each environment of the whole run. Gives what went wrong."""
-        self._send([("restore", [states[env] for env in job.envs]) for job in self.jobs])
-        return [problem for problems in self._receive() for problem in problems]
+        for index, job in enumerate(self.jobs):
+            self._send(index, "restore", [states[env] for env in job.envs])
+        return [problem for problems in self._answers() for problem in problems]
 
     def close(self, patience: float = 10) -> None:
+        """End the workers, which have `patience` seconds in all to close their environments."""
         deadline = time.monotonic() + patience
         while self.handles:
             self.handles.pop().close(max(0, deadline - time.monotonic()))
 
-    def _send(self, requests: list[tuple[Any, ...]]) -> None:
-        self._requests = requests
-        for handle, request in zip(self.handles, requests, strict=True):
-            handle.send(*request)
+    def _send(self, index: int, method: str, *arguments: object) -> None:
+        self._requests[index] = (method, arguments)
+        self.handles[index].send(method, *arguments)
 
-    def _receive(self) -> list[Any]:
+    def _answers(self) -> list[Any]:
         return [self._answer_of(index) for index in range(len(self.handles))]
 
     def _answer_of(self, index: int) -> Any:
-        request = self._requests[index]
+        method, arguments = self._requests[index]
         for faults in range(FAULTS_IN_A_ROW):
             try:
                 if faults:
                     self._replace(index)
-                    if request[0] == "start":
+                    if method == "start":
                         return None
-                    if request[0] == "play" and faults == 2:
-                        return []
-                    self.handles[index].send(*request)
+                    if method == "play" and faults == 2:
+                        return []  # the same seeds would fail for ever
+                    self.handles[index].send(method, *arguments)
                 answer = self.handles[index].receive()
-                if request[0] == "collect":
+                if method == "collect":
                     self._have_collected.add(index)
                 return answer
             except WorkerFault as fault:
@@ -153,7 +166,8 @@ class Pool(abc.ABC):
     def _report(self, index: int, fault: WorkerFault, in_a_row: int) -> None:
         envs = self.jobs[index].envs
         cause = f"The worker of environments {envs[0]} to {envs[-1]} {fault}."
-        times, now = self._fault_times[index], time.monotonic()
+        times = self._fault_times[index]
+        now = time.monotonic()
         if in_a_row == FAULTS_IN_A_ROW:
             raise RunError(f"{cause} It has failed {in_a_row} times in a row.") from None
         if len(times) == RESTARTS_PER_MINUTE and now - times[0] < 60:
@@ -171,31 +185,42 @@ class Pool(abc.ABC):
         self.handles[index].receive()
 
 
+class _Closable(Protocol):
+    def close(self) -> None:
+        """Close the environments."""
+
+
 class InlineHandle:
     """A worker in this process, where a debugger can reach it. A hang cannot be detected."""
 
-    worker: Any = None
+    worker: _Closable | None = None
 
-    def __init__(self, make_worker: Callable[[Job], Any] = Worker) -> None:
+    def __init__(self, make_worker: Callable[[Job], _Closable] = Worker) -> None:
         self._make_worker = make_worker
         self._directory = os.getcwd()  # its environments may change it, but not for the learner
 
-    def send(self, method: str, *arguments: Any) -> None:
-        self.request = method, arguments
+    def send(self, method: str, *arguments: object) -> None:
+        """Only notes the request."""
+        self._request = (method, arguments)
 
-    def receive(self) -> Any:
-        method, arguments = self.request
+    def receive(self) -> object:
+        """Does the work that was asked for."""
+        method, arguments = self._request
         try:
             with self._in_own_directory():
                 if method == "start":
-                    self.worker = self._make_worker(*arguments)
+                    [job] = arguments
+                    assert isinstance(job, Job)
+                    self.worker = self._make_worker(job)
                     return None
                 return getattr(self.worker, method)(*arguments)
         except Exception as error:
             raise WorkerFault.of(error) from error
 
     def close(self, patience: float) -> None:
-        worker, self.worker = self.worker, None
+        """Close its environments, however long that takes."""
+        worker = self.worker
+        self.worker = None
         if worker:
             # A broken simulator may fail to close, too.
             with contextlib.suppress(Exception), self._in_own_directory():
@@ -209,5 +234,8 @@ class InlineHandle:
 
 
 class InlinePool(Pool):
+    """Workers in the learner's own process, for `--workers 0`."""
+
     def launch(self, index: int) -> Handle:
+        """A worker that runs when its answer is asked for."""
         return InlineHandle()

@@ -5,38 +5,43 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from multiprocessing import connection
-from typing import Any
 
 from lit_dppo.envs import naming
 from lit_dppo.rollout.channel import Channel
 from lit_dppo.rollout.children import Child, describe_exit
 from lit_dppo.rollout.messages import Job
-from lit_dppo.rollout.pool import Handle, Pool, WorkerFault
+from lit_dppo.rollout.pool import Pool, WorkerFault
 
 _START_UP_SECONDS = 60  # allowed on top of `step_timeout`, for imports and building
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class ProcessHandle:
+    """A worker process, watched for crashes and hangs. `packed` is from `pack_jobs`."""
+
     def __init__(self, packed: bytes, step_timeout: float, environment: dict[str, str]) -> None:
-        self.packed, self.step_timeout = packed, step_timeout
+        self.packed = packed
+        self.step_timeout = step_timeout
         self.methods_used: set[str] = set()
         self.channel, theirs = Channel.open()
         descriptors = (theirs, self.channel.descriptor)
         self.child = Child("lit_dppo.rollout.process_main", descriptors, _ONE_THREAD | environment)
         os.close(theirs)
 
-    def send(self, method: str, *arguments: Any) -> None:
+    def send(self, method: str, *arguments: object) -> None:
+        """Pass a request on, and start timing the worker's silence."""
         # The first `play` builds environments too.
         self.grace = 0 if method in self.methods_used else _START_UP_SECONDS
         self.methods_used.add(method)
-        self.heartbeats, self.silence = self.channel.heartbeats[0], 0.0
+        self.heartbeats = self.channel.heartbeats[0]
+        self.silence = 0.0
         if method == "start":
             arguments = (*arguments, self.packed)
         with contextlib.suppress(OSError):  # `receive` reports a dead worker
             self.channel.send((method, arguments))
 
-    def receive(self) -> Any:
+    def receive(self) -> object:
+        """The answer. Raises WorkerFault if the worker raised, died or hung."""
         _wait_for_any([self])
         if not self.channel.connection.poll():
             status = self.child.end()
@@ -54,7 +59,9 @@ class ProcessHandle:
         """Silence is counted in waits, so that a suspended job is not taken for a hang."""
         self.silence += waited
         if self.channel.heartbeats[0] != self.heartbeats:
-            self.heartbeats, self.grace, self.silence = self.channel.heartbeats[0], 0, 0.0
+            self.heartbeats = self.channel.heartbeats[0]
+            self.grace = 0
+            self.silence = 0.0
         # Its own children can hold the socket open after it has died.
         return self.child.process.poll() is not None or self._is_hung
 
@@ -63,19 +70,20 @@ class ProcessHandle:
         return self.silence > self.step_timeout + self.grace
 
     def close(self, patience: float) -> None:
-        self.channel.close()  # the worker takes that as its cue to close its environments
+        """Hang up, so that the worker closes its environments, and kill it after `patience`."""
+        self.channel.close()
         self.child.end(patience)
 
 
 def _wait_for_any(handles: list[ProcessHandle]) -> ProcessHandle:
     """The first to answer, die or hang."""
-    by_connection: dict[Any, ProcessHandle] = {h.channel.connection: h for h in handles}
+    connections = [handle.channel.connection for handle in handles]
     interval = min(1.0, handles[0].step_timeout / 4)
-    while not (ready := connection.wait(list(by_connection), interval)):
+    while not (ready := connection.wait(connections, interval)):
         for handle in handles:
             if handle.has_failed(interval):
                 return handle
-    return by_connection[ready[0]]
+    return next(handle for handle in handles if handle.channel.connection in ready)
 
 
 def pack_jobs(jobs: Sequence[Job]) -> bytes:
@@ -86,13 +94,19 @@ def pack_jobs(jobs: Sequence[Job]) -> bytes:
 
 
 class ProcessPool(Pool):
+    """One process per worker, on this machine: the default."""
+
     def __init__(self, jobs: Sequence[Job], step_timeout: float) -> None:
         super().__init__(jobs, step_timeout)
         self.packed = pack_jobs(jobs)
+        self._launched: dict[int, ProcessHandle] = {}
 
-    def launch(self, index: int) -> Handle:
-        return ProcessHandle(self.packed, self.step_timeout, {})
+    def launch(self, index: int) -> ProcessHandle:
+        """Start a new interpreter, which imports neither torch nor Lightning."""
+        self._launched[index] = ProcessHandle(self.packed, self.step_timeout, {})
+        return self._launched[index]
 
     def first_to_answer(self, indices: list[int]) -> int:
-        waiting: list[Any] = [self.handles[index] for index in indices]
-        return self.handles.index(_wait_for_any(waiting))
+        """Waits until one of these workers answers, dies or hangs."""
+        first = _wait_for_any([self._launched[index] for index in indices])
+        return self.handles.index(first)

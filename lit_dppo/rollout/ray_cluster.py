@@ -9,18 +9,19 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 from urllib.parse import urlsplit
 
 from lit_dppo.errors import RunError, SettingError, import_extra
-from lit_dppo.rollout.children import Child, ignore_stop_signals
+from lit_dppo.rollout.children import ConnectedChild, ignore_stop_signals
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # Despite its name, this keeps Ray on loopback on every system. It is read when Ray is imported.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
-def import_ray(address: str) -> Any:
+def import_ray(address: str) -> ModuleType:
+    """Import Ray with usage statistics off, and for `local` on loopback alone."""
     os.environ.update(_QUIET | (_LOOPBACK if address == "local" else {}))
     return import_extra("ray", "ray")
 
@@ -33,7 +34,7 @@ def _token() -> str:
 
 
 class PrivateCluster:
-    """It lives in a child process, so it cannot outlive the run."""
+    """A one-node Ray in a child process, so that it cannot outlive the run."""
 
     def __init__(self, cpus: int) -> None:
         # Ray's sockets go in here, and the length of their paths is limited.
@@ -42,25 +43,22 @@ class PrivateCluster:
         Path(self.home, "ray_bootstrap_config.yaml").write_text("{}\n")
         self.token = _token()
         environment = _QUIET | _LOOPBACK | {"HOME": self.home, "RAY_AUTH_TOKEN": self.token}
-        ours, theirs = socket.socketpair()
-        self.connection = Connection(ours.detach())
-        with theirs:
-            self.child = Child(__name__, [theirs.fileno()], environment)
+        self.child = ConnectedChild(__name__, environment)
         try:
-            self.connection.send(cpus)
-            self.address: str = self.connection.recv()
+            self.child.connection.send(cpus)
+            self.address: str = self.child.connection.recv()
         except (EOFError, OSError):
             self.close()
             raise RunError("the private Ray cluster failed to start") from None
 
     def close(self) -> None:
-        self.connection.close()
+        """Shut Ray down and delete its files."""
         self.child.end(patience=10)
         shutil.rmtree(self.home, ignore_errors=True)
 
 
-def join(ray: Any, address: str, token: str | None = None) -> None:
-    """Without a token, Ray finds the user's own."""
+def join(ray: ModuleType, address: str, token: str | None = None) -> None:
+    """Connect this process to a cluster. Without a token, Ray finds the user's own."""
     if token:
         os.environ["RAY_AUTH_TOKEN"] = token
     if address != "auto":

@@ -1,13 +1,14 @@
-"""Workers as Ray actors. Import this only through `ray_cluster.import_ray`'s caller."""
+"""Workers as Ray actors. Import this only after `ray_cluster.import_ray`."""
 
 import collections
 import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import GetTimeoutError, RayError
 
 from lit_dppo.rollout.messages import Job, Segment, Snapshot
@@ -17,6 +18,7 @@ from lit_dppo.rollout.ray_store import fetch
 from lit_dppo.rollout.store import KEPT_SNAPSHOTS, Record
 
 _PLACEMENT_SECONDS = 300
+_Offer = tuple[list[ray.ObjectRef], bool]  # the snapshot, and the start signal
 
 
 class _NotInStore(NamedTuple):
@@ -28,61 +30,75 @@ class _NotInStore(NamedTuple):
 class RolloutActor:
     """Hosts a worker process, so crashes and hangs are found just as in the local pool."""
 
-    def __init__(self, packed: bytes, timeout: float, home: dict[str, str], store: Any) -> None:
+    def __init__(
+        self, packed: bytes, timeout: float, home: dict[str, str], store: ActorHandle
+    ) -> None:
         self.worker = ProcessHandle(packed, timeout, home)
         self.store = store
 
     def ready(self) -> None:
         """Returns once Ray has found the actor a place."""
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: object) -> object:
+        """The worker's answer, or its WorkerFault. A rollout's snapshot comes from the store."""
         if method == "collect":
             version, episode_steps = arguments
-            if not (offer := ray.get(self.store.take_snapshot.remote(version))):
+            assert isinstance(version, int)
+            offer: _Offer | None = ray.get(self.store.take_snapshot.remote(version))
+            if not offer:
                 return _NotInStore(version)
             [reference], started = offer
             snapshot = dataclasses.replace(ray.get(reference), warming_up=not started)
-            arguments = snapshot, episode_steps
+            arguments = (snapshot, episode_steps)
         self.worker.send(method, *arguments)
         try:
             answer = self.worker.receive()
         except WorkerFault as fault:
             return fault
-        if method == "collect":
+        if isinstance(answer, Segment):
             self.store.report_episodes.remote(_episode_records(answer, snapshot))
         return answer
 
     def close(self, patience: float) -> None:
+        """End the worker process."""
         self.worker.close(patience)
 
 
 def _episode_records(segment: Segment, snapshot: Snapshot) -> list[Record]:
     infos = {f"info/{key}": mean for key, mean in segment.infos.means().items()}
-    scales = snapshot.noise_scales
-    return [
-        {"return": episode.score, "length": episode.length, **infos}
-        | ({} if scales is None else {"noise_scale": float(scales[episode.env])})
-        for episode in segment.episodes
-    ]
+    records = []
+    for episode in segment.episodes:
+        record = {"return": episode.score, "length": episode.length, **infos}
+        if snapshot.noise_scales is not None:
+            record["noise_scale"] = float(snapshot.noise_scales[episode.env])
+        records.append(record)
+    return records
 
 
 class RayHandle:
-    def __init__(self, actor: Any, offer_again: Callable[[int], None]) -> None:
-        self.actor, self._offer_again = actor, offer_again
-        self.placed = actor.ready.remote()
+    """A worker on a Ray actor. `offer_again` gives a restarted store a snapshot that it lost."""
 
-    def send(self, method: str, *arguments: Any) -> None:
-        self._request = method, *arguments
-        self.answer = self.actor.call.remote(*self._request)
+    def __init__(self, actor: ActorHandle, offer_again: Callable[[int], None]) -> None:
+        self.actor = actor
+        self._offer_again = offer_again
+        self.placed: ray.ObjectRef | None = actor.ready.remote()
 
-    def receive(self) -> Any:
+    def send(self, method: str, *arguments: object) -> None:
+        """Call the actor, without waiting."""
+        self._request = (method, *arguments)
+        self.answer: ray.ObjectRef = self.actor.call.remote(*self._request)
+
+    def receive(self) -> object:
+        """The answer. Raises WorkerFault if the worker failed, or its actor or node is lost."""
         try:
             if self.placed is not None:
                 ray.get(self.placed, timeout=_PLACEMENT_SECONDS)
                 self.placed = None
-            while isinstance(answer := ray.get(self.answer), _NotInStore):
+            answer: object = ray.get(self.answer)
+            while isinstance(answer, _NotInStore):
                 self._offer_again(answer.version)
                 self.send(*self._request)
+                answer = ray.get(self.answer)
         except GetTimeoutError:
             raise WorkerFault("found no place on the Ray cluster") from None
         except RayError as error:
@@ -93,6 +109,7 @@ class RayHandle:
         return answer
 
     def close(self, patience: float) -> None:
+        """Kill the actor, after `patience` seconds to close its environments."""
         with contextlib.suppress(RayError):
             if patience:
                 ray.get(self.actor.close.remote(patience), timeout=patience)
@@ -100,24 +117,33 @@ class RayHandle:
 
 
 class RayPool(Pool):
-    """`cpus` is what each actor reserves. `private` says that the cluster is our own."""
+    """Workers on Ray. Each reserves `cpus`, and `private` says that the cluster is our own."""
 
     def __init__(
-        self, jobs: Sequence[Job], step_timeout: float, store: Any, cpus: float, private: bool
+        self,
+        jobs: Sequence[Job],
+        step_timeout: float,
+        store: ActorHandle,
+        cpus: float,
+        private: bool,
     ) -> None:
         super().__init__(jobs, step_timeout)
-        self.packed, self.store, self.cpus = pack_jobs(jobs), store, cpus
+        self.packed = pack_jobs(jobs)
+        self.store = store
+        self.cpus = cpus
         self.home = {"HOME": os.path.expanduser("~")} if private else {}
         self.actor_class = ray.remote(RolloutActor)
         # The newest snapshot, and the one that a gate has pinned.
-        self.shared = collections.deque[tuple[Snapshot, Any]](maxlen=2)
-        self._offers = collections.deque[tuple[Snapshot, Any]](maxlen=KEPT_SNAPSHOTS)
+        self.shared = collections.deque[tuple[Snapshot, ray.ObjectRef]](maxlen=2)
+        self._offers = collections.deque[tuple[Snapshot, ray.ObjectRef]](maxlen=KEPT_SNAPSHOTS)
 
     def launch(self, index: int) -> Handle:
+        """Ask for an actor. Actors are spread over the nodes."""
         # After a node is lost there may be no free CPU, so a replacement reserves none.
         cpus = 0 if self.jobs[index].restart_count else self.cpus
         placed = self.actor_class.options(num_cpus=cpus, scheduling_strategy="SPREAD")
         actor = placed.remote(self.packed, self.step_timeout, self.home, self.store)
+        assert isinstance(actor, ActorHandle)
         return RayHandle(actor, self._offer)
 
     def for_rollout(self, snapshot: Snapshot) -> int:
@@ -127,11 +153,13 @@ class RayPool(Pool):
         return snapshot.version
 
     def _offer(self, version: int) -> None:
-        snapshot, reference = next(o for o in reversed(self._offers) if o[0].version == version)
+        by_version = {offer[0].version: offer for offer in self._offers}
+        snapshot, reference = by_version[version]
         # In a list, or Ray would hand the store the snapshot and not its reference.
         fetch(self.store.offer_snapshot.remote(version, [reference], not snapshot.warming_up))
 
-    def shareable(self, snapshot: Snapshot) -> Any:
+    def shareable(self, snapshot: Snapshot) -> ray.ObjectRef:
+        """A reference to the snapshot, which goes into Ray's object store only once."""
         entry = next((entry for entry in self.shared if entry[0] is snapshot), None)
         if entry:
             self.shared.remove(entry)

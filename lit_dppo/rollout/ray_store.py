@@ -3,15 +3,18 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lit_dppo.errors import RunError
 from lit_dppo.rollout.store import ParameterStore
+
+T = TypeVar("T")
 
 
 class StoreActor(ParameterStore):
@@ -24,24 +27,28 @@ class StoreActor(ParameterStore):
             self.counters = json.loads(kept)
 
     def set_counters(self, updates: int, transitions: int) -> None:
+        """Set them here and in the head's copy."""
         super().set_counters(updates, transitions)
         internal_kv._internal_kv_put(self._name, json.dumps(self.counters))
 
 
 @contextlib.contextmanager
-def start_store(name: str) -> Iterator[Any]:
-    """On this node, where it is lost only together with the learner."""
+def start_store(name: str) -> Iterator[ActorHandle]:
+    """Start the store on this node, where it is lost only together with the learner."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
     options = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
     placed = ray.remote(StoreActor).options(name=name, scheduling_strategy=here, **options)
     try:
-        yield placed.remote(name)
+        store = placed.remote(name)
+        assert isinstance(store, ActorHandle)
+        yield store
     finally:
         with contextlib.suppress(RayError):
             internal_kv._internal_kv_del(name)
 
 
-def fetch(reference: Any) -> Any:
+def fetch(reference: "ray.ObjectRef[T]") -> T:
+    """Wait for the store's answer to a call."""
     try:
         return ray.get(reference)
     except RayError as error:

@@ -22,19 +22,20 @@ class ParameterStore:
         self.networks: dict[str, dict[str, np.ndarray]] = {}
         self.statistics: dict[str, Moments] = {}
         self.started = False
-        self._snapshots: dict[int, tuple[Any, bool]] = {}
+        self._snapshots: dict[int, tuple[object, bool]] = {}
         self.counters = {"updates": 0, "transitions": 0}
         self.streams = {name: collections.deque[Record](maxlen=capacity) for name in STREAMS}
         self._recent = {name: collections.deque[float](maxlen=_RUNNING_WINDOW) for name in STREAMS}
 
-    def offer_snapshot(self, version: int, reference: Any, started: bool) -> None:
+    def offer_snapshot(self, version: int, reference: object, started: bool) -> None:
         """`started` is the start signal: until it is raised, workers act at random."""
         self._snapshots.pop(version, None)
-        self._snapshots[version], self.started = (reference, started), self.started or started
+        self._snapshots[version] = (reference, started)
+        self.started = self.started or started
         if len(self._snapshots) > KEPT_SNAPSHOTS:
             del self._snapshots[next(iter(self._snapshots))]
 
-    def take_snapshot(self, version: int) -> tuple[Any, bool] | None:
+    def take_snapshot(self, version: int) -> tuple[object, bool] | None:
         """Its reference, and the start signal as it then stood, so that a seed repeats."""
         return self._snapshots.get(version)
 
@@ -46,7 +47,8 @@ class ParameterStore:
         self, version: int, weights: dict[str, np.ndarray], states: Moments, actions: Moments
     ) -> None:
         """`weights` is a flat state dict of the actor, the critic and any targets."""
-        self.version, self.networks = version, {}
+        self.version = version
+        self.networks = {}
         for name, array in weights.items():
             network, _, parameter = name.partition(".")
             if parameter:
@@ -54,11 +56,15 @@ class ParameterStore:
         self.statistics = {"states": states, "actions": actions}
 
     def load(self, checkpoint: dict[str, Any]) -> None:
-        """Take up where a checkpoint's run was."""
+        """Restore the weights, statistics and counters from a checkpoint."""
         progress = checkpoint["progress"]
+        weights = {
+            name.removeprefix("network."): np.array(weight)
+            for name, weight in checkpoint["state_dict"].items()
+        }
         self.publish(
             progress["iteration"],
-            {n.removeprefix("network."): np.array(w) for n, w in checkpoint["state_dict"].items()},
+            weights,
             Moments.from_plain(checkpoint["filter"]),
             Moments.from_plain(progress["action_moments"]),
         )
@@ -66,11 +72,13 @@ class ParameterStore:
         self.set_counters(checkpoint["global_step"], progress["env_steps"])
 
     def report_episodes(self, episodes: Sequence[Record]) -> None:
+        """Add training episodes to the `workers` stream, each with the recent mean return."""
         for episode in episodes:
             average = self._running_mean("workers", episode["return"])
             self.streams["workers"].append(episode | {"return_average": average})
 
     def report_evaluation(self, scores: Sequence[float]) -> None:
+        """Add one evaluation's best and mean score to the `evaluation` stream."""
         mean = float(np.mean(scores))
         running = self._running_mean("evaluation", mean)
         self.streams["evaluation"].append(
@@ -78,6 +86,7 @@ class ParameterStore:
         )
 
     def report_updates(self, metrics: Record) -> None:
+        """Add an iteration's losses to the `learner` stream."""
         self.streams["learner"].append(metrics)
 
     def drain(self) -> dict[str, list[Record]]:
@@ -87,7 +96,8 @@ class ParameterStore:
             stream.clear()
         return unread
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> dict[str, object]:
+        """The version, start signal and counters, and the mean and std of states and actions."""
         spreads = {
             name: {"mean": moments.mean, "std": np.sqrt(moments.variance)}
             for name, moments in self.statistics.items()
@@ -95,6 +105,7 @@ class ParameterStore:
         return {"version": self.version, "started": self.started, **self.counters, **spreads}
 
     def weights(self) -> tuple[int, dict[str, dict[str, np.ndarray]]]:
+        """The latest version, and its parameters by network."""
         return self.version, self.networks
 
     def _running_mean(self, stream: str, value: float) -> float:
