@@ -3,22 +3,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEV := $(if $(filter .venv/bin,$(BIN)),.venv/.dev)
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
-CORE := tests/algorithms tests/checkpoint tests/data tests/envs tests/networks tests/rollout \
-	tests/shortcuts tests/tasks tests/runtime/test_resume.py tests/deploy/test_policy.py
+QUICK := -m "not slow and not long"
+# The tests that depend most on the releases of Gymnasium and MuJoCo.
+CORE := tests/envs tests/tasks
+# The tests start many interpreters, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-core test-oldest test-gpu test-slurm lint docs
+.PHONY: train test test-quick test-long test-core test-oldest test-gpu test-slurm lint docs
 
 train: .venv/.core
 	$(BIN)/lit-dppo run --env HalfCheetah-v5
 
 test: lint
-	$(PYTEST)
+	$(PYTEST) -m "not long"
 
 test-quick: $(DEV)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) $(QUICK)
+
+test-long: $(DEV)
+	$(PYTEST) -m long --timeout 1800
 
 test-core: $(DEV)
-	$(PYTEST) -m "not slow" $(CORE)
+	$(PYTEST) $(QUICK) $(CORE)
 
 test-oldest: .venv/oldest/.dev
 	$(MAKE) test-core BIN=.venv/oldest/bin
