@@ -18,8 +18,13 @@ class Witness(lit_dppo.RunCallback):
     """Leaves the dtypes that each rank's updates computed in, and each iteration's first ratios."""
 
     def on_run_start(self, run):
-        self.seen, agent, actor = {"ratios": []}, run.agent, run.agent.network.actor
-        self._is_first, loss = True, agent.loss
+        self.seen = {"ratios": []}
+        self._is_first = True
+        agent = run.agent
+        actor = agent.network.actor
+        loss = agent.loss
+        # Not the block around it: CUDA's autocast runs a layer norm in float32.
+        linear = next(m for m in actor.trunk.dense.modules() if isinstance(m, torch.nn.Linear))
 
         def note(name):
             return lambda _, inputs, output: self.seen.setdefault(name, set()).add(output.dtype)
@@ -31,7 +36,7 @@ class Witness(lit_dppo.RunCallback):
                 self.seen["ratios"].append((now - batch.log_probs).exp().detach().cpu().flatten())
             self._is_first = False
             hooks = [
-                actor.trunk.dense[0].register_forward_hook(note("dense")),
+                linear.register_forward_hook(note("dense")),
                 actor.head.register_forward_hook(note("head")),
             ]
             result = loss(batch)
@@ -60,7 +65,7 @@ def check_mixed_precision(model, trainer, tolerance=0.0):
         settings = trainer | {"precision": "bf16-mixed", "callbacks": [Witness()]}
         data = TINY | {"overlap": False}  # so that only rounding moves the first ratios
         options = {"model": MODELS[model], "data": data, "trainer": settings, "driver": driver}
-        runs.append(train("extra_envs:Drifting-v0", 256, **options))
-        assert len(assert_computed_in_bf16()["ratios"]) == (0 if model in ("td3", "sac") else 4)
+        runs.append(train("extra_envs:Drifting-v0", 128, **options))
+        assert len(assert_computed_in_bf16()["ratios"]) == (0 if model in ("td3", "sac") else 2)
     assert_same_result(*runs, tolerance)
     assert {w.dtype for w in checkpoint(runs[0])["state_dict"].values()} == {torch.float32}

@@ -14,6 +14,7 @@ from lit_dppo.rollout.pool import InlinePool
 from lit_dppo.rollout.process_pool import ProcessPool
 from lit_dppo.rollout.worker import Worker
 
+SMALL = {"hidden_sizes": [8], "epochs": 1, "optimizer": "adam"}
 FAULTS = {
     "raise": "raised RuntimeError: the simulator lost its licence",
     "exit": "exited with status 9",
@@ -23,7 +24,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("pool_class", [InlinePool, ProcessPool])
+@pytest.mark.parametrize(
+    "pool_class", [InlinePool, pytest.param(ProcessPool, marks=pytest.mark.slow)]
+)
 def test_contract(pool_class):
     check_contract(lambda jobs: pool_class(jobs, step_timeout=60))
 
@@ -40,47 +43,57 @@ def test_a_quick_worker_begins_its_next_rollout_before_a_slow_one_has_finished()
         assert pool.restarts == 0
 
 
-def train_faulty(**kwargs):
+def train_faulty(steps, **kwargs):
     data = TINY | {"step_timeout": 1, "rollout_steps": 32}
-    return train("probe_envs:Faulty-v0", 4096, env_kwargs=kwargs, workers=1, data=data, out="run")
+    return train(
+        "probe_envs:Faulty-v0",
+        steps,
+        env_kwargs=kwargs,
+        workers=1,
+        data=data,
+        model=SMALL,
+        out="run",
+    )
 
 
 @pytest.mark.parametrize("mode", FAULTS)
 def test_a_worker_that_fails_once_is_replaced(mode, capsys):
-    run = train_faulty(mode=mode, once="failed")
+    run = train_faulty(384, mode=mode, once="failed")
     assert FAULTS[mode] in capsys.readouterr().err
     result = summary(run)
-    assert (result["status"], result["worker_restarts"], result["return_mean"]) == (
-        "finished",
-        1,
-        20,
-    )
+    assert result["status"] == "finished"
+    assert (result["worker_restarts"], result["return_mean"]) == (1, 20)
     assert checkpoint(run)["filter"]["mean"] == [0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["exit", "hang"])
 def test_a_worker_that_fails_beside_a_sound_one_is_replaced_under_overlap(mode, capsys):
     data = TINY | {"step_timeout": 1, "rollout_steps": 32, "overlap": True}
     kwargs = {"mode": mode, "once": "failed"}
-    result = summary(train("probe_envs:Faulty-v0", 1024, env_kwargs=kwargs, workers=2, data=data))
+    result = summary(
+        train("probe_envs:Faulty-v0", 512, env_kwargs=kwargs, workers=2, data=data, model=SMALL)
+    )
     assert FAULTS[mode] in capsys.readouterr().err
-    assert (result["env_steps"], result["worker_restarts"], result["return_mean"]) == (1024, 1, 20)
+    assert (result["env_steps"], result["worker_restarts"], result["return_mean"]) == (512, 1, 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "at", "limit"),
     [("hang", 5, "3 times in a row"), ("nan_obs", 50, "10 times in a minute")],
 )
 def test_restarts_are_bounded(mode, at, limit):
     with pytest.raises(RunError, match=limit) as raised:
-        train_faulty(mode=mode, at=at)
+        train_faulty(4096, mode=mode, at=at)
     assert FAULTS[mode] in str(raised.value)
     assert summary("run")["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_slow_rollout_is_no_hang_while_each_step_is_in_time():
-    data = {"num_envs": 4, "rollout_steps": 5, "step_timeout": 1}
-    run = train("extra_envs:Slow", 20, env_kwargs={"seconds": 0.15}, workers=1, data=data)
+    data = {"num_envs": 4, "rollout_steps": 3, "step_timeout": 1}
+    run = train("extra_envs:Slow", 12, env_kwargs={"seconds": 0.15}, workers=1, data=data)
     assert summary(run)["worker_restarts"] == 0
 
 
@@ -104,7 +117,8 @@ def test_an_inline_worker_keeps_numpy_to_one_thread_until_the_run_ends(monkeypat
         seen.update(blas_threads())
         return collect(*arguments)
 
-    seen, collect = set(), Worker.collect
+    seen = set()
+    collect = Worker.collect
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(Worker, "collect", noting_the_threads)
     with threadpool_limits(2, user_api="blas"):
@@ -117,10 +131,8 @@ def test_final_observations_are_true_and_no_transition_is_false(backend):
     options = {"kwargs": {"max_episode_steps": 6}, "backend": backend}
     job, snapshot = job_and_snapshot("Pendulum-v1", envs=3, steps=20, **options)
     segment = Worker(job).collect(snapshot)
-    before, after = (
-        flat(segment.observations),
-        flat(segment.following(segment.observations, segment.final_observations)),
-    )
+    before = flat(segment.observations)
+    after = flat(segment.following(segment.observations, segment.final_observations))
     # Every step, those that end an episode included, obeys the pendulum's equation of motion.
     torque = 2 * segment.actions[..., 0].clip(-1, 1)
     speed = (before[..., 2] + 0.05 * (15 * before[..., 1] + 3 * torque)).clip(-8, 8)

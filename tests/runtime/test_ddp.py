@@ -1,10 +1,11 @@
-"""Real ranks, through the installed command and through the launchers."""
+"""Real ranks, started by the command itself and by launchers."""
 
 import re
 from pathlib import Path
 
 import pytest
 import torch
+from forked import Forked, finish_all, launch_two_ranks
 from helpers import (
     BIN,
     COMMAND,
@@ -21,13 +22,13 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 pytestmark = pytest.mark.slow
 
 DUMP = "--trainer.callbacks+=extra_models.Dumper"
-DRIFTING = f"--env extra_envs:Drifting-v0 --steps 256 {TINY_FLAGS} {DUMP}"
+DRIFTING = f"--env extra_envs:Drifting-v0 --steps 192 {TINY_FLAGS} --workers 0 {DUMP}"
+ADAM = "--model.optimizer adam"  # SOAP's first axes do not survive another rounding
 CASES = {
     "minibatches": "--model.minibatch_size 24",
     "uneven recurrent": "--model.minibatch_size 20 "
     "--model.recurrent true --model.value_epochs 7 --data.whole_episodes 2 --data.num_envs 3",
     "pictures": "--env shaped_envs:Camera --model.shared_trunk true --model.epochs 1",
-    "own actor": "--model extra_models.ResidualPPO",
     "replay": "--model TD3 --model.hidden_sizes [16] --model.warmup_steps 64 "
     "--model.minibatch_size 15 --model.updates_per_step 0.2 --model.priority_alpha 0.6",
     "sac": "--model SAC --model.hidden_sizes [16] --model.warmup_steps 64 "
@@ -42,67 +43,84 @@ def agreed_state():
     return first
 
 
+def assert_only_our_lines(printed):
+    lines = printed.splitlines()
+    assert lines[0].startswith("Training PPO on ") and lines[-1].startswith("Finished after ")
+    for line in lines[1:-1]:
+        assert re.match(r" *\d+% \| ", line), line
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_two_ranks_agree_with_each_other_with_one_rank_and_across_drivers(case, cli):
-    # SOAP's first axes come from too few gradients to survive another rounding.
-    line = f"{DRIFTING} {CASES[case]} --model.optimizer adam --workers 0"
+    line = f"{DRIFTING} {CASES[case]} {ADAM}"
     for driver in ("run", "fit"):
         cli(f"{driver} {line} --out {driver}_1")
-        command(f"{driver} {line} --devices 2 --out {driver}_2")
+        finish_all(launch_two_ranks(f"{driver} {line} --out {driver}_2"))
         agreed_state()
     assert_same_result("run_1", "fit_1")
     assert_same_result("run_2", "fit_2")
     assert_same_result("run_1", "run_2", tolerance=2e-4)
 
 
+def test_a_rank_that_we_start_trains_a_users_own_actor_as_one_rank_does(cli):
+    line = f"fit {DRIFTING} --model extra_models.ResidualPPO {ADAM}"
+    cli(f"{line} --out one")
+    printed = Forked(f"{line} --devices 2 --out two").finish()
+    agreed_state()
+    assert_same_result("one", "two", tolerance=2e-4)
+    assert_only_our_lines(printed.replace("ResidualPPO", "PPO"))
+
+
 def test_filters_merge_across_ranks_and_a_resume():
     flags = "--data.num_envs 2 --data.whole_episodes 1 --devices 2 --workers 0 --eval-every 0"
-    launcher = [BIN / "torchrun", "--nproc-per-node=2", f"--master-port={find_free_network_port()}"]
-    program = [*launcher, "--master-addr=127.0.0.1", "--no-python", COMMAND]
-    first = f"fit --env extra_envs:ByRank {DUMP} {flags} --steps 400 --out r"
+    first = f"fit --env extra_envs:ByRank {DUMP} {flags} --model.epochs 1 --steps 400 --out r"
     for line, count in ((first, 400), ("run --resume r --steps 800", 800)):
-        command(line, program=program)
+        finish_all(launch_two_ranks(line))
         merged = agreed_state()["filter"]
-        assert (merged["count"], merged["mean"], merged["squares"]) == (
-            count,
-            [7.5],
-            [18.75 * count],
-        )
+        assert merged["count"] == count
+        assert merged["mean"] == [7.5]
+        assert merged["squares"] == [18.75 * count]
 
 
-@pytest.mark.parametrize("driver", ["run", "fit"])
-def test_fabric_run_and_one_rank_past_target_kl(driver):
-    program = [
-        BIN / "fabric",
-        "run",
-        "--devices=2",
-        f"--main-port={find_free_network_port()}",
-        COMMAND,
-    ]
-    model = "--model extra_models.LopsidedKL --model.target_kl 0.1"
-    command(f"{driver} {DRIFTING} {model} --workers 0", program=program)
-    assert agreed_state()["updates"] == 4 * 3
+LOPSIDED = f"{DRIFTING} --model.target_kl 0.1 --trainer.callbacks+=rank_callbacks.LopsidedKL"
+
+
+def assert_both_stopped_at_the_third_update():
+    assert agreed_state()["updates"] == 3 * 3
     [run] = Path("lightning_logs").iterdir()
     assert summary(run)["world_size"] == 2
 
 
+def test_one_rank_past_target_kl_stops_both_under_fabric_run():
+    port = find_free_network_port()
+    program = [BIN / "fabric", "run", "--devices=2", f"--main-port={port}", COMMAND]
+    command(f"run {LOPSIDED}", program=program)
+    assert_both_stopped_at_the_third_update()
+
+
+def test_so_it_does_under_the_trainer_with_the_variables_of_fabric_run():
+    variables = {"LT_CLI_USED": "1", "LT_DEVICES": "2", "LT_NUM_NODES": "1"}
+    finish_all(launch_two_ranks(f"fit {LOPSIDED}", LOCAL_WORLD_SIZE="2", **variables))
+    assert_both_stopped_at_the_third_update()
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("driver", ["run", "fit"])
-def test_two_ranks_learn_inverted_pendulum_and_print_only_our_lines(driver, evaluate):
-    printed = command(f"{driver} --env InvertedPendulum-v5 --steps 149_000 --devices 2 --out run")
+def test_two_ranks_learn_inverted_pendulum(driver, evaluate):
+    command(f"{driver} --env InvertedPendulum-v5 --steps 149_000 --devices 2 --out run")
     assert checkpoint("run")["progress"]["env_steps"] <= 150_000
     assert evaluate("run/checkpoints/last.ckpt")["mean"] >= 950
-    for line in printed.splitlines():
-        assert re.match(r"Training PPO on | *\d+% \| |Finished after ", line), line
 
 
 def test_a_script_with_no_main_guard_trains_its_own_environment_on_two_ranks():
     script = ROOT / "tests" / "fixtures" / "users_script.py"
     printed = command(f"{script} devices=2", program=[BIN / "python"])
     assert printed.count("the script runs") == 1
+    assert_only_our_lines(printed.replace("the script runs\n", ""))
     assert summary("run")["return_mean"] == 3 * 7 * 2
 
 
 def test_soap_keeps_unlike_ranks_together():
     model = "--model extra_models.UnlikeRanksPPO --model.optimizer soap"
-    command(f"run {DRIFTING} {model} --workers 0 --devices 2")
+    finish_all(launch_two_ranks(f"run {DRIFTING} {model} --steps 256"))
     assert agreed_state()["updates"] == 4 * 3

@@ -53,8 +53,8 @@ def second_of_two_ranks(monkeypatch):
         def gather(item):
             return [(item[0], "first"), item]
 
-        meeting = types.SimpleNamespace(gather=gather)
-        world = World([0, 0], rank=1, launched=True, meeting=meeting)
+        rendezvous = types.SimpleNamespace(gather=gather)
+        world = World([0, 0], rank=1, launched=True, rendezvous=rendezvous)
         monkeypatch.setattr(World, "of_launcher", lambda launch: world)
         properties = types.SimpleNamespace(uuid=own_gpu)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties)

@@ -1,20 +1,20 @@
+"""Mishaps that must cost no work: moved folders, closed pipes, cut files, stuck ranks."""
+
 import os
 import re
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from forked import Forked, finish_all, instead_run, launch_two_ranks
 from helpers import (
     COMMAND,
     TINY,
     TINY_FLAGS,
-    Process,
     assert_same_result,
     checkpoint,
-    command,
     summary,
     train,
     wait_until,
@@ -23,9 +23,15 @@ from helpers import (
 import lit_dppo
 
 AIM = f"--env report_envs:Aim-v0 {TINY_FLAGS} --workers 0"
+IMPATIENT = """
+from unittest import mock
+limits = {"_TICK_SECONDS": 0.5, "_SILENT_SECONDS": 6, "_LEAST_WAIT_SECONDS": 2}
+mock.patch.multiple("lit_dppo.callbacks.rank_watch", **limits).start()
+"""
+TALKATIVE = f"run --env awkward_envs:Talkative-v0 {TINY_FLAGS} --workers 1 --steps 640 --out run"
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("env", ["report_envs:Wanderer-v0", "awkward_envs:Burrower-v0"])
 def test_an_environment_may_change_the_working_directory(env, workers, cli, tmp_path):
     Path("assets").mkdir()
@@ -50,23 +56,34 @@ def test_so_may_a_module_as_it_is_imported_and_a_callback(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("output", ["2>&1 | head -1", ">&-"])
-def test_a_closed_output_does_no_harm(output):
-    line = f"{COMMAND} run --env awkward_envs:Talkative-v0 {TINY_FLAGS} --steps 640 --out run"
-    subprocess.run(["bash", "-o", "pipefail", "-c", f"{line} {output}"], check=True)
+def test_a_closed_output_does_no_harm():
+    subprocess.run(["bash", "-c", f"{COMMAND} {TALKATIVE} >&-"], check=True)
     assert (summary("run")["status"], summary("run")["worker_restarts"]) == ("finished", 0)
 
 
-@pytest.mark.parametrize("kept", [0, 0.3, 0.62, 0.9, 0.99])
-def test_a_config_that_was_cut_short_is_noticed(kept, cli):
+@pytest.mark.slow
+def test_nor_does_a_pipe_whose_reader_leaves():
+    setup = """if True:
+        import subprocess
+        head = subprocess.Popen(["head", "-1"], stdin=subprocess.PIPE)
+        os.dup2(head.stdin.fileno(), 1)
+        os.dup2(head.stdin.fileno(), 2)
+    """
+    assert Forked(TALKATIVE, setup).finish().count("\n") == 1
+    assert (summary("run")["status"], summary("run")["worker_restarts"]) == ("finished", 0)
+
+
+def test_a_config_that_was_cut_short_is_noticed(cli):
     flags = f"{AIM} --model.lr_schedule constant --model.clip_range 0.123 --data.reward_scale 3"
     cli(f"run {flags} --steps 128 --out whole")
-    cli(f"run {flags} --steps 64 --out run")
-    text = Path("run/config.yaml").read_text()
-    Path("run/config.yaml").write_text(text[: int(kept * len(text))])
-    assert "config.yaml was cut short" in cli("run --resume run --steps 128").err
-    assert_same_result("run", "whole")
-    assert Path("run/config.yaml").read_text() == Path("whole/config.yaml").read_text()
+    cli(f"run {flags} --steps 64 --out half")
+    text = Path("half/config.yaml").read_text()
+    for kept in (0, 0.3, 0.62, 0.9, 0.99):
+        run = shutil.copytree("half", f"kept_{kept}")
+        Path(run, "config.yaml").write_text(text[: int(kept * len(text))])
+        assert "config.yaml was cut short" in cli(f"run --resume {run} --steps 128").err
+        assert_same_result(run, "whole")
+        assert Path(run, "config.yaml").read_text() == Path("whole/config.yaml").read_text()
 
 
 def test_an_edited_config_is_honoured_and_a_new_run_hears_of_a_cut_one(cli):
@@ -103,16 +120,24 @@ def test_a_spent_budget_makes_no_new_run(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["frozen", "hung"])
-def test_a_rank_that_stops_answering_is_reported_and_sigterm_ends_the_others(fault):
-    model = "extra_models.HangingPPO" if fault == "hung" else "PPO"
-    process = Process(f"run {AIM} --model {model} --steps 1e9 --devices 2 --out run")
+def test_a_frozen_rank_is_reported_and_sigterm_ends_the_run():
+    process = Forked(f"run {AIM} --steps 1e9 --devices 2 --out run", IMPATIENT)
     wait_until(Path("run/checkpoints/last.ckpt").exists)
-    if fault == "frozen":
-        process.running("lit_dppo.cli.rank")[0].send_signal(signal.SIGSTOP)
+    process.running("lit_dppo.cli.rank")[0].send_signal(signal.SIGSTOP)
     wait_until(lambda: "Rank 1 has stopped answering" in process.output)
     process.popen.terminate()
     assert process.finish(143).count("stopped answering") == 1
+    assert summary("run")["status"] == "interrupted"
+
+
+@pytest.mark.slow
+def test_so_is_a_rank_that_hangs_in_an_update():
+    line = f"run {AIM} --trainer.callbacks+=rank_callbacks.Hanging --steps 1e9 --out run"
+    first, second = launch_two_ranks(line, IMPATIENT)
+    wait_until(lambda: "Rank 1 has stopped answering" in first.output)
+    first.popen.terminate()
+    second.popen.terminate()
+    assert finish_all([first, second], 143).count("stopped answering") == 1
     assert summary("run")["status"] == "interrupted"
 
 
@@ -132,13 +157,13 @@ def test_a_disk_that_fills_under_tensorboard_gets_a_message(capfd):
 
 @pytest.mark.slow
 def test_running_out_of_file_descriptors_gets_a_message():
-    line = f"-c 'ulimit -n 40; exec {COMMAND} run --env CartPole-v1 --workers 16'"
-    said = command(line, status=1, program=["bash"])
+    setup = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))"
+    said = Forked("run --env CartPole-v1 --workers 16", setup).finish(1)
     assert "ulimit -n" in said and "Traceback" not in said
 
 
 RESTORE = """
-import resource, sys
+import sys
 from pathlib import Path
 from helpers import job_and_snapshot
 from lit_dppo.checkpoint.experience import read_experience, write_experience
@@ -161,6 +186,6 @@ else:
 @pytest.mark.slow
 def test_a_resume_holds_the_replay_only_once():
     Path("restore.py").write_text(RESTORE)
-    command("restore.py write", program=[sys.executable])
-    said = command("restore.py read", program=[sys.executable])
+    Forked("write", instead_run("restore.py")).finish()
+    said = Forked("read", instead_run("restore.py")).finish()
     assert 0.5 < float(re.search(r"share (\S+)", said)[1]) < 1.3

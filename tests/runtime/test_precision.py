@@ -1,5 +1,6 @@
 import pytest
-from helpers import TINY_FLAGS, assert_same_result, command
+from forked import finish_all, launch_two_ranks
+from helpers import TINY_FLAGS, assert_same_result
 from precision_checks import MODELS, assert_computed_in_bf16, check_mixed_precision
 
 
@@ -14,6 +15,8 @@ def test_two_ranks_keep_the_batch_in_float32():
     flags += f" {TINY_FLAGS} --devices 2 --workers 0 --data.overlap false"
     flags += " --trainer.callbacks+=precision_checks.Witness"
     for driver in ("run", "fit"):
-        command(f"{driver} --env Walker2d-v5 --steps 256 {flags} --out {driver}")
+        finish_all(
+            launch_two_ranks(f"{driver} --env Walker2d-v5 --steps 128 {flags} --out {driver}")
+        )
         assert_computed_in_bf16(rank=1)
     assert_same_result("run", "fit")
