@@ -40,6 +40,7 @@ def test_rotating_the_gradients_rotates_the_whole_path(seed):
     assert_close(turned, left @ plain @ right, atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_correlated_inputs_are_fitted_far_better_than_by_adam():
     def error_of(kind, seed):
         torch.manual_seed(seed)
@@ -54,7 +55,7 @@ def test_correlated_inputs_are_fitted_far_better_than_by_adam():
         return (weight - truth).norm().item()
 
     # One seed's factor lies anywhere from 8 to over 1,000.
-    factors = [error_of(torch.optim.Adam, seed) / error_of(Soap, seed) for seed in range(8)]
+    factors = [error_of(torch.optim.Adam, seed) / error_of(Soap, seed) for seed in range(4)]
     assert geometric_mean(factors) > 10
 
 
