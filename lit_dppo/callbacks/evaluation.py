@@ -2,19 +2,20 @@
 
 import math
 import time
-from typing import Any
 
 import numpy as np
 
 from lit_dppo.callbacks.clips import log_clip, require_clips
+from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import UsageError
-from lit_dppo.rollout.messages import success_rate
+from lit_dppo.rollout.messages import Episode, success_rate
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.settings import FLAG, BaseSettings, Setting, takes_settings, whole
 
 _TRAINING_PER_EVALUATION = 20  # in time, when no interval is given
+_SECONDS_BETWEEN_CLIPS = 60
 
 
 @takes_settings(positional=3)
@@ -27,10 +28,10 @@ class Evaluation(RunCallback):
         every = Setting(
             whole(1).or_null(),
             None,
-            "Environment steps between evaluations. Null spaces them to take a twentieth of the "
-            "time. There is always one at the end.",
+            "Environment steps between evaluations. With null, they take 5% of the run's time. "
+            "There is always one at the end.",
         )
-        episodes = Setting(whole(1, 100_000), 10, "Episodes in each.")
+        episodes = Setting(whole(1, 100_000), 10, "Episodes in each evaluation.")
         video = Setting(
             FLAG,
             False,
@@ -38,35 +39,46 @@ class Evaluation(RunCallback):
             "minute has passed.",
         )
 
-    order, _plays = 2, True
+    order = 2
+    _plays = True
 
-    def __init__(self, **settings: Any) -> None:
-        self._settings = own = self.Settings.of(settings)
-        self.every, self.episodes, self.video = own.every, own.episodes, own.video
-        self._best, self._last_steps = -math.inf, 0
+    def __init__(self, **settings: object) -> None:
+        self._settings = self.Settings.of(settings)
+        self.every = self._settings.every
+        self.episodes = self._settings.episodes
+        self.video = self._settings.video
+        self._best = -math.inf
+        self._last_steps = 0
         self._due_seconds: float | None = None
         self._clip_seconds = -math.inf
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, float]:
+        """The best score so far, and the step of the latest evaluation."""
         return {"best": self._best, "last_steps": self._last_steps}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._best, self._last_steps = state_dict["best"], state_dict["last_steps"]
+    def load_state_dict(self, state_dict: dict[str, float]) -> None:
+        """Restores what `state_dict` gave."""
+        self._best = state_dict["best"]
+        self._last_steps = int(state_dict["last_steps"])
 
     def on_run_built(self, run: Run) -> None:
+        """Refuses `video` if nothing can be rendered."""
         if self.video:
             require_clips(run)
 
     def on_run_start(self, run: Run) -> None:
+        """On a resume, takes the score to beat from `best.ckpt`."""
         self._path = run.folder / "checkpoints" / "best.ckpt"
         # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
         self._best = run.ranks.first(self._saved_best(run) if run.is_first_rank else 0.0)
 
     def on_iteration_end(self, run: Run) -> None:
+        """Evaluates, if that is due."""
         if run.status == "running" and self._is_due(run):
             self._evaluate(run)
 
     def on_run_end(self, run: Run) -> None:
+        """Evaluates the final weights, unless the run was interrupted."""
         if run.status != "interrupted":
             if self._last_steps != run.progress.env_steps:
                 self._evaluate(run)
@@ -92,30 +104,39 @@ class Evaluation(RunCallback):
         return progress.env_steps >= _TRAINING_PER_EVALUATION * self.episodes * guess
 
     def _evaluate(self, run: Run) -> None:
-        seed, started = run.data["seed"], time.perf_counter()
+        started = time.perf_counter()
+        seed = run.data["seed"]
         seeds = [derive_seed(seed, Stream.EVALUATION, index) for index in range(self.episodes)]
         episodes = run.play(seeds)
         self._last_steps = run.progress.env_steps
         seconds = run.ranks.first(time.perf_counter() - started)
         self._due_seconds = run.progress.seconds + (1 + _TRAINING_PER_EVALUATION) * seconds
         if len(episodes) < len(seeds):  # a mean of the survivors would flatter the policy
-            run.stages["eval"] = "failed"
+            run.stages["evaluation"] = "failed"
             return
-        scores = [episode.score for episode in episodes]
-        mean = float(np.mean(scores))
-        length = float(np.mean([episode.length for episode in episodes]))
-        figures = {"eval/return": mean, "eval/return_std": float(np.std(scores))}
-        if (rate := success_rate(episodes)) is not None:
-            figures["eval/success_rate"] = rate
-        if unstable := sum(episode.unstable for episode in episodes):
-            figures["eval/unstable_episodes"] = unstable
-        run.log(figures | {"eval/length": length, "time/evaluate": seconds})
-        run.stages["eval"] = f"{mean:,.1f}"
+        figures = _figures(episodes)
+        mean = figures["eval/return"]
+        run.log(figures | {"time/evaluate": seconds})
+        run.stages["evaluation"] = f"return {three_digits(mean)}"
         run.last_evaluation = episodes
-        # Of equals, the one that has learnt for longer. An early end may flatter a score.
-        if mean >= self._best and not unstable:
+        # A tie goes to the later policy. An episode that ended unstable may flatter a score.
+        if mean >= self._best and not any(episode.unstable for episode in episodes):
             self._best = mean
             run.save("best")
-            if self.video and run.progress.seconds >= self._clip_seconds + 60:
+            if self.video and run.progress.seconds >= self._clip_seconds + _SECONDS_BETWEEN_CLIPS:
                 self._clip_seconds = run.progress.seconds
                 log_clip(run)
+
+
+def _figures(episodes: list[Episode]) -> dict[str, float]:
+    scores = [episode.score for episode in episodes]
+    figures = {
+        "eval/return": float(np.mean(scores)),
+        "eval/return_std": float(np.std(scores)),
+        "eval/length": float(np.mean([episode.length for episode in episodes])),
+    }
+    if (rate := success_rate(episodes)) is not None:
+        figures["eval/success_rate"] = rate
+    if unstable := sum(episode.unstable for episode in episodes):
+        figures["eval/unstable_episodes"] = unstable
+    return figures

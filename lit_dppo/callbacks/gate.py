@@ -1,13 +1,13 @@
 """The evaluation gate, which certifies a policy as solved and keeps `solved.ckpt`."""
 
+import dataclasses
 from statistics import fmean
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from lightning.pytorch.utilities.parsing import AttributeDict
-
+from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.freeze import FilterFreeze
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
-from lit_dppo.checkpoint.format import read_checkpoint, write_checkpoint
+from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint, write_checkpoint
 from lit_dppo.deploy.model import snapshot_of
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import SettingError, tell
@@ -26,9 +26,37 @@ from lit_dppo.settings import (
 )
 
 
+class _Verdict(TypedDict):
+    """What `solved.ckpt` holds under `gate`."""
+
+    target: float
+    mean: float
+    scores: list[float]
+    ci95: list[float]
+    tries: int
+    confidence: NotRequired[float]
+    lower_bound: NotRequired[float]
+
+
+@dataclasses.dataclass
+class _State:
+    """What a checkpoint keeps of the gate."""
+
+    pinned: Checkpoint | None = None  # the snapshot under test
+    scores: list[float] = dataclasses.field(default_factory=list)  # of that snapshot
+    steps_played: int = 0  # by that snapshot
+    attempts: int = 0
+    confirmations: int = 0  # the attempts that got a verdict after reaching confirmation
+    worst: float = 0.0  # the lowest return so far, in training or here
+    iteration: int = 0  # the latest in which the gate had its turn
+    last_tested: int = 0  # the environment steps of the latest snapshot
+    rests_until: int = 0  # no snapshot is pinned before this environment step
+    solved_mean: float | None = None  # of `solved.ckpt`; with a confidence, its lower bound
+
+
 @takes_settings(positional=7)
 class EvaluationGate(RunCallback):
-    """Pins one snapshot, screens it cheaply, then confirms it on new episodes.
+    """Screens a snapshot of the policy on a few episodes, then confirms it as solved on more.
 
     Training goes on meanwhile: one wave of episodes is played after each iteration.
     """
@@ -39,10 +67,12 @@ class EvaluationGate(RunCallback):
         target = Setting(
             NUMBER.or_null(),
             None,
-            "The mean to beat. Null is the environment's `reward_threshold`.",
+            "The mean return to beat. Null is the environment's `reward_threshold`.",
         )
         screening_bar = Setting(
-            NUMBER.or_null(), None, "The mean that screening must beat. Null is a thirtieth higher."
+            NUMBER.or_null(),
+            None,
+            "The mean return that screening must beat. Null is a thirtieth above the target.",
         )
         strict_episodes = Setting(
             whole(0), 10, "In this many first episodes, one score below the target rejects."
@@ -52,7 +82,7 @@ class EvaluationGate(RunCallback):
         rest_ratio = Setting(
             NOT_NEGATIVE,
             20.0,
-            "Training steps to wait after a verdict, per step that it took to reach.",
+            "After a verdict, the gate waits this many training steps per step that it played.",
         )
         stop_when_solved = Setting(FLAG, False, "End the run at the first success.")
         confidence = Setting(
@@ -62,65 +92,54 @@ class EvaluationGate(RunCallback):
             "allowing for all tries. Confirmation may then take up to five times its episodes.",
         )
 
-    order, _plays = 1, True
+    order = 1
+    _plays = True
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         self._settings = self.Settings.of(settings)
-        self._state = AttributeDict(
-            pinned=None,  # a whole checkpoint
-            scores=[],
-            steps_played=0,
-            attempts=0,
-            confirmations=0,  # of the attempts that have been given a verdict
-            worst=0.0,  # return, in training or here
-            iteration=0,  # the latest in which the gate had its turn
-            last_tested=0,  # the environment steps of the latest snapshot
-            rests_until=0,
-            solved_mean=None,
-        )
+        self._state = _State()
         self._snapshot: Snapshot | None = None
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._state)
+        """The snapshot under test with its scores, and the counts of earlier attempts."""
+        return dict(vars(self._state))
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._state = AttributeDict(self._state | state_dict)
+        """Restores what `state_dict` gave, so that an attempt goes on where it stopped."""
+        self._state = _State(**state_dict)
 
     def on_run_built(self, run: Run) -> None:
+        """Decides the target, and refuses a run that has none."""
         settings = self._settings
         target = run.env.reward_threshold if settings.target is None else settings.target
         if target is None:
             problem = f"must be set, because {run.data.env} has no reward_threshold"
             raise SettingError("EvaluationGate.target", problem)
-        bar = (
-            target + abs(target) / 30 if settings.screening_bar is None else settings.screening_bar
-        )
-        counts = (
+        bar = settings.screening_bar
+        if bar is None:
+            bar = target + abs(target) / 30
+        self._rules = GateRules(
+            target,
+            bar,
             settings.strict_episodes,
             settings.screening_episodes,
             settings.confirmation_episodes,
+            settings.confidence,
         )
-        self._rules = GateRules(target, bar, *counts, settings.confidence)
         self._awaits_freeze = any(isinstance(callback, FilterFreeze) for callback in run.callbacks)
 
     def on_run_start(self, run: Run) -> None:
+        """On a resume, takes the score to beat from `solved.ckpt`."""
         self._path = run.folder / "checkpoints" / "solved.ckpt"
         # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
-        on_file = run.is_first_rank and run.resumed and self._path.exists()
-        verdict = read_checkpoint(self._path)["gate"] if on_file else {}
-        is_enough = (verdict.get("confidence") or 0) >= (self._settings.confidence or 0)
-        mean = (
-            verdict.get("lower_bound" if self._settings.confidence else "mean")
-            if is_enough
-            else None
-        )
-        self._state.solved_mean = run.ranks.first(mean)
+        self._state.solved_mean = run.ranks.first(self._saved_score(run))
         if self._is_solved() and self._settings.stop_when_solved:
             run.status = "solved"
-        if self._state.iteration < run.progress.iteration:  # an interruption took its turn
+        if self._state.iteration < run.progress.iteration:  # it was interrupted before its turn
             self.on_iteration_end(run)
 
     def on_iteration_end(self, run: Run) -> None:
+        """Plays one wave of episodes, unless the gate is closed or resting."""
         self._state.worst = min([self._state.worst, *run.progress.recent_returns])
         if run.status != "running" or not self._is_open(run):
             return
@@ -131,7 +150,7 @@ class EvaluationGate(RunCallback):
             self._play_wave(run)
 
     def on_run_end(self, run: Run) -> None:
-        """Finish the pass that is under way, and give the last weights theirs."""
+        """Finishes the attempt that is under way, then tests the last weights."""
         while run.status == "running" and self._is_open(run):
             if self._state.pinned is None:
                 if self._state.last_tested == run.progress.env_steps:
@@ -141,6 +160,17 @@ class EvaluationGate(RunCallback):
             run.handle_signals(run.ranks.gather(run.heard_signal))
         if run.status == "running" and self._is_solved():
             run.status = "solved"
+
+    def _saved_score(self, run: Run) -> float | None:
+        """What `solved.ckpt` proves, if it was certified with at least this run's confidence."""
+        if not (run.is_first_rank and run.resumed and self._path.exists()):
+            return None
+        verdict: _Verdict = read_checkpoint(self._path)["gate"]
+        if not self._settings.confidence:
+            return verdict["mean"]
+        if verdict.get("confidence", 0) < self._settings.confidence:
+            return None
+        return verdict["lower_bound"]
 
     def _is_solved(self) -> bool:
         return self._state.solved_mean is not None and self._state.solved_mean > self._rules.target
@@ -152,16 +182,21 @@ class EvaluationGate(RunCallback):
         return is_open
 
     def _pin(self, run: Run) -> None:
-        pinned, attempts = run.checkpoint(with_callbacks=False), self._state.attempts + 1
-        self._state.update(pinned=pinned, scores=[], steps_played=0, attempts=attempts)
-        self._state.last_tested = run.progress.env_steps
+        state = self._state
+        state.pinned = run.checkpoint(with_callbacks=False)
+        state.scores = []
+        state.steps_played = 0
+        state.attempts += 1
+        state.last_tested = run.progress.env_steps
         self._snapshot = run.snapshot()
 
     def _play_wave(self, run: Run) -> None:
-        state, seed = self._state, run.data["seed"]
+        state = self._state
+        assert state.pinned is not None
         self._snapshot = self._snapshot or snapshot_of(state.pinned)
         played = len(state.scores)
         wave = range(played, played + self._rules.next_wave(played))
+        seed = run.data["seed"]
         seeds = [derive_seed(seed, Stream.GATE, state.attempts, index) for index in wave]
         episodes = run.play(seeds, self._snapshot)
         state.scores = state.scores + [episode.score for episode in episodes]
@@ -169,54 +204,67 @@ class EvaluationGate(RunCallback):
 
         # An episode that crashed, diverged or never ended has no score that could certify anything.
         if len(episodes) < len(seeds) or any(each.cut_off or each.unstable for each in episodes):
-            stage, evidence = Stage.REJECTED, "an episode did not end"
+            stage = Stage.REJECTED
+            evidence = "an episode did not end"
         else:
             stage = self._rules.stage(state.scores, state.worst, state.confirmations + 1)
             mean = fmean(state.scores)
-            evidence = f"{mean:,.1f} over {len(state.scores)}"
+            evidence = f"{three_digits(mean, decimals=1)} over {len(state.scores)}"
             run.log({"eval/gate_return": mean, "eval/gate_episodes": len(state.scores)})
         run.stages["gate"] = f"{stage.name.lower()} ({evidence})"
         run.log({"eval/gate_stage": int(stage)})
-        if stage in (Stage.SOLVED, Stage.REJECTED):
-            state.confirmations += bool(self._rules.confirmation(state.scores))
-            state.worst = min([state.worst, *state.scores])
+        if stage not in (Stage.SOLVED, Stage.REJECTED):
+            return
+        if self._rules.confirmation(state.scores):
+            state.confirmations += 1
+        state.worst = min([state.worst, *state.scores])
         if stage is Stage.SOLVED:
-            self._keep_if_better(run)
-        if stage in (Stage.SOLVED, Stage.REJECTED):
-            rest = int(self._settings.rest_ratio * state.steps_played)
-            state.update(pinned=None, rests_until=run.progress.env_steps + rest)
+            self._keep_if_better(run, state.pinned)
+        state.pinned = None
+        rest = int(self._settings.rest_ratio * state.steps_played)
+        state.rests_until = run.progress.env_steps + rest
 
-    def _keep_if_better(self, run: Run) -> None:
-        state, verdict = self._state, self._verdict()
+    def _keep_if_better(self, run: Run, checkpoint: Checkpoint) -> None:
+        verdict = self._verdict()
         # With a confidence, passes are ranked by what they prove.
         proven = verdict.get("lower_bound", verdict["mean"])
-        if state.solved_mean is None or proven > state.solved_mean:
-            state.solved_mean = proven
+        if self._state.solved_mean is None or proven > self._state.solved_mean:
+            self._state.solved_mean = proven
             if run.is_first_rank:
-                write_checkpoint(state.pinned | {"gate": verdict}, self._path)
+                write_checkpoint(checkpoint | {"gate": verdict}, self._path)
                 tell(_describe(verdict))
         if self._settings.stop_when_solved:
             run.status = "solved"
 
-    def _verdict(self) -> dict[str, Any]:
-        state, rules = self._state, self._rules
+    def _verdict(self) -> _Verdict:
+        state = self._state
+        rules = self._rules
         scores = rules.confirmation(state.scores)
-        verdict = {"target": rules.target, "mean": fmean(scores), "scores": scores}
-        verdict |= {"ci95": list(mean_interval(scores)[2]), "tries": state.attempts}
+        verdict = _Verdict(
+            target=rules.target,
+            mean=fmean(scores),
+            scores=scores,
+            ci95=list(mean_interval(scores)[2]),
+            tries=state.attempts,
+        )
         if rules.confidence:
-            bound = rules.bound(scores, state.worst, state.confirmations)
-            verdict |= {"confidence": rules.confidence, "lower_bound": bound}
+            verdict["confidence"] = rules.confidence
+            verdict["lower_bound"] = rules.bound(scores, state.worst, state.confirmations)
         return verdict
 
 
-def _describe(verdict: dict[str, Any]) -> str:
-    (low, high), tries = verdict["ci95"], verdict["tries"]
+def _describe(verdict: _Verdict) -> str:
+    tries = verdict["tries"]
+    mean = three_digits(verdict["mean"], decimals=1)
+    interval = " to ".join(three_digits(end, decimals=1) for end in verdict["ci95"])
     line = (
         f"The gate is passed after {tries} {'try' if tries == 1 else 'tries'}: "
-        f"a mean of {verdict['mean']:,.1f} over {len(verdict['scores'])} episodes (95% interval: "
-        f"{low:,.1f} to {high:,.1f}), for a target of {verdict['target']:,g}."
+        f"a mean of {mean} over {len(verdict['scores'])} episodes (95% interval: {interval}), "
+        f"for a target of {verdict['target']:,g}."
     )
     if "confidence" in verdict:
-        sure = f"{100 * verdict['confidence']:g}%"
-        line += f" With {sure} confidence, the true mean is above {verdict['lower_bound']:,.1f}."
+        bound = three_digits(verdict["lower_bound"], decimals=1)
+        line += (
+            f" With {100 * verdict['confidence']:g}% confidence, the true mean is above {bound}."
+        )
     return line

@@ -12,6 +12,8 @@ _LONGEST = 5  # with a confidence, confirmation may take this many times its epi
 
 
 class Stage(enum.IntEnum):
+    """Where a snapshot stands. The number is logged as `eval/gate_stage`."""
+
     REJECTED = 0
     SCREENING = 1
     CONFIRMING = 2
@@ -20,6 +22,8 @@ class Stage(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class GateRules:
+    """The gate's settings, with the target and the screening bar decided."""
+
     target: float
     screening_bar: float
     strict_episodes: int = 10
@@ -31,7 +35,7 @@ class GateRules:
         """Where one snapshot stands after these episodes. A rejection is final.
 
         Args:
-            scores: Its own.
+            scores: The returns of its episodes, in the order that they were started.
             worst: The lowest return that the run has seen.
             confirmations: How many snapshots have reached confirmation, with this one.
         """
@@ -47,7 +51,7 @@ class GateRules:
             return Stage.REJECTED
         if not self.confidence or self.bound(confirmation, worst, confirmations) > self.target:
             return Stage.SOLVED
-        # Go on only if more of the same would do it.
+        # Go on only if more of the same scores would lift the bound above the target.
         hoped_for = np.resize(confirmation, _LONGEST * self.confirmation_episodes).tolist()
         has_hope = self.bound(hoped_for, worst, confirmations) > self.target
         return Stage.CONFIRMING if has_hope else Stage.REJECTED
@@ -61,6 +65,7 @@ class GateRules:
         return lower_bound(confirmation, floor, risk)
 
     def confirmation(self, scores: Sequence[float]) -> list[float]:
+        """Those of the scores that come after screening."""
         most = self.confirmation_episodes * (_LONGEST if self.confidence else 1)
         return list(scores[self.screening_episodes :][:most])
 
@@ -89,10 +94,15 @@ def lower_bound(scores: Sequence[float], floor: float, risk: float) -> float:
     failures, and however often it is looked at.
     """
     gains = np.array(scores) - floor
-    low, high = 0.0, float(gains.mean())
-    for _ in range(40 if high else 0):
+    low = 0.0
+    high = float(gains.mean())
+    if not high:
+        return floor
+    for _ in range(40):  # bisection
         middle = (low + high) / 2
         log_wealth = np.log1p(_STAKES * (gains / middle - 1)).sum(axis=1)
-        is_beaten = np.logaddexp.reduce(log_wealth) >= np.log(len(_STAKES) / risk)
-        low, high = (middle, high) if is_beaten else (low, middle)
+        if np.logaddexp.reduce(log_wealth) >= np.log(len(_STAKES) / risk):
+            low = middle
+        else:
+            high = middle
     return floor + low

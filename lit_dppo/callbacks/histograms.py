@@ -1,7 +1,5 @@
 """Weight histograms in TensorBoard."""
 
-from typing import Any
-
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.tensorboard import boards
 from lit_dppo.settings import BaseSettings, Setting, takes_settings, whole
@@ -16,12 +14,13 @@ class WeightHistograms(RunCallback):
 
         every = Setting(whole(1), 50_000, "Environment steps between them.")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         self._settings = self.Settings.of(settings)
         self.every = self._settings.every
         self._due = 0
 
     def on_iteration_end(self, run: Run) -> None:
+        """Logs them, if they are due."""
         steps = run.progress.env_steps
         if steps < self._due:
             return

@@ -12,7 +12,7 @@ from lit_dppo.callbacks.summary import Summary
 def with_standard(
     given: list[Callback], eval_every: int | None, show_progress: bool
 ) -> list[Callback]:
-    """A user's own Evaluation or progress bar takes the place of ours."""
+    """The given callbacks and ours. A user's Evaluation or progress bar replaces ours."""
     evaluations = [callback for callback in given if isinstance(callback, Evaluation)]
     callbacks = [callback for callback in given if callback not in evaluations]
     if eval_every != 0:

@@ -1,6 +1,5 @@
 """Keeps `summary.json`, and puts the config and the final score in TensorBoard."""
 
-import contextlib
 import importlib.metadata
 import json
 import math
@@ -19,6 +18,8 @@ _INTERVAL_SECONDS = 5
 
 
 class Summary(RunCallback):
+    """Rewrites `summary.json` at the start, every few seconds, and at the end."""
+
     order = 4
 
     def __init__(self) -> None:
@@ -27,6 +28,7 @@ class Summary(RunCallback):
         self._versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
 
     def on_run_start(self, run: Run) -> None:
+        """Writes the first summary, and puts the config in TensorBoard's Text tab."""
         self.write(run)
         # Indented, it is a code block to Markdown whatever the user's text holds.
         lines = yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True).splitlines()
@@ -35,6 +37,7 @@ class Summary(RunCallback):
             board.experiment.add_text("config", text, run.progress.env_steps)
 
     def on_iteration_end(self, run: Run) -> None:
+        """Writes the summary and flushes the logs, if that is due."""
         if run.progress.seconds >= self._written_seconds + _INTERVAL_SECONDS:
             self._written_seconds = run.progress.seconds
             self.write(run)
@@ -42,6 +45,7 @@ class Summary(RunCallback):
                 board.experiment.flush()
 
     def on_run_end(self, run: Run) -> None:
+        """Puts the settings and the final score in TensorBoard's HParams tab."""
         score = run.latest.get("eval/return", run.progress.return_mean)
         if run.status != "interrupted" and score is not None:
             figures = {"eval/final_return": score}
@@ -49,18 +53,23 @@ class Summary(RunCallback):
                 board.log_hyperparams(hyperparameters(run), figures, run.progress.env_steps)
 
     def on_run_closed(self, run: Run) -> None:
-        # A full disk may be why the run failed, and that error is the one to show.
-        with contextlib.suppress(*([RunError] if run.status == "failed" else [])):
+        """Writes the last summary, with the run's final status."""
+        try:
             self.write(run)
+        except RunError:
+            # A full disk may be why the run failed, and that error is the one to show.
+            if run.status != "failed":
+                raise
 
     def write(self, run: Run) -> None:
+        """Replaces `summary.json` whole. Only rank 0 writes."""
         if not run.is_first_rank:
             return
-        progress, settings = run.progress, run.data
+        progress = run.progress
         summary = {
             "status": run.status,
-            "env": settings.env,
-            "seed": settings.seed,
+            "env": run.data.env,
+            "seed": run.data.seed,
             "env_steps": progress.env_steps,
             "iterations": progress.iteration,
             "seconds": progress.seconds,

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import TINY, checkpoint, summary, train
+from helpers import checkpoint, summary, train
 from probe_envs import Probe
 
 import lit_dppo
@@ -65,7 +65,11 @@ class Walker(Probe):
 def gated(walk, falls, **options):
     gate = lit_dppo.EvaluationGate(target=300, stop_when_solved=True, rest_ratio=0, **options)
     kwargs = {"walk": walk, "falls": falls}
-    return train(Walker, 6400, env_kwargs=kwargs, data=TINY, trainer={"callbacks": [gate]})
+    data = {"num_envs": 4, "rollout_steps": 2}  # 100 iterations, with a wave of episodes in each
+    model = {"hidden_sizes": [], "epochs": 1, "optimizer": "adam"}
+    return train(
+        Walker, 800, env_kwargs=kwargs, data=data, model=model, trainer={"callbacks": [gate]}
+    )
 
 
 def test_a_pass_is_recorded_and_printed_with_its_interval_and_tries(capsys):
@@ -76,6 +80,7 @@ def test_a_pass_is_recorded_and_printed_with_its_interval_and_tries(capsys):
     assert f"after {verdict['tries']} tr" in said and f"{low:.1f} to {high:.1f}" in said
 
 
+@pytest.mark.slow
 def test_confidence_holds_back_that_pass_but_not_a_sound_one(capsys):
     assert summary(gated(312, 0.03, confidence=0.95))["status"] == "finished"
     verdict = checkpoint(gated(318, 0.005, confidence=0.95), "solved")["gate"]

@@ -5,6 +5,8 @@ from helpers import assert_same_weights, checkpoint, logged, summary, train
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
 
 RULES = GateRules(target=300, screening_bar=310)
+SHORT = {"num_envs": 8, "rollout_steps": 16}  # 128 steps in an iteration
+SMALL = {"hidden_sizes": [16, 16]}
 
 
 @pytest.mark.parametrize(
@@ -48,48 +50,51 @@ def gated(steps, **options):
     gate = {"target": -0.05, "rest_ratio": 0} | options.pop("gate", {})
     trainer = callbacks(EvaluationGate=gate, **options.pop("others", {}))
     trainer["callbacks"].append("extra_models.Interrupter")
+    options = {"model": SMALL, "data": SHORT} | options
     return train("probe_envs:FarFromZero-v0", steps, trainer=trainer, **options)
 
 
 def test_solving_stops_the_run_and_saves_the_snapshot_that_was_tested():
-    constant = {"lr_schedule": "constant"}
-    run = gated(100_000, gate={"stop_when_solved": True}, model=constant)
+    constant = SMALL | {"lr_schedule": "constant"}
+    run = gated(12_800, gate={"stop_when_solved": True}, model=constant)
     solved, last = checkpoint(run, "solved"), checkpoint(run)
     assert summary(run)["status"] == "solved"
     assert len(solved["gate"]["scores"]) == 100 and np.mean(solved["gate"]["scores"]) > -0.05
     assert solved["epoch"] == last["epoch"] - 7  # eight waves
-    assert last["filter"]["count"] == summary(run)["env_steps"] < 100_000
+    assert last["filter"]["count"] == summary(run)["env_steps"] < 12_800
     assert list(logged(run, "eval/gate_stage").values())[-9:] == [0, 1, 1, 1, 1, 2, 2, 2, 3]
-    then = train("probe_envs:FarFromZero-v0", solved["progress"]["env_steps"], model=constant)
+    steps = solved["progress"]["env_steps"]
+    then = train("probe_envs:FarFromZero-v0", steps, model=constant, data=SHORT)
     assert_same_weights(solved["state_dict"], checkpoint(then)["state_dict"])
 
 
+@pytest.mark.slow
 def test_a_pass_survives_a_resume_and_a_worse_one_replaces_nothing(cli, monkeypatch):
-    monkeypatch.setenv("STOP_AT", "9")
+    monkeypatch.setenv("STOP_AT", "14")
     monkeypatch.setenv("STOP_WITH", "2")
     with pytest.raises(KeyboardInterrupt):
-        gated(24_000, out="run")
+        gated(3000, out="run")
     state = checkpoint("run")["callbacks"]["EvaluationGate"]
-    assert state["scores"] and state["pinned"]["epoch"] < 9
+    assert state["scores"] and state["pinned"]["epoch"] < 14
     cli("run --resume run")
     monkeypatch.delenv("STOP_AT")
     best = checkpoint("run", "solved")["gate"]
-    assert best == checkpoint(gated(24_000), "solved")["gate"]
+    assert best == checkpoint(gated(3000), "solved")["gate"]
 
-    cli("run --resume run --steps 5e4 --model.lr 0 --data.filter_clip 0.7")
-    assert 3 in [stage for step, stage in logged("run", "eval/gate_stage").items() if step > 25_000]
+    cli("run --resume run --steps 6000 --model.lr 0 --data.filter_clip 0.7")
+    assert 3 in [stage for step, stage in logged("run", "eval/gate_stage").items() if step > 3200]
     assert checkpoint("run", "solved")["gate"] == best
 
 
 def test_the_gate_opens_after_the_freeze():
-    freeze = {"threshold": -1, "episode_limit": 100, "young_steps": 5000, "warmup_steps": 10_000}
-    run = gated(16_000, others={"FilterFreeze": freeze}, data={"rollout_steps": 64})
+    freeze = {"threshold": -1, "episode_limit": 100, "young_steps": 2500, "warmup_steps": 5000}
+    run = gated(7168, others={"FilterFreeze": freeze}, data={"rollout_steps": 32})
     assert list(logged(run, "rollout/filter_stage").values())[:6] == [0, 0, 1, 1, 2, 2]
-    assert min(logged(run, "eval/gate_stage")) == 5 * 2048
+    assert min(logged(run, "eval/gate_stage")) == 5 * 1024
     saved = checkpoint(run)["filter"]
-    assert (saved["frozen"], saved["count"]) == (True, 500 + 3 * 2048)
+    assert (saved["frozen"], saved["count"]) == (True, 500 + 3 * 1024)
     assert saved["squares"][0] / saved["count"] == pytest.approx(1, abs=0.01)
-    assert checkpoint(train(None, 20_000, resume=run))["filter"] == saved
+    assert checkpoint(train(None, 8000, resume=run))["filter"] == saved
 
     borrowed = callbacks(FilterFreeze={"load_from": str(run / "checkpoints" / "last.ckpt")})
     assert checkpoint(train("probe_envs:FarFromZero-v0", 1, trainer=borrowed))["filter"] == saved
@@ -97,7 +102,7 @@ def test_the_gate_opens_after_the_freeze():
 
 def test_a_poor_policy_keeps_the_filter_fading():
     trainer = callbacks(FilterFreeze={"threshold": 6, "young_steps": 0, "warmup_steps": 0})
-    saved = checkpoint(train("probe_envs:Endless-v0", 6000, trainer=trainer))["filter"]
+    saved = checkpoint(train("probe_envs:Endless-v0", 384, data=SHORT, trainer=trainer))["filter"]
     assert (saved["frozen"], saved["count"]) == (False, 25)
 
 

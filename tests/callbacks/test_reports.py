@@ -1,22 +1,20 @@
-"""Evaluation, checkpoints, TensorBoard and the progress display."""
+"""Evaluation, checkpoints, TensorBoard and the summary."""
 
-import os
-import pty
-import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import COMMAND, TINY, TINY_FLAGS, checkpoint, logged, summary, train
+from helpers import ROOT, TINY, checkpoint, logged, summary, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lit_dppo
 from lit_dppo.analysis.curves import read_scalars
+from lit_dppo.checkpoint.migrations.summaries import read_summary
 from lit_dppo.resume import last_checkpoint as saving
 
 
 def test_best_is_the_best_evaluation():
-    run = train("Pendulum-v1", 640, data=TINY, eval_every=128, model={"lr": 0.03})
+    short = {"max_episode_steps": 20}
+    run = train("Pendulum-v1", 640, env_kwargs=short, data=TINY, eval_every=128, model={"lr": 0.03})
     scores = logged(run, "eval/return")
     assert list(scores) == [128, 256, 384, 512, 640]
     assert checkpoint(run, "best")["progress"]["env_steps"] == max(scores, key=scores.get)
@@ -41,8 +39,8 @@ def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):
 
 def test_what_tensorboard_and_the_summary_hold():
     trainer = {"callbacks": ["lit_dppo.WeightHistograms"]}
-    settings = {"model": {"log_std_init": -0.5}, "data": {"rollout_steps": 64}}
-    run = train("Hopper-v5", 4000, eval_every=None, trainer=trainer, seed=7, **settings)
+    settings = {"model": {"log_std_init": -0.5}, "data": {"num_envs": 4, "rollout_steps": 256}}
+    run = train("Hopper-v5", 2000, eval_every=None, trainer=trainer, seed=7, **settings)
     assert run == Path("lightning_logs/version_0")
     scalars = read_scalars(run)
     names = [
@@ -56,8 +54,8 @@ def test_what_tensorboard_and_the_summary_hold():
     ]
     others = ["rollout/return", "time/collect", "time/learn", "info/reward_forward"]
     for tag in [f"train/{name}" for name in names] + others:
-        assert list(scalars[tag]) == [2048, 4096], tag
-    assert scalars["train/entropy"][2048] == pytest.approx(3 * (1.4189 - 0.5), abs=0.05)
+        assert list(scalars[tag]) == [1024, 2048], tag
+    assert scalars["train/entropy"][1024] == pytest.approx(3 * (1.4189 - 0.5), abs=0.05)
     assert scalars["eval/final_return"] == scalars["eval/return"]
     tags = EventAccumulator(str(run)).Reload().Tags()
     assert "weights/actor.head.weight" in tags["histograms"]
@@ -68,24 +66,21 @@ def test_what_tensorboard_and_the_summary_hold():
         "status": "finished",
         "env": "Hopper-v5",
         "seed": 7,
-        "env_steps": 4096,
+        "env_steps": 2048,
         "world_size": 1,
     }
     assert expected.items() <= result.items()
-    assert result["steps_per_second"] == pytest.approx(4096 / result["seconds"])
+    assert result["steps_per_second"] == pytest.approx(2048 / result["seconds"])
 
 
-def test_a_terminal_gets_a_bar():
-    ours, theirs = pty.openpty()
-    arguments = f"run --env Pendulum-v1 --steps 2000 --workers 0 {TINY_FLAGS}".split()
-    subprocess.run([COMMAND, *arguments], stdout=theirs, check=True)
-    shown = os.read(ours, 100_000).decode()
-    assert re.search(
-        r"\r100%\|.*\| 2,048 steps \| [\d,]+ steps/s \| return -[\d,.]+ \| 00:00 left", shown
-    )
+def test_a_summary_of_format_1_has_todays_keys():
+    today = read_summary(train("Pendulum-v1", 64, data=TINY))
+    stored = read_summary(ROOT / "tests/fixtures/format_1_runs/td3_replay")
+    assert stored.keys() == today.keys()
+    assert (today["iterations"], stored["iterations"], stored["env_steps"]) == (1, 2, 256)
 
 
 def test_an_evaluation_that_keeps_crashing_costs_no_training(cli):
     printed = cli("run --env extra_envs:Picky --steps 1 --workers 0 --out run")
-    assert "eval failed" in printed.out and "AssertionError" in printed.err
+    assert "evaluation failed" in printed.out and "AssertionError" in printed.err
     assert summary("run")["status"] == "finished" and checkpoint("run")["epoch"] == 1
