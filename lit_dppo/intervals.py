@@ -14,6 +14,7 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
 
 
 def mean(scores: np.ndarray) -> np.ndarray:
+    """The mean along the last axis."""
     return scores.mean(axis=-1)
 
 

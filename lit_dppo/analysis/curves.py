@@ -1,6 +1,7 @@
 """Reads learning curves from run folders, which may still be growing."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,28 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from lit_dppo.errors import UsageError, require_path
 
-_TAGS = {"train": "rollout/return", "eval": "eval/return"}
+Scalars = dict[str, dict[int, float]]  # tag -> environment step -> value
+
+RETURN_TAGS = {"train": "rollout/return", "eval": "eval/return"}
+_GRID_POINTS = 60
 
 
 @dataclasses.dataclass(frozen=True)
 class Curve:
+    """One logged figure of one run.
+
+    Attributes:
+        steps: The environment steps at each point.
+        seconds: The run's clock at each point.
+        values: The figure at each point.
+        final: Its last value. For `train` and `eval`, the run's final score: the last evaluation,
+            or without one, the mean of the last 100 training episodes.
+    """
+
     steps: np.ndarray
     seconds: np.ndarray
-    returns: np.ndarray
-    final_score: float  # the last evaluation, or without one the last 100 training episodes
+    values: np.ndarray
+    final: float
 
 
 def find_runs(path: Path) -> list[Path]:
@@ -28,9 +42,9 @@ def find_runs(path: Path) -> list[Path]:
     return runs
 
 
-def read_scalars(run: Path) -> dict[str, dict[int, float]]:
-    """Tag -> step -> value, without what a killed run logged after its last checkpoint."""
-    scalars: dict[str, dict[int, float]] = {}
+def read_scalars(run: Path) -> Scalars:
+    """All that a run has logged, without what a killed run logged after its last checkpoint."""
+    scalars: Scalars = {}
     for file in sorted(run.glob("events.out.tfevents.*")):
         for event in LegacyEventFileLoader(str(file)).Load():
             if event.HasField("session_log"):
@@ -42,13 +56,33 @@ def read_scalars(run: Path) -> dict[str, dict[int, float]]:
     return scalars
 
 
-def read_curve(run: Path, y_axis: str = "train") -> Curve | None:
-    """Of training's returns, or with `eval` of evaluation's. None until one has been logged."""
-    scalars = read_scalars(run)
-    returns, clock = scalars.get(_TAGS[y_axis], {}), scalars.get("time/seconds", {})
-    if not (returns and clock):
+def curve_of(scalars: Scalars, y_axis: str = "train") -> Curve | None:
+    """The curve of `train`, `eval` or a tag. None until a finite value has been logged."""
+    logged = scalars.get(RETURN_TAGS.get(y_axis, y_axis), {})
+    points = {step: value for step, value in logged.items() if math.isfinite(value)}
+    clock = scalars.get("time/seconds", {})
+    if not (points and clock):
         return None
-    scores = scalars.get("eval/return") or scalars.get("rollout/return_last_100") or returns
-    (steps, values), ticks = (np.array(sorted(series.items())).T for series in (returns, clock))
+    steps, values = np.array(sorted(points.items())).T
     # An evaluation may fall between the steps at which the clock was logged.
-    return Curve(steps, np.interp(steps, *ticks), values, scores[max(scores)])
+    seconds = np.interp(steps, *np.array(sorted(clock.items())).T)
+    scores = points
+    if y_axis in RETURN_TAGS:
+        scores = scalars.get("eval/return") or scalars.get("rollout/return_last_100") or points
+    return Curve(steps, seconds, values, final=scores[max(scores)])
+
+
+def on_one_grid(curves: list[Curve], x_axis: str) -> tuple[np.ndarray, np.ndarray]:
+    """A grid over the stretch that all runs cover, and a column of smoothed values for each."""
+    positions = [curve.steps if x_axis == "steps" else curve.seconds for curve in curves]
+    end = min(xs[-1] for xs in positions)
+    start = min(max(xs[0] for xs in positions), end)
+    grid = np.unique(np.linspace(start, end, _GRID_POINTS))
+    reach = (end - start) / _GRID_POINTS
+    columns = []
+    for xs, curve in zip(positions, curves, strict=True):
+        near = np.abs(xs - grid[:, None]) <= reach
+        counts = near.sum(axis=1)
+        means = near @ curve.values / np.maximum(counts, 1)
+        columns.append(np.where(counts > 1, means, np.interp(grid, xs, curve.values)))
+    return grid, np.column_stack(columns)

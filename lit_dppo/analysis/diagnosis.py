@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.analysis.traces import Trace, random_trace
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
 from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals, seed_globals
@@ -25,31 +24,17 @@ from lit_dppo.errors import UsageError, describe
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.backends import choose_backend, make_backend
 
-_SECONDS_PER_TRIAL = 3
 _RESUME_ADVICE = (
     "A resume restarts the episodes. For an exact one, add state_dict() and load_state_dict()."
 )
 
 
 class Finding(NamedTuple):
+    """One line of `lit-dppo check`, with what to do about it."""
+
     level: str  # ok, warning, or problem: training would fail
     text: str
     advice: str = ""
-
-
-class _Trace(NamedTuple):
-    observations: np.ndarray
-    rewards: np.ndarray
-    episodes: int
-    unstable: int
-    seconds: float
-
-    def equals(self, other: "_Trace") -> bool:
-        count = min(len(self.rewards), len(other.rewards))
-        pairs = zip(self[:2], other[:2], strict=True)
-        return all(
-            np.array_equal(ours[:count], theirs[:count], equal_nan=True) for ours, theirs in pairs
-        )
 
 
 def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
@@ -65,7 +50,7 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
         "state": lambda: _state(spec, facts),
         "resume": lambda: _resume(spec),
     }
-    if facts.kind in ("vector", "tensor"):  # these are about copies that we would open ourselves
+    if facts.kind in ("vector", "tensor"):  # it makes its own copies, and is no `gym.Env`
         del trials["checker"], trials["copies"]
         trials["resume"] = lambda: _resume_of_batch(spec, facts)
     if facts.kind == "task":
@@ -78,10 +63,7 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
         except Exception as error:
             cause = str(error) if isinstance(error, UsageError) else explain(error)
             if cause not in causes:
-                yield (
-                    topic,
-                    Finding("problem", cause, "Fix this first: training would meet it too."),
-                )
+                yield topic, Finding("problem", cause, "Fix this first: training would fail too.")
             causes.add(cause)
             if topic == "spaces":
                 return
@@ -132,7 +114,7 @@ def _checker(spec: EnvSpec) -> Iterator[Finding]:
             complaints.append(describe(error))
     for warning in caught:
         text = str(warning.message).replace("\x1b[33mWARN: ", "").replace("\x1b[0m", "")
-        # The filter and action scaling make these harmless.
+        # Observation normalisation and action scaling make these harmless.
         if not any(word in text for word in ("infinity", "symmetric and normalized")):
             complaints.append(text)
     for text in dict.fromkeys(complaints):
@@ -148,7 +130,7 @@ def _seeding(spec: EnvSpec) -> Iterator[Finding]:
         for seed in global_seeds:
             seed_globals(seed)
             with spec.open() as copy:
-                traces.append(_trace(copy, 100, reset_seed=0))
+                traces.append(random_trace(copy, 100, reset_seed=0))
         return traces[0].equals(traces[1])
 
     advice = "Call super().reset(seed=seed), and draw only from self.np_random."
@@ -172,7 +154,7 @@ def _copies(spec: EnvSpec) -> Iterator[Finding]:
 def _state(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     if line := facts.bypass.describe():
         yield Finding("warning" if facts.bypass.exposed else "ok", line)
-    if outlives_reset(spec, wear=lambda copy: _trace(copy, 500, reset_seed=1)):
+    if outlives_reset(spec, wear=lambda copy: random_trace(copy, 500, reset_seed=1)):
         text = "some state outlives a reset: a used copy plays another episode than a new one"
         advice = (
             "Evaluation and the saved policy will not have it. Remove running means and counters "
@@ -185,7 +167,8 @@ def _state(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
 
 def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
     with spec.open() as copy:
-        trace, limit = _trace(copy, steps, reset_seed=0), episode_limit(copy.env)
+        trace = random_trace(copy, steps, reset_seed=0)
+        limit = episode_limit(copy.env)
         layout = Observations(copy.env.observation_space, pictures=())
     if trace.unstable:
         text = f"the simulation went unstable in {trace.unstable:,} of {trace.episodes:,} episodes"
@@ -221,8 +204,9 @@ def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
         yield from _scales(trace)
 
 
-def _scales(trace: _Trace) -> Iterator[Finding]:
-    spreads, size = trace.observations.std(axis=0), np.abs(trace.observations).max()
+def _scales(trace: Trace) -> Iterator[Finding]:
+    spreads = trace.observations.std(axis=0)
+    size = np.abs(trace.observations).max()
     spread_range = f"{spreads.min():.3g} to {spreads.max():.3g}"
     text = f"observation scale: up to {size:.3g}, with spreads from {spread_range}"
     if spreads.max() == 0:
@@ -230,9 +214,8 @@ def _scales(trace: _Trace) -> Iterator[Finding]:
             "warning", text, "No observation ever changed, so the policy has nothing to go by."
         )
     elif size > 1e6:
-        yield Finding(
-            "warning", text, "The filter copes, but an export's float32 input loses digits."
-        )
+        advice = "Observation normalisation copes, but an export's float32 input loses digits."
+        yield Finding("warning", text, advice)
     else:
         yield Finding("ok", text)
     rewards = trace.rewards[1:]
@@ -249,11 +232,14 @@ def _scales(trace: _Trace) -> Iterator[Finding]:
 
 def _as_a_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     """A task's copies must not depend on which others share their batch."""
-    layout, space = Observations(facts.observation_space), facts.action_space
+    layout = Observations(facts.observation_space)
+    space = facts.action_space
     space.seed(0)
-    actions, traces = np.array([[space.sample() for _ in range(3)] for _ in range(5)]), []
+    actions = np.array([[space.sample() for _ in range(3)] for _ in range(5)])
+    traces = []
     for seeds in ([0, 1, 2], [2]):
-        ids, backend = np.arange(len(seeds)), make_backend("mujoco", spec, layout, seeds)
+        ids = np.arange(len(seeds))
+        backend = make_backend("mujoco", spec, layout, seeds)
         with contextlib.closing(backend):
             backend.set_progress(0.0)
             backend.reset(ids)
@@ -283,49 +269,22 @@ def _resume_of_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
 def _resume(spec: EnvSpec) -> Iterator[Finding]:
     with spec.open() as original:
         state = EnvState(original.env)
-        _trace(original, 7, reset_seed=0)
+        random_trace(original, 7, reset_seed=0)
         try:
-            saved, globals_then = state.save(), globals_state()
+            saved = state.save()
         except UnsavableState as error:
             yield Finding("warning", f"its state cannot be restored: {error}", _RESUME_ADVICE)
             return
-        expected = _trace(original, 50)
+        globals_then = globals_state()
+        expected = random_trace(original, 50)
     with spec.open() as copy:
         state = EnvState(copy.env)
         copy.reset(seed=1)
         state.restore(saved)
         restore_globals(globals_then)
-        is_exact = _trace(copy, 50).equals(expected)
+        is_exact = random_trace(copy, 50).equals(expected)
     if is_exact:
         yield Finding("ok", "its state can be restored, so a resume is exact")
     else:
         advice = "Some state lives outside the object. Add state_dict() and load_state_dict()."
         yield Finding("warning", "a restored copy behaves differently from the original", advice)
-
-
-def _trace(copy: EnvCopy, steps: int, reset_seed: int | None = None) -> _Trace:
-    """Seeded random actions. The first row is the reset, if there is one."""
-    env = copy.env
-    layout, in_training = (Observations(env.observation_space, names) for names in ((), None))
-
-    def flatten(observation: Any) -> np.ndarray:
-        in_training.encode([observation])  # refuses a picture that is not what its space says
-        return layout.vectors(layout.encode([observation]))[0]
-
-    env.action_space.seed(0)
-    rows: list[tuple[np.ndarray, Any]] = []
-    if reset_seed is not None:
-        rows.append((flatten(copy.reset(reset_seed)), 0.0))
-    episodes, unstable, seconds = 0, 0, 0.0
-    while len(rows) + unstable < steps and seconds < _SECONDS_PER_TRIAL:
-        action, started = env.action_space.sample(), time.perf_counter()
-        if outcome := copy.try_step(action):
-            rows.append((flatten(outcome.observation), outcome.reward))
-        if outcome is None or outcome.terminated or outcome.truncated:
-            episodes, unstable = episodes + 1, unstable + (outcome is None)
-            after_reset = flatten(copy.reset())
-            if not np.isfinite(after_reset).all():
-                rows.append((after_reset, 0.0))
-        seconds += time.perf_counter() - started
-    observations, rewards = (np.array([row[part] for row in rows], float) for part in (0, 1))
-    return _Trace(observations, rewards, episodes, unstable, seconds)

@@ -42,7 +42,7 @@ class Score(dict[str, Any]):
     success_rate: float | None = None
     unstable_episodes = 0
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, object]) -> None:
         super().__init__(values)
         vars(self).update(values)
 
@@ -55,12 +55,13 @@ class Trial:
     seed: int
     max_steps: int | None = None
     env: str | Callable[..., gym.Env] | None = None
-    env_kwargs: Mapping[str, Any] | None = None
-    wrappers: Sequence[Any] | None = None
+    env_kwargs: Mapping[str, object] | None = None
+    wrappers: Sequence[object] | None = None
     _home: str = dataclasses.field(default_factory=os.getcwd)
 
     @property
     def seeds(self) -> list[int]:
+        """One for each episode. Training uses none of them."""
         return [derive_seed(self.seed, Stream.SCORING, index) for index in range(self.episodes)]
 
     def open(self, run: PathLike) -> tuple[LoadedModel, int]:
@@ -68,7 +69,8 @@ class Trial:
         is_at_home = os.getcwd() == self._home  # an environment's module may change directory
         model = LoadedModel.read(run if is_at_home else self._home / Path(run).expanduser())
         model.env = self._spec(model.env)
-        facts, trained = model.env.inspect(), model.architecture
+        facts = model.env.inspect()
+        trained = model.architecture
         mismatch = trained.observations.mismatch(Observations(facts.observation_space))
         if mismatch or not facts.takes_actions_of(trained.actions.space):
             raise UsageError(
@@ -90,11 +92,13 @@ class Trial:
         spec = EnvSpec.of(self.env or own.name, kwargs, wrappers)
         is_same = is_own and self.wrappers is None
         key = own.index_kwarg if is_same or spec.takes(own.index_kwarg) else None
-        parts = spec.name, spec.kwargs, spec.wrappers
-        return EnvSpec(*parts, own.exclusive, key, own.keeps_normalizer)
+        return EnvSpec(
+            spec.name, spec.kwargs, spec.wrappers, own.exclusive, key, own.keeps_normalizer
+        )
 
     def score(self, model: LoadedModel, max_steps: int) -> Score:
-        # One copy at a time is right whatever they share, be it a simulator or a global generator.
+        """Plays the episodes with what `open` gave."""
+        # Unknown environments play one at a time: copies may share a simulator or a generator.
         width = min(self.episodes, 8) if model.env.is_stock and not model.env.exclusive else 1
         try:
             # As in a worker: on a busy host, NumPy's threads wait for each other in each step.

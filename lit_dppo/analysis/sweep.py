@@ -1,14 +1,16 @@
 """Runs that share one set of settings, which `sweep.yaml` records."""
 
 import dataclasses
-import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lit_dppo.analysis.curves import read_curve
-from lit_dppo.analysis.groups import group_runs, score_table
+from lit_dppo.analysis.curves import curve_of, read_scalars
+from lit_dppo.analysis.groups import group_runs
+from lit_dppo.analysis.table import final_table
 from lit_dppo.checkpoint.files import write_whole
-from lit_dppo.checkpoint.migrations.configs import upgrade_config
+from lit_dppo.checkpoint.migrations.summaries import read_summary
+from lit_dppo.checkpoint.migrations.sweeps import upgrade_sweep
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
 from lit_dppo.config.recipes import is_recipe
@@ -18,15 +20,19 @@ from lit_dppo.resume.request import resume_request
 from lit_dppo.runtime.run import RunCallback
 from lit_dppo.session import execute, resolve
 
+_ALWAYS_COMPARED = ("recipes", "seed_everything", "data.env", "model.class_path")
+
 
 @dataclasses.dataclass
 class Sweep:
+    """Trains runs in `folder`. Each has the `base` config, a seed, and any settings of its own."""
+
     folder: Path
     base: dict[str, Any]  # a whole config
     seeds: list[int]
 
     def settle_plan(self, asked: Config, search: list[str]) -> None:
-        """Writes `sweep.yaml`, or takes up its settings if the same command wrote it.
+        """Writes `sweep.yaml`, or goes on with its settings if the same command wrote it.
 
         Only what a command says itself is compared, as recipes and defaults may have changed.
         """
@@ -37,13 +43,13 @@ class Sweep:
         if not path.exists():
             write_whole(path, yaml_text.dump({"config": self.base, "given": given} | plan).encode())
             return
-        saved = yaml_text.read(path)
-        own = resolve(Config(upgrade_config(saved["config"])))
-        if own["recipes"] is None:
-            self.base["recipes"] = None
-        before, now = Config(own).flat(), Config(self.base).flat()
-        keys = [*given, *saved.get("given", []), "recipes", "seed_everything"]
-        keys += ["data.env", "model.class_path"]
+        saved = upgrade_sweep(yaml_text.read(path))
+        own = resolve(Config(saved["config"]))
+        before = Config(own).flat()
+        now = Config(self.base).flat()
+        if before["recipes"] is None:  # unknown, so any will do
+            now["recipes"] = None
+        keys = [*given, *saved["given"], *_ALWAYS_COMPARED]
         same_plan = all(saved[key] == value for key, value in plan.items())
         if not same_plan or any(before.get(key) != now.get(key) for key in keys):
             raise UsageError(
@@ -53,26 +59,25 @@ class Sweep:
             tell(f"Recipes or defaults have changed, so this sweep keeps the settings in {path}.")
         self.base = own
 
-    def request(self, settings: dict[str, Any], out: Path | None = None) -> Request:
-        """`settings` have dotted keys. A run that was begun in `out` is resumed."""
+    def request(self, settings: Mapping[str, object], out: Path | None = None) -> Request:
+        """For a run with these dotted `settings`, or to resume one that was begun in `out`."""
         if out and (out / "config.yaml").exists():
             return resume_request("run", [], [], None, out)
         return Request("run", Config(self.base, settings), out)
 
-    def score(self, settings: dict[str, Any], out: Path, *callbacks: RunCallback) -> float:
+    def score(self, settings: Mapping[str, object], out: Path, *callbacks: RunCallback) -> float:
         """The final score of one run, which is trained unless it is done already."""
-        summary = out / "summary.json"
-        status = json.loads(summary.read_text())["status"] if summary.exists() else None
+        status = read_summary(out)["status"] if (out / "summary.json").exists() else None
         if status not in ("finished", "solved"):
             run = execute(self.request(settings, out), extra_callbacks=callbacks)
             if run.signal:
                 raise SystemExit(128 + run.signal)
-        if (curve := read_curve(out)) is None:
+        if (curve := curve_of(read_scalars(out))) is None:
             raise RunError(f"no episode ended in {out}, so it has no score")
-        return curve.final_score
+        return curve.final
 
     def run_seeds(self) -> int:
-        """Gives the exit status."""
+        """Trains each seed and prints their scores. Gives the exit status, 1 if any failed."""
         done = []
         for seed in self.seeds:
             out = self.folder / f"seed_{seed}"
@@ -82,5 +87,5 @@ class Sweep:
             except Exception as error:
                 tell(f"Seed {seed} failed: {type(error).__name__}: {error}")
         if done:
-            print(score_table(group_runs(done)))
+            print(final_table(group_runs(done)))
         return int(len(done) < len(self.seeds))

@@ -1,4 +1,4 @@
-"""Score a policy: deterministic episodes in the Gymnasium environment, without shaping."""
+"""Score a policy, without exploration noise and on the environment's own rewards."""
 
 import argparse
 import contextlib
@@ -6,6 +6,7 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
+from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.cli.flags import RUN_HELP, Parser, add_env_flags, whole_number
 
 if TYPE_CHECKING:
@@ -13,37 +14,57 @@ if TYPE_CHECKING:
 
 
 def add_episode_flags(parser: Parser, episodes: int) -> None:
+    """Adds the flags that say which episodes to play. `episodes` is their default number."""
     parser.add_argument(
-        "--episodes", type=whole_number(1), default=episodes, metavar="N", help=f"({episodes})"
+        "--episodes",
+        type=whole_number(1),
+        default=episodes,
+        metavar="N",
+        help=f"Episodes to play. The default is {episodes}.",
     )
     parser.add_argument(
-        "--seed", type=whole_number(0), default=0, metavar="N", help="of the episodes (0)"
+        "--seed",
+        type=whole_number(0),
+        default=0,
+        metavar="N",
+        help="The same seed plays the same episodes. The default is 0.",
     )
     parser.add_argument(
         "--max-steps",
         type=whole_number(1),
         metavar="N",
-        help="cut episodes off here (the time limit, or else 10,000)",
+        help="Cut episodes off after N steps. The default is the time limit, or else 10,000.",
     )
-    add_env_flags(parser, "another environment with the same spaces")
+    add_env_flags(parser, "Play in another environment, which must have the same spaces.")
 
 
 def trial_of(options: argparse.Namespace) -> "Trial":
+    """The episodes that the flags of `add_episode_flags` ask for."""
     from lit_dppo.analysis.scoring import Trial
 
-    env = options.env, options.env_kwargs, options.wrappers
-    return Trial(options.episodes, options.seed, options.max_steps, *env)
+    return Trial(
+        options.episodes,
+        options.seed,
+        options.max_steps,
+        options.env,
+        options.env_kwargs,
+        options.wrappers,
+    )
 
 
 def main(arguments: list[str]) -> None:
+    """Prints each run's score. Several runs play the same episodes."""
     parser = Parser("evaluate", __doc__)
     parser.add_argument("runs", nargs="+", metavar="RUN", help=RUN_HELP)
     add_episode_flags(parser, episodes=10)
     parser.add_argument(
-        "--json", action="store_true", help="print a JSON object, or for several runs, a list"
+        "--json",
+        action="store_true",
+        help="Print a JSON object, or for several runs a list of them.",
     )
-    options = parser.parse_intermixed_args(arguments)
-    trial, several = trial_of(options), len(options.runs) > 1
+    options = parser.parse(arguments)
+    trial = trial_of(options)
+    several = len(options.runs) > 1
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints are not results
         opened = [trial.open(run) for run in options.runs]
         scores = [trial.score(*each) for each in opened]
@@ -52,13 +73,16 @@ def main(arguments: list[str]) -> None:
         print(json.dumps(named if several else scores[0]))
         return
     for run, (model, _), score in zip(options.runs, opened, scores, strict=True):
-        print(f"{run} on " * several + f"{model.env.name}: {_describe(score)}")
+        name = f"{run} on {model.env.name}" if several else model.env.name
+        print(f"{name}: {_describe(score)}")
 
 
 def _describe(score: "Score") -> str:
-    low, high = score["ci95"]
+    mean = three_digits(score["mean"], decimals=2)
+    spread = three_digits(score["std"], decimals=2)
+    interval = " to ".join(three_digits(end, decimals=2) for end in score["ci95"])
     success = "" if score.success_rate is None else f", success rate {score.success_rate:.0%}"
     return (
-        f"{score['mean']:,.2f} +- {score['std']:,.2f} over {len(score['returns'])} episodes "
-        f"(95% interval of the mean: {low:,.2f} to {high:,.2f}){success}"
+        f"{mean} +- {spread} over {len(score['returns'])} episodes "
+        f"(95% interval of the mean: {interval}){success}"
     )

@@ -3,37 +3,86 @@
 import argparse
 import json
 import re
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import SECTIONS
 from lit_dppo.errors import UsageError, suggestion
 from lit_dppo.settings import LIST, whole
 
-RUN_HELP = "a checkpoint, or a run folder (which means solved, else best, else last)"
+RUN_HELP = "A checkpoint, or a run folder: its solved.ckpt, or else best.ckpt, or else last.ckpt."
+ENV_HELP = (
+    "The environment: a Gymnasium id, module:ID to import the module that registers it, or "
+    "module:name of a class or a function."
+)
 
-# flag -> the key that it sets, its placeholder and its help
-_SHORT = {
-    "env": ("data.env", "ID", "a Gymnasium id, module:ID, or module:name of a class or batch"),
-    "env-kwargs": ("data.env_kwargs", "JSON", "arguments of the environment"),
-    "model": ("model", "NAME", "PPO (the default), A2C, DDPG, TD3, SAC, or your own module.Class"),
-    "steps": ("steps", "N", "environment steps in all, such as 1e6"),
-    "seed": ("seed_everything", "N", "the seed (0)"),
-    "workers": ("data.workers", "N", "worker processes in all (one per core); 0 works inline"),
-    "devices": ("trainer.devices", "N", "DDP ranks on this host (1), or GPUs, such as 2,3"),
-    "eval-every": ("eval_every", "STEPS", "between evaluations; 0 is off (5%% of the time)"),
-    "init-from": ("init_from", "RUN", "start a new run from those weights and that filter"),
-    "ray": ("data.ray", "ADDRESS", "put the workers on Ray: local, auto or HOST:PORT"),
+
+class _ShortFlag(NamedTuple):
+    key: str  # of the config
+    placeholder: str
+    help: str
+
+
+_SHORT_FLAGS = {
+    "env": _ShortFlag("data.env", "ID", ENV_HELP),
+    "env-kwargs": _ShortFlag(
+        "data.env_kwargs", "JSON", """Arguments of the environment, such as '{"g": 9.8}'."""
+    ),
+    "model": _ShortFlag(
+        "model", "NAME", "The algorithm: PPO (the default), A2C, DDPG, TD3, SAC or module.Class."
+    ),
+    "steps": _ShortFlag("steps", "N", "Environment steps to train for, such as 1e6."),
+    "seed": _ShortFlag("seed_everything", "N", "The random seed. The default is 0."),
+    "workers": _ShortFlag(
+        "data.workers",
+        "N",
+        "Processes that step the environments. The default is one per core. With 0, the "
+        "learner's own process steps them.",
+    ),
+    "devices": _ShortFlag(
+        "trainer.devices",
+        "N",
+        "Learner processes (DDP ranks) on this host, or a list of GPUs such as 2,3. The default "
+        "is 1.",
+    ),
+    "eval-every": _ShortFlag(
+        "eval_every",
+        "STEPS",
+        "Steps between evaluations. By default they take 5%% of the run's time. 0 turns them off.",
+    ),
+    "init-from": _ShortFlag(
+        "init_from",
+        "RUN",
+        "Start a new run from that run's weights and observation normalisation.",
+    ),
+    "ray": _ShortFlag(
+        "data.ray",
+        "ADDRESS",
+        "Run the workers on Ray: local starts a private one, auto finds a running cluster, and "
+        "HOST:PORT names one.",
+    ),
 }
 _TEXT_KEYS = ("data.env", "data.ray", "init_from")
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None, **options: Any) -> None:
-        super().__init__(f"lit-dppo {command}", None, description, allow_abbrev=False, **options)
+    """A command's parser. It raises `UsageError` for a mistake, where argparse would exit."""
 
-    def _get_value(self, action: argparse.Action, arg_string: str) -> Any:
+    def __init__(self, command: str, description: str | None, epilog: str | None = None) -> None:
+        super().__init__(f"lit-dppo {command}", None, description, epilog, allow_abbrev=False)
+
+    def parse(self, arguments: list[str]) -> argparse.Namespace:
+        """Takes flags and names in any order, and suggests the nearest flag for an unknown one."""
+        options, unknown = self.parse_known_intermixed_args(arguments)
+        if unknown:
+            message = f"unrecognized arguments: {' '.join(unknown)}"
+            if hint := suggestion(unknown[0].partition("=")[0], self._option_string_actions):
+                raise UsageError(f"{message}.{hint}")
+            self.error(message)
+        return options
+
+    def _get_value(self, action: argparse.Action, arg_string: str) -> object:
         try:
             return super()._get_value(action, arg_string)
         except argparse.ArgumentError as error:  # it would hide our own message
@@ -41,14 +90,16 @@ class Parser(argparse.ArgumentParser):
             raise (cause if isinstance(cause, UsageError) else error) from None
 
     def error(self, message: str) -> NoReturn:
-        word = message.partition("unrecognized arguments: ")[2].split(" ")[0].partition("=")[0]
-        hint = suggestion(word, self._option_string_actions) if word else ""
-        raise UsageError(f"{message}.{hint or f' See {self.prog} --help.'}")
+        """argparse calls this for every mistake."""
+        raise UsageError(f"{message}. See {self.prog} --help.")
 
 
 def whole_number(least: int) -> Callable[[str], int]:
+    """An argparse type for a whole number, which may be written as 1e6."""
+
     def convert(text: str) -> int:
-        rule, value = whole(least), yaml_text.parse(text, "the command line")
+        rule = whole(least)
+        value = yaml_text.parse(text, "the command line")
         if not rule.accepts(value):
             raise argparse.ArgumentTypeError(f"must be {rule.description}, not {text}")
         return rule.convert(value)
@@ -56,7 +107,8 @@ def whole_number(least: int) -> Callable[[str], int]:
     return convert
 
 
-def json_object(text: str) -> dict[str, Any]:
+def json_object(text: str) -> dict[str, object]:
+    """The mapping in an environment's arguments, which may be JSON or YAML."""
     try:
         value = json.loads(text, parse_float=yaml_text.number, parse_constant=_constant)
     except ValueError:
@@ -73,35 +125,51 @@ def _constant(name: str) -> float:
 
 
 def add_env_flags(parser: Parser, env_help: str, required: bool = False) -> None:
+    """Adds the flags that name an environment, for the commands that do not train."""
     parser.add_argument("--env", metavar="ID", required=required, help=env_help)
-    parser.add_argument("--env-kwargs", metavar="JSON", type=json_object, help="its arguments")
     parser.add_argument(
-        "--data.wrappers", dest="wrappers", metavar="LIST", type=_wrappers, help="its wrappers"
+        "--env-kwargs", metavar="JSON", type=json_object, help=_SHORT_FLAGS["env-kwargs"].help
+    )
+    parser.add_argument(
+        "--data.wrappers",
+        dest="wrappers",
+        metavar="LIST",
+        type=_wrappers,
+        help="Wrappers to apply in order, such as '[FlattenObservation]'.",
     )
 
 
-def _wrappers(text: str) -> Any:
+def _wrappers(text: str) -> Sequence[object] | None:
     return LIST.or_null().check("data.wrappers", yaml_text.parse(text, "--data.wrappers"))
 
 
 def add_training_flags(parser: Parser) -> None:
-    about = "a YAML file or a recipe"
-    parser.add_argument("--config", "-c", action="append", default=[], metavar="FILE", help=about)
-    for flag, (_, placeholder, text) in _SHORT.items():
-        parser.add_argument(f"--{flag}", metavar=placeholder, help=text)
+    """Adds `--config`, and the short flags for the most used settings."""
+    parser.add_argument(
+        "--config",
+        "-c",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="A YAML file, or a recipe's name (see lit-dppo recipes). If repeated, later ones win.",
+    )
+    for name, flag in _SHORT_FLAGS.items():
+        parser.add_argument(f"--{name}", metavar=flag.placeholder, help=flag.help)
 
 
 def parse_training_flags(
     parser: Parser, arguments: list[str]
 ) -> tuple[argparse.Namespace, list[dict[str, Any]], list[str]]:
     """The parser's own options, the settings in their order, and LightningCLI's trainer flags."""
-    own, settings, trainer_flags = [], [], []
+    own = []
+    settings = []
+    trainer_flags = []
     waiting = list(arguments)
     while waiting:
         argument = waiting.pop(0)
         flag, equals, text = argument.removeprefix("--").partition("=")
-        short = _SHORT.get(flag.replace("_", "-"))
-        key = short[0] if short else flag
+        short = _SHORT_FLAGS.get(flag.replace("_", "-"))
+        key = short.key if short else flag
         is_setting = short or "." in key or key in ("seed_everything", *SECTIONS)
         if not (argument.startswith("--") and is_setting):
             own.append(argument)
@@ -111,15 +179,15 @@ def parse_training_flags(
                 raise UsageError(f"--{flag} needs a value")
             text = waiting.pop(0)
         if key.startswith("trainer."):
-            if re.fullmatch(r"[1-9][\d_.]*e\+?\d\d?", text):
+            if re.fullmatch(r"[1-9][\d_.]*e\+?\d\d?", text):  # Lightning reads no 1e6 as a count
                 text = str(int(float(text)))
             trainer_flags.append(f"--{key}={text}")
         else:
             settings.append({key: _value(key, text, flag)})
-    return parser.parse_args(own), settings, trainer_flags
+    return parser.parse(own), settings, trainer_flags
 
 
-def _value(key: str, text: str, flag: str) -> Any:
+def _value(key: str, text: str, flag: str) -> object:
     if key == "data.env_kwargs" or (key == "data.eval_env_kwargs" and text != "null"):
         return json_object(text)
     return text if key in _TEXT_KEYS and text != "null" else yaml_text.parse(text, f"--{flag}")

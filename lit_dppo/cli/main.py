@@ -11,15 +11,15 @@ from lit_dppo.streams import surviving_closed_output
 from lit_dppo.version import __version__
 
 _COMMANDS = {
-    "run": "train under Fabric, the faster driver",
-    "fit": "train under Lightning's Trainer",
+    "run": "train a policy",
+    "fit": "the same, in Lightning's Trainer, which is slower but calls every hook",
     "evaluate": "score a policy",
     "play": "watch a policy, or record it",
-    "export": "write a policy as ONNX or torch.export",
+    "export": "write a policy as one file, for ONNX or torch.export",
     "plot": "draw learning curves across seeds",
     "check": "test an environment before training on it",
     "sweep": "run several seeds, or search hyperparameters",
-    "recipes": "list the shipped recipes",
+    "recipes": "list the recipes: ready-made settings for known tasks",
 }
 _USAGE = "\n".join(
     [
@@ -33,12 +33,14 @@ _USAGE = "\n".join(
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Runs a command line, by default this process's, and gives its exit status."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     return exit_status(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
 
 
 @surviving_closed_output()
 def exit_status(work: Callable[[], int | None]) -> int:
+    """Does the work, and turns our own errors into a short message and a status."""
     try:
         return work() or 0
     except (UsageError, RunError) as error:

@@ -1,4 +1,4 @@
-"""Watch a policy in a window, or record it, which needs no display."""
+"""Watch a policy in a window, or record a video of it."""
 
 from pathlib import Path
 
@@ -10,11 +10,17 @@ _FRAMES_PER_SECOND = {".mp4": 30, ".gif": 15}
 
 
 def main(arguments: list[str]) -> None:
+    """Plays the episodes in a window, or into the file of `--video`."""
     parser = Parser("play", __doc__)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     add_episode_flags(parser, episodes=1)
-    parser.add_argument("--video", type=Path, metavar="FILE", help="write an .mp4 or a .gif")
-    options = parser.parse_args(arguments)
+    parser.add_argument(
+        "--video",
+        type=Path,
+        metavar="FILE",
+        help="Record an .mp4 or a .gif, and open no window. This needs no display.",
+    )
+    options = parser.parse(arguments)
     if options.video and options.video.suffix.lower() not in _FRAMES_PER_SECOND:
         raise UsageError(f"cannot tell the format of {options.video}: end it in .mp4 or .gif")
 
@@ -24,7 +30,8 @@ def main(arguments: list[str]) -> None:
 
     trial = trial_of(options)
     target = options.video and options.video.absolute()  # the environment may change directory
-    (model, max_steps), seeds = trial.open(options.run), trial.seeds
+    model, max_steps = trial.open(options.run)
+    seeds = trial.seeds
     if options.video:
         fps = _FRAMES_PER_SECOND[options.video.suffix.lower()]
         with video.filming(model.env) as copy:

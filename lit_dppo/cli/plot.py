@@ -1,33 +1,49 @@
-"""Draw learning curves, with runs that differ only in their seed as one band, and list scores."""
+"""Draw learning curves, and list final scores. Runs that differ only in seed share a line."""
 
 from pathlib import Path
 
 from lit_dppo.cli.flags import Parser
-from lit_dppo.errors import UsageError, tell
+from lit_dppo.errors import UsageError, import_extra, tell
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg")
 
 
 def main(arguments: list[str]) -> None:
+    """Writes the picture, and prints a table of the same runs."""
     parser = Parser("plot", __doc__)
     parser.add_argument(
-        "runs", nargs="+", type=Path, metavar="RUN", help="runs, or folders of runs"
-    )
-    parser.add_argument("--to", required=True, type=Path, metavar="FILE", help=", ".join(_FORMATS))
-    parser.add_argument(
-        "--x", choices=("steps", "seconds"), default="steps", help="the x axis (steps)"
+        "runs", nargs="+", type=Path, metavar="RUN", help="Run folders, or folders that hold them."
     )
     parser.add_argument(
-        "--y", choices=("train", "eval"), default="train", help="whose returns to draw (train)"
+        "--to",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help=f"The picture to write: {', '.join(_FORMATS)}.",
     )
-    options = parser.parse_args(arguments)
+    parser.add_argument(
+        "--x",
+        choices=("steps", "seconds"),
+        default="steps",
+        help="The x axis: environment steps (the default), or wall-clock seconds.",
+    )
+    parser.add_argument(
+        "--y",
+        default="train",
+        metavar="TAG",
+        help="What to draw: train (the default) is the training return, with exploration noise, "
+        "and eval is the evaluation return. Any logged tag works too, such as train/kl.",
+    )
+    options = parser.parse(arguments)
     if options.to.suffix.lower() not in _FORMATS:
         raise UsageError(f"cannot tell the format of {options.to}: end it in {', '.join(_FORMATS)}")
+    import_extra("matplotlib.figure", "plot")
 
     from lit_dppo.analysis.chart import draw
-    from lit_dppo.analysis.groups import group_runs, score_table
+    from lit_dppo.analysis.groups import group_runs
+    from lit_dppo.analysis.table import final_table
 
     panels = group_runs(options.runs, options.y)
     draw(panels, options.x, options.y, options.to)
-    print(score_table(panels))
+    print(final_table(panels, options.y))
     tell(f"Wrote {options.to}")

@@ -1,4 +1,4 @@
-"""The program that a further rank on this host runs."""
+"""The program of each further DDP rank that the first one starts on its host."""
 
 import pickle
 import sys

@@ -1,12 +1,12 @@
-"""List the shipped recipes."""
+"""List the recipes: ready-made settings for known tasks. Use one with run --config NAME."""
 
-import argparse
-
+from lit_dppo.cli.flags import Parser
 from lit_dppo.config.recipes import shipped
 
 
 def main(arguments: list[str]) -> None:
-    argparse.ArgumentParser("lit-dppo recipes", description=__doc__).parse_args(arguments)
+    """Prints each recipe's name, and the comment on its first line."""
+    Parser("recipes", __doc__).parse(arguments)
     recipes = shipped()
     for name, path in recipes.items():
         summary = path.read_text().partition("\n")[0].removeprefix("# ")

@@ -1,51 +1,69 @@
-"""Train several seeds, or search hyperparameters. The same command again resumes a sweep."""
+"""Train several seeds, or search hyperparameters. To resume, give the same command again."""
 
 from pathlib import Path
 
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags, whole_number
 from lit_dppo.config.request import make_request
-from lit_dppo.errors import tell
+from lit_dppo.errors import import_extra, tell
 
 _SEARCH_HELP = (
-    "a key to search: model.lr=1e-4:1e-2:log, model.epochs=3:10, or choices such as "
-    "'model.hidden_sizes=[[64,64],[256,256]]'"
+    "A setting to search, with a range (model.epochs=3:10), a log range (model.lr=1e-4:1e-2:log) "
+    "or choices ('model.hidden_sizes=[[64,64],[256,256]]'). Repeat it for more settings."
 )
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("sweep", __doc__, epilog="Dotted keys such as --model.lr work here too.")
+    """Runs the sweep, and gives the exit status."""
+    parser = Parser(
+        "sweep", __doc__, epilog="Any setting of `run` works here too, as in --model.lr 3e-4."
+    )
     add_training_flags(parser)
     parser.add_argument(
         "--out",
         type=Path,
         default=Path("lightning_logs/sweep"),
         metavar="DIR",
-        help="(%(default)s)",
+        help="The sweep's folder. The default is %(default)s.",
     )
     parser.add_argument(
-        "--seeds", type=whole_number(1), metavar="N", help="from --seed up (3; per trial, 1)"
+        "--seeds",
+        type=whole_number(1),
+        metavar="N",
+        help="How many seeds to train, counting up from --seed. The default is 3, or in a search, "
+        "1 for each trial.",
     )
     parser.add_argument(
         "--search", action="append", default=[], metavar="KEY=RANGE", help=_SEARCH_HELP
     )
     parser.add_argument(
-        "--trials", type=whole_number(1), default=20, metavar="N", help="in a search (20)"
+        "--trials",
+        type=whole_number(1),
+        default=20,
+        metavar="N",
+        help="How many trials a search runs. The default is 20.",
     )
     options, settings, trainer_flags = parse_training_flags(parser, arguments)
     request = make_request("run", options.config, settings)
     request.config.add_trainer_flags(trainer_flags)
 
-    from lit_dppo.analysis.search import parse_space, search
     from lit_dppo.analysis.sweep import Sweep
     from lit_dppo.runtime.folder import claim
     from lit_dppo.session import check
 
     base = check(request)
-    first, count = base["seed_everything"], options.seeds or (1 if options.search else 3)
+    first = base["seed_everything"]
+    count = options.seeds or (1 if options.search else 3)
     sweep = Sweep(options.out, base, list(range(first, first + count)))
-    space = parse_space(options.search, sweep) if options.search else {}
+    if options.search:
+        import_extra("optuna", "sweep")
+        from lit_dppo.analysis.search import parse_space, search
+
+        space = parse_space(options.search, sweep)
     if request.recipe:
         tell(f"Using the recipe {request.recipe}.")
     with claim(options.out, Path()):
         sweep.settle_plan(request.config, options.search)
-        return search(sweep, space, options.trials) if space else sweep.run_seeds()
+        if not options.search:
+            return sweep.run_seeds()
+        search(sweep, space, options.trials)
+    return 0

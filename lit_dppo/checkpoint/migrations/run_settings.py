@@ -1,0 +1,40 @@
+"""Makes the settings of runs comparable, whichever release wrote their `config.yaml`.
+
+Settings here are flat, with keys as they are written in flags: `model.lr`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Earlier releases wrote null for these, and `auto` for some of the model's, in place of the value.
+_ONCE_UNDECIDED = ("rollout_steps", "overlap", "stagger_episodes")
+
+
+def undecided_keys(settings: Mapping[str, object]) -> list[str]:
+    """Those whose value is not in this config, but only in the run's checkpoints."""
+    keys = [key for key, value in settings.items() if key.startswith("model.") and value == "auto"]
+    return keys + [f"data.{key}" for key in _ONCE_UNDECIDED if settings.get(f"data.{key}") is None]
+
+
+def with_decided_values(
+    settings: Mapping[str, object], checkpoint: Mapping[str, Any]
+) -> dict[str, object]:
+    """The settings, with the value that the run used for each undecided key."""
+    data = checkpoint["data"]
+    # Before staggering was a setting, shortened episodes were always staggered.
+    staggered = bool(data.get("episode_steps") or data.get("first_episode_steps"))
+    used = {"model": checkpoint["hyper_parameters"], "data": {"stagger_episodes": staggered} | data}
+    decided = dict(settings)
+    for key in undecided_keys(settings):
+        section, _, name = key.partition(".")
+        decided[key] = used[section].get(name, settings.get(key))
+    return decided
+
+
+def without_unused(settings: Mapping[str, object]) -> dict[str, object]:
+    """Drops what is null, false or empty, so that it equals a key that a release did not have."""
+    return {key: value for key, value in settings.items() if not _is_unused(value)}
+
+
+def _is_unused(value: object) -> bool:
+    return value is None or value is False or value in ([], (), {})
