@@ -14,6 +14,8 @@ import lit_dppo
 SHORT = {"num_envs": 8, "rollout_steps": 16}
 FAST = {"hidden_sizes": [16, 16], "lr": 0.01}
 FAST_REPLAY = {"minibatch_size": 64, "warmup_steps": 128, "tau": 0.1}
+# A deterministic actor that learns as fast as its critic gets stuck where tanh has no gradient.
+SLOW_ACTOR = {"warmup_steps": 512, "lr": 1e-3, "critic_lr": 0.01}
 
 
 def learn(probe, steps, data=None, **model):
@@ -79,12 +81,17 @@ def test_actions_are_scaled_to_their_own_bounds(algorithm, steps, distribution):
     assert_finds_the_lopsided_target(learn("LopsidedBounds", steps, **model)[1])
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("DDPG", 1400), ("TD3", 1800), ("SAC", 1100)])
+@pytest.mark.parametrize(
+    ("steps", "model"),
+    [
+        (1400, {"class_path": "DDPG", **SLOW_ACTOR}),
+        (1800, {"class_path": "TD3", **SLOW_ACTOR}),
+        (700, {"class_path": "SAC"}),
+    ],
+)
 @pytest.mark.slow
-def test_replayed_actions_are_scaled_to_their_own_bounds(algorithm, steps):
-    model = FAST_REPLAY | {"class_path": algorithm, "hidden_sizes": [32, 32], "activation": "silu"}
-    # An actor that learns as fast as its critic runs into a bound, where tanh has no gradient.
-    model |= {"warmup_steps": 512, "lr": 1e-3, "critic_lr": 0.01}
+def test_replayed_actions_are_scaled_to_their_own_bounds(steps, model):
+    model = FAST_REPLAY | {"hidden_sizes": [32, 32], "activation": "silu"} | model
     assert_finds_the_lopsided_target(learn("LopsidedSmooth", steps, **model)[1])
 
 

@@ -55,7 +55,7 @@ def test_correlated_inputs_are_fitted_far_better_than_by_adam():
         return (weight - truth).norm().item()
 
     # One seed's factor lies anywhere from 8 to over 1,000.
-    factors = [error_of(torch.optim.Adam, seed) / error_of(Soap, seed) for seed in range(4)]
+    factors = [error_of(torch.optim.Adam, seed) / error_of(Soap, seed) for seed in range(8)]
     assert geometric_mean(factors) > 10
 
 
