@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -21,7 +21,16 @@ from lit_dppo.rollout.messages import Snapshot
 _SAMPLING_NOISE = 0.1  # for a deterministic actor that is asked to sample
 
 
+class ValueNetwork(Protocol):
+    """The part of an algorithm's networks that `Policy.value` needs."""
+
+    def value(self, observations: torch.Tensor, state: torch.Tensor, /) -> torch.Tensor:
+        """The expected discounted return of each observation."""
+
+
 class LoadedModel:
+    """A checkpoint's environment, networks and observation normalisation, on the CPU."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.env = EnvSpec.of(**checkpoint["env"]).for_evaluation()
         self.env_metadata = checkpoint.get("env_metadata", {})
@@ -33,19 +42,21 @@ class LoadedModel:
 
     @classmethod
     def read(cls, run: PathLike) -> "LoadedModel":
+        """Load a checkpoint file, or a run folder's solved, else best, else last checkpoint."""
         path = find_checkpoint(run)
         with _explaining_damage(str(path)):
             return cls(read_checkpoint(path))
 
     @functools.cached_property
     def acting(self) -> ActingPolicy:
+        """The actor as rollouts run it, which is in NumPy where that is possible."""
         acting = ActingPolicy(self.architecture, numpy_actor.can_act(self.architecture))
         acting.load(self.snapshot)
         return acting
 
     @functools.cached_property
-    def network(self) -> Any:
-        """With the critics. Their algorithm makes them, so the first use imports Lightning."""
+    def network(self) -> ValueNetwork:
+        """The actor and critics. The algorithm builds them, so the first use imports Lightning."""
         with _explaining_damage("the checkpoint"):
             network = rebuild_network(self.architecture).eval().requires_grad_(False)
             network.load_state_dict(self._weights)
@@ -53,6 +64,7 @@ class LoadedModel:
 
 
 def snapshot_of(checkpoint: Checkpoint) -> Snapshot:
+    """A checkpoint's actor weights and observation normalisation, in the form that workers take."""
     weights = _weights_under("network.actor.", checkpoint)
     is_deterministic = checkpoint["architecture"]["distribution"] == "deterministic"
     return Snapshot(

@@ -1,6 +1,6 @@
 """A trained policy, ready to act."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,13 @@ class Policy:
         action_space: The space that its actions lie in.
     """
 
-    def __init__(self, parts: LoadedModel) -> None:
-        self._model, self._architecture, self._acting = parts, parts.architecture, parts.acting
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self._architecture = model.architecture
+        self._acting = model.acting
         self._random = np.random.default_rng()
-        self.observation_space = parts.architecture.observations.space
-        self.action_space = parts.architecture.actions.space
+        self.observation_space = model.architecture.observations.space
+        self.action_space = model.architecture.actions.space
         self.reset()
 
     def reset(self, rows: Sequence[int] | Sequence[bool] | np.ndarray | None = None) -> None:
@@ -42,7 +44,7 @@ class Policy:
         elif self._batch_states is not None and len(rows):
             self._batch_states[np.asarray(rows)] = 0
 
-    def act(self, observation: Any, deterministic: bool = True, mask: Any = None) -> Any:
+    def act(self, observation: object, deterministic: bool = True, mask: object = None) -> Any:
         """The action for one observation. It advances the recurrent state.
 
         Args:
@@ -57,7 +59,9 @@ class Policy:
         actions, self._state = self._act([observation], self._state, deterministic, masks)
         return row_of(actions, 0)
 
-    def act_batch(self, observations: Any, deterministic: bool = True, mask: Any = None) -> Any:
+    def act_batch(
+        self, observations: Iterable[object], deterministic: bool = True, mask: object = None
+    ) -> Any:
         """One action per row. Each row has a recurrent state of its own, apart from `act`'s.
 
         Args:
@@ -72,17 +76,19 @@ class Policy:
         Raises:
             ValueError: If a recurrent policy's number of rows changes without a `reset`.
         """
-        rows, states = _rows(self.observation_space, observations), self._batch_states
-        if states is not None and len(states) != len(rows):
+        rows = _rows(self.observation_space, observations)
+        states = self._batch_states
+        if states is None:
+            states = self._zero_states(len(rows))
+        if len(states) != len(rows):
             problem = f"had {len(states)} rows, and now has {len(rows)}"
             raise ValueError(f"the batch {problem}. Call reset() to begin new episodes.")
-        states = self._zero_states(len(rows)) if states is None else states
         masks = None if mask is None else mask_rows(mask, range(len(rows)))
         actions, states = self._act(rows, states, deterministic, masks)
         self._batch_states = states if self._architecture.recurrent else None
         return actions
 
-    def value(self, observation: Any) -> float:
+    def value(self, observation: object) -> float:
         """The expected discounted return of one observation, in reward units after any shaping.
 
         It leaves the recurrent state alone, so call it before `act` on the same observation.
@@ -96,48 +102,57 @@ class Policy:
         return np.zeros((count, self._architecture.state_size), np.float32)
 
     def _act(
-        self, rows: list[Any], states: np.ndarray, deterministic: bool, masks: list[Any] | None
-    ) -> tuple[Any, np.ndarray]:
+        self,
+        rows: Sequence[object],
+        states: np.ndarray,
+        deterministic: bool,
+        masks: Sequence[object] | None,
+    ) -> tuple[object, np.ndarray]:
         outputs, states = self._acting(self._encode(rows, self._architecture.actor_keys), states)
         if masks is not None or self._architecture.masked:
             outputs = masked(outputs, self._flat_masks(rows, masks))
         if deterministic:
             actions = self._acting.actor.mean(outputs)
         else:
-            generators, envs = [self._random] * len(rows), np.zeros(len(rows), int)
+            generators = [self._random] * len(rows)
+            envs = np.zeros(len(rows), int)
             actions = self._acting.explore(outputs, generators, envs)
         return self._architecture.actions.decode(actions), states
 
-    def _flat_masks(self, rows: list[Any], masks: list[Any] | None) -> np.ndarray:
+    def _flat_masks(self, rows: Sequence[object], masks: Sequence[object] | None) -> np.ndarray:
         actions = self._architecture.actions
         if not actions.choices:
             raise ValueError(f"a mask needs discrete actions, and these are {actions.space}")
         if masks is None:
-            if not all(isinstance(row, Mapping) and KEY in row for row in rows):
+            masks = [row[KEY] for row in rows if isinstance(row, Mapping) and KEY in row]
+            if len(masks) < len(rows):
                 raise ValueError("this policy has learnt with data.action_mask, so pass mask=")
-            masks = [row[KEY] for row in rows]
         flat = np.array([flat_mask(mask, actions, "the mask") for mask in masks])
         if allows_nothing(flat, actions).any():
             raise ValueError("the mask allows nothing")
         return flat
 
-    def _encode(self, rows: list[Any], keys: list[str] | None) -> np.ndarray:
-        space, layout = self.observation_space, self._architecture.observations
+    def _encode(self, rows: Sequence[object], keys: list[str] | None) -> np.ndarray:
+        """Entries of a Dict that are not among `keys` may be missing: they get random values."""
+        space = self.observation_space
+        layout = self._architecture.observations
         try:
             if keys and isinstance(space, spaces.Dict):
                 unread = {key: part.sample() for key, part in space.items() if key not in keys}
-                rows = [{**row, **unread} for row in rows]
+                rows = [{**row, **unread} if isinstance(row, Mapping) else row for row in rows]
             records = layout.encode(rows)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ValueError(f"expected one observation from {space}: {error}") from error
         if layout.mask_size:
-            records[MASK] = True  # the caller's is applied to the outputs
-        if not (finite := np.isfinite(layout.vectors(records)).all(axis=0)).all():
+            records[MASK] = True  # `_act` applies the real mask to the outputs
+        finite = np.isfinite(layout.vectors(records)).all(axis=0)
+        if not finite.all():
             raise ValueError(f"{layout.label(int(np.argmin(finite)))} is not finite")
         return records
 
 
-def _rows(space: spaces.Space, batch: Any) -> list[Any]:
+def _rows(space: spaces.Space, batch: Iterable[object]) -> list[object]:
+    """The observations in a list, or in a batch from a vector environment."""
     if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
         columns = {key: _rows(part, batch[key]) for key, part in space.items() if key in batch}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -25,6 +25,8 @@ _GIF_WIDTH = 320
 
 
 class Film(NamedTuple):
+    """Frames that are rendered as they are read, and the rate at which they play in real time."""
+
     frames: Iterator[np.ndarray]
     fps: float
 
@@ -32,29 +34,34 @@ class Film(NamedTuple):
 def perform(
     copy: EnvCopy, policy: Policy, seeds: Sequence[int], max_steps: int, report: bool = False
 ) -> Iterator[None]:
-    """Plays one episode per seed, and yields before each step."""
+    """Play one episode per seed, and yield before each step."""
     for seed in seeds:
         seed_globals(seed)
         observation = copy.reset(seed)
         policy.reset()
-        score, steps, ended = 0.0, 0, False
-        while not ended and steps < max_steps:
+        score = 0.0
+        steps = 0
+        while steps < max_steps:
             yield
             mask = copy.mask() if policy._architecture.masked else None
             if mask is not None and allows_nothing(mask, copy.masks.actions):
                 raise RunError(f"{copy.name}'s action mask allows nothing at step {steps}")
-            if (outcome := copy.step(policy.act(observation, mask=mask))) is None:
+            outcome = copy.step(policy.act(observation, mask=mask))
+            if outcome is None:
                 tell(f"Warning: {stability.notice(copy.name)}")
                 break
-            observation, reward, terminated, truncated, _ = outcome
-            score, steps, ended = score + reward, steps + 1, terminated or truncated
+            observation = outcome.observation
+            score += outcome.reward
+            steps += 1
+            if outcome.terminated or outcome.truncated:
+                break
         if report:
             tell(f"return {score:,.1f} in {steps:,} steps")
 
 
 @contextlib.contextmanager
 def watching(spec: EnvSpec, render_mode: str, number: int = 0) -> Iterator[EnvCopy]:
-    """An open copy. The working directory and the global generators are put back after it."""
+    """Open an environment. Afterwards, restore the working directory and the global generators."""
     with contextlib.chdir(os.getcwd()), keeping_globals():
         seed_globals(0)
         with spec.open_or_explain(number, render_mode=render_mode) as copy:
@@ -71,7 +78,7 @@ def _follow_the_robot(env: gym.Env, spec: EnvSpec) -> None:
 
         camera = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
         if camera >= 0 and renderer.camera_id == -1:
-            renderer.camera_id = camera  # for frames; a window reads the next
+            renderer.camera_id = camera  # for recording; a window reads default_cam_config
             renderer.default_cam_config = {
                 "type": mujoco.mjtCamera.mjCAMERA_FIXED,
                 "fixedcamid": camera,
@@ -80,7 +87,7 @@ def _follow_the_robot(env: gym.Env, spec: EnvSpec) -> None:
 
 @contextlib.contextmanager
 def filming(spec: EnvSpec, number: int = 0) -> Iterator[EnvCopy]:
-    """The same, once it has drawn a frame."""
+    """As `watching`, for recording. It fails at once if no frame can be drawn."""
     with contextlib.chdir(os.getcwd()), spec.open_or_explain(number) as copy:
         if "rgb_array" not in copy.env.metadata.get("render_modes", []):
             raise UsageError(f"{spec.name} cannot be filmed: it has no rgb_array render mode")
@@ -118,6 +125,7 @@ def film(
 
 
 def write_video(film: Film, path: Path) -> None:
+    """Write a GIF or an MP4, by the suffix. The file appears only once it is complete."""
     with replacing(path) as partial:
         if path.suffix.lower() == ".gif":
             write_gif(film, partial)
@@ -126,22 +134,19 @@ def write_video(film: Film, path: Path) -> None:
 
 
 def write_gif(film: Film, target: Path | IO[bytes]) -> tuple[int, int]:
-    """Gives the width and height."""
+    """Write a small, looping GIF, and return its width and height."""
     images = [Image.fromarray(frame) for frame in film.frames]
     for image in images:
         image.thumbnail((_GIF_WIDTH, 4 * _GIF_WIDTH))
-    options = {
-        "save_all": True,
-        "append_images": images[1:],
-        "duration": 1000 / film.fps,
-        "loop": 0,
-    }
-    images[0].save(target, "GIF", **options)
+    duration = 1000 / film.fps
+    images[0].save(
+        target, "GIF", save_all=True, append_images=images[1:], duration=duration, loop=0
+    )
     return images[0].size
 
 
 def _write_mp4(film: Film, path: Path) -> None:
-    ffmpeg: Any = import_extra("imageio_ffmpeg", "video")
+    ffmpeg = import_extra("imageio_ffmpeg", "video")
     writer = None
     for frame in film.frames:
         height, width = (size - size % 2 for size in frame.shape[:2])  # H.264 needs even sizes
