@@ -17,7 +17,7 @@ from lit_dppo.rollout.evaluation import Evaluator
 
 @pytest.fixture
 def run():
-    return train("Pendulum-v1", 64, data=TINY, out="run")
+    return train("Pendulum-v1", 64, data=TINY, model={"hidden_sizes": [16]}, out="run")
 
 
 def test_a_folder_means_solved_else_best_else_last():
@@ -106,12 +106,12 @@ def test_evaluation_does_not_favour_short_episodes():
     policy.load(snapshot)
 
     def scores(width, count):
-        played = Evaluator(job.spec, job.architecture, width).play(policy, range(count), 5000)
+        played = Evaluator(job.spec, job.architecture, width).play(policy, range(count), 100)
         return [episode.score for episode in played]
 
     many = scores(16, 200)
     assert scores(1, 12) == scores(5, 12) == many[:12]
-    assert np.mean(many) == pytest.approx(505, abs=100)
+    assert np.mean(many) == pytest.approx(55, abs=10)  # half last 10 steps, and half are cut off
 
 
 def test_a_policy_samples_on_request_and_refuses_bad_observations(run):

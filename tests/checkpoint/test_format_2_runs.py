@@ -33,6 +33,9 @@ RUNS = [*FOLDERS, "own_trainer/model.ckpt"]
 SAME_WEIGHTS = {"rtol": 1e-5, "atol": 1e-5}
 # Another processor's rounding stays far below this, and lost episodes or replay far above it.
 SAME_TRAINING = {"rtol": 1e-4, "atol": 1e-4}
+# torch's default exporter takes seconds for any policy, and the one for older opsets does not.
+EXPORTERS = ["--opset 17", pytest.param("", marks=pytest.mark.long, id="default")]
+DRIVERS = ["run", pytest.param("fit", marks=pytest.mark.slow)]
 
 
 def copy_of(run):
@@ -89,10 +92,11 @@ def test_it_gets_the_same_scores(run):
     assert_allclose(score.returns, expected["returns"], **SAME_TRAINING)
 
 
+@pytest.mark.parametrize("flags", EXPORTERS)
 @pytest.mark.parametrize("run", RUNS)
-def test_its_export_has_the_same_layout_and_actions(run, cli):
+def test_its_export_has_the_same_layout_and_actions(run, flags, cli):
     expected = copy_of(run)
-    cli(f"export {run} --to policy.onnx")
+    cli(f"export {run} --to policy.onnx {flags}")
     session = onnxruntime.InferenceSession("policy.onnx")
     feeds = {name: np.float32(rows) for name, rows in expected["export_inputs"].items()}
     [actions] = session.run(["action"], feeds)
@@ -103,7 +107,7 @@ def test_its_export_has_the_same_layout_and_actions(run, cli):
     ]
 
 
-@pytest.mark.parametrize("driver", ["run", "fit"])
+@pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize("run", FOLDERS)
 def test_it_resumes_with_its_settings_environments_and_replay(run, driver, cli):
     skip_on_other_physics(run)
@@ -117,6 +121,7 @@ def test_it_resumes_with_its_settings_environments_and_replay(run, driver, cli):
     assert_allclose(result["return_mean"], expected["resumed"]["return_mean"], **SAME_TRAINING)
 
 
+@pytest.mark.filterwarnings("ignore:.*LeafSpec")
 def test_an_own_trainer_resumes_its_checkpoint():
     expected = copy_of("own_trainer")
     model = lit_dppo.PPO(hidden_sizes=[8], output_gain=1, gamma=0.9)

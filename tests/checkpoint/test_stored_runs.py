@@ -1,4 +1,4 @@
-"""Run folders that an earlier release wrote. They stand for what users have: never regenerate them.
+"""Run folders in checkpoint format 1. They stand for what users have: never regenerate them.
 
 Only the public interface is used here, so that this file outlives any change of the inside.
 """
@@ -29,6 +29,9 @@ RUNS = [
 SAME_WEIGHTS = {"rtol": 1e-5, "atol": 1e-5}
 # Another processor's rounding stays far below this, and lost episodes or replay far above it.
 SAME_TRAINING = {"rtol": 1e-4, "atol": 1e-4}
+# torch's default exporter takes seconds for any policy, and the one for older opsets does not.
+EXPORTERS = ["--opset 17", pytest.param("", marks=pytest.mark.long, id="default")]
+DRIVERS = ["run", pytest.param("fit", marks=pytest.mark.slow)]
 
 
 def copy_of(name):
@@ -64,10 +67,11 @@ def test_it_gives_the_same_actions_and_values(name):
     assert_answers(name, expected["observations"], expected, SAME_WEIGHTS)
 
 
+@pytest.mark.parametrize("flags", EXPORTERS)
 @pytest.mark.parametrize("name", RUNS)
-def test_it_exports(name, cli):
+def test_it_exports(name, flags, cli):
     expected = copy_of(name)
-    cli(f"export {name} --to policy.onnx")
+    cli(f"export {name} --to policy.onnx {flags}")
     session = onnxruntime.InferenceSession("policy.onnx")
     inputs = np.float32(expected["export_inputs"])
     if name == "recurrent_beta":
@@ -81,7 +85,7 @@ def test_it_exports(name, cli):
     assert_allclose(actions, expected["actions"], **SAME_WEIGHTS)
 
 
-@pytest.mark.parametrize("driver", ["run", "fit"])
+@pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize("name", RUNS)
 def test_it_resumes_with_its_environments_and_replay(name, driver, cli):
     expected = copy_of(name)
@@ -91,6 +95,7 @@ def test_it_resumes_with_its_environments_and_replay(name, driver, cli):
     assert_answers(name, expected["observations"], expected["resumed"], SAME_TRAINING)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(mujoco.mj_version() < 4_000_000, reason="it was stored with MuJoCo 4's physics")
 def test_a_half_done_sweep_goes_on_with_the_same_command(cli):
     expected = copy_of("sweep")

@@ -12,7 +12,17 @@ from helpers import TINY, TINY_SAC, TINY_TD3, train
 import lit_dppo
 from lit_dppo.deploy import export
 
-LOUD = {"output_gain": 1.0}  # so that actions differ a great deal between observations
+SMALL = {"hidden_sizes": [16]}
+LOUD = SMALL | {"output_gain": 1.0}  # so that actions differ a great deal between observations
+
+
+def slow(*arguments):
+    return pytest.param(*arguments, marks=pytest.mark.slow)
+
+
+def by_both_exporters(*arguments):
+    """torch's default exporter takes seconds for any policy, and that for older opsets does not."""
+    return [(*arguments, "--opset 17"), pytest.param(*arguments, "", marks=pytest.mark.long)]
 
 
 def open_export(path):
@@ -29,28 +39,37 @@ def open_export(path):
 
 
 @pytest.mark.parametrize(
-    ("env", "model", "path"),
+    ("env", "model", "path", "flags"),
     [
-        ("Pendulum-v1", LOUD, "policy.onnx"),
-        ("Pendulum-v1", LOUD | {"activation": "gelu", "layer_norm": True}, "policy.onnx"),
-        ("Pendulum-v1", LOUD | {"activation": "elu"}, "policy.onnx"),
-        ("probe_envs:FarFromZero-v0", LOUD | {"encoder": "extra_models.Encoder"}, "policy.onnx"),
-        ("probe_envs:LopsidedBounds-v0", LOUD | {"distribution": "beta"}, "policy.onnx"),
-        (
-            "Hopper-v5",
-            LOUD | {"distribution": "bounded_gaussian", "encoder": "conv1d"},
+        slow(
+            "probe_envs:FarFromZero-v0",
+            LOUD | {"encoder": "extra_models.Encoder", "activation": "gelu", "layer_norm": True},
             "policy.onnx",
+            "",
         ),
-        ("Hopper-v5", LOUD | {"class_path": "A2C", "recurrent": True}, "policy.onnx"),
-        ("Hopper-v5", LOUD | {"recurrent": True, "hidden_sizes": [128, 128]}, "policy.pt2"),
-        ("Pendulum-v1", TINY_TD3 | {"class_path": "TD3"}, "policy.onnx"),
-        ("Pendulum-v1", TINY_TD3 | {"class_path": "DDPG"}, "policy.pt2"),
-        ("Hopper-v5", TINY_SAC, "policy.onnx"),
+        slow(
+            "probe_envs:LopsidedBounds-v0",
+            LOUD | {"distribution": "beta", "activation": "elu"},
+            "policy.onnx",
+            "",
+        ),
+        slow(
+            "Hopper-v5",
+            LOUD | {"class_path": "A2C", "recurrent": True, "distribution": "bounded_gaussian"},
+            "policy.onnx",
+            "",
+        ),
+        slow("Hopper-v5", LOUD | {"recurrent": True, "hidden_sizes": [128, 128]}, "policy.pt2", ""),
+        ("Pendulum-v1", TINY_TD3 | {"class_path": "DDPG"}, "policy.pt2", ""),
+        *by_both_exporters("Pendulum-v1", LOUD, "policy.onnx"),
+        *by_both_exporters("Hopper-v5", LOUD | {"encoder": "conv1d"}, "policy.onnx"),
+        *by_both_exporters("Pendulum-v1", TINY_TD3 | {"class_path": "TD3"}, "policy.onnx"),
+        *by_both_exporters("Hopper-v5", TINY_SAC, "policy.onnx"),
     ],
 )
-def test_an_export_acts_as_the_policy_does_for_observations_up_to_1e6(env, model, path, cli):
-    run = train(env, 256, data=TINY, model=model)
-    assert not cli(f"export {run} --to {path}").err
+def test_an_export_acts_as_the_policy_does_for_observations_up_to_1e6(env, model, path, flags, cli):
+    run = train(env, 128, data=TINY, model=model)
+    assert not cli(f"export {run} --to {path} {flags}").err
     exported, policies = open_export(path), [lit_dppo.load(run) for _ in range(5)]
     space, random = policies[0].action_space, np.random.default_rng(0)
     state = {"state_in": np.zeros((5, 128), np.float32)} if model.get("recurrent") else {}
@@ -73,20 +92,20 @@ def nested_columns(observation):
 
 
 @pytest.mark.parametrize(
-    ("observations", "actions", "keys", "columns"),
+    ("observations", "actions", "keys", "columns", "flags"),
     [
-        ("nested", "multi_discrete", None, nested_columns),
-        ("nested", "matrix", ["m"], lambda observation: observation["m"]),
-        ("discrete", "discrete", None, lambda observation: [observation]),
-        ("image", "multi_binary", None, lambda observation: observation),
-        ("image", "integers", None, lambda observation: observation),
-        ("discrete", "unbounded", None, lambda observation: [observation]),
+        slow("nested", "multi_discrete", None, nested_columns, ""),
+        *by_both_exporters("nested", "matrix", ["m"], lambda observation: observation["m"]),
+        *by_both_exporters("discrete", "discrete", None, lambda observation: [observation]),
+        *by_both_exporters("image", "multi_binary", None, lambda observation: observation),
+        *by_both_exporters("image", "integers", None, lambda observation: observation),
+        *by_both_exporters("discrete", "unbounded", None, lambda observation: [observation]),
     ],
 )
-def test_every_space_exports(observations, actions, keys, columns, cli):
+def test_every_space_exports(observations, actions, keys, columns, flags, cli):
     kwargs = {"observations": observations, "actions": actions}
     run = train(Spaces, 128, env_kwargs=kwargs, data=TINY, model=LOUD | {"actor_keys": keys})
-    cli(f"export {run} --to policy.onnx")
+    cli(f"export {run} --to policy.onnx {flags}")
     policy = lit_dppo.load(run)
     policy.observation_space.seed(0)
     drawn = [policy.observation_space.sample() for _ in range(20)]
@@ -94,14 +113,17 @@ def test_every_space_exports(observations, actions, keys, columns, cli):
     np.testing.assert_allclose(exported, [policy.act(o) for o in drawn], atol=5e-5)
 
 
-def test_an_export_that_disagrees_is_not_written(cli, monkeypatch):
-    run, forward = train("Pendulum-v1", 64, data=TINY), export.StandalonePolicy.forward
+@pytest.mark.parametrize("error", [1e-3, np.nan])
+def test_an_export_that_disagrees_is_not_written(error, cli, monkeypatch):
+    run = train("Pendulum-v1", 64, data=TINY, model=SMALL)
+    forward = export.StandalonePolicy.forward
     monkeypatch.setattr(
         export.StandalonePolicy,
         "forward",
-        lambda self, observation: forward(self, observation) + 1e-3,
+        lambda self, observation: forward(self, observation) + error,
     )
-    assert "differs from policy.act" in cli(f"export {run} --to policy.pt2", status=1).err
+    said = cli(f"export {run} --to policy.onnx --opset 17", status=1).err
+    assert "differs from policy.act" in said
     assert not list(Path().glob("*policy*"))
 
 
@@ -117,11 +139,11 @@ PLAIN |= {"ReduceMean", "Pow", "Sqrt", "Div"}  # the layer norm
         ("Hopper-v5", LOUD | {"recurrent": True, "layer_norm": True, "activation": "gelu"}, 13, 7),
         ("FrozenLake-v1", LOUD | {"activation": "silu"}, 14, 7),
         ("Pendulum-v1", LOUD | {"distribution": "beta"}, 17, 8),
-        ("Pendulum-v1", LOUD, 18, 8),
+        slow("Pendulum-v1", LOUD, 18, 8),
     ],
 )
 def test_an_export_for_small_runtimes(env, model, opset, ir_version, cli):
-    run = train(env, 256, data=TINY, model=model)
+    run = train(env, 128, data=TINY, model=model)
     assert not cli(f"export {run} --to small.onnx --dtype float32 --opset {opset}").err
     file = onnx.shape_inference.infer_shapes(onnx.load("small.onnx"))
     onnx.checker.check_model(file, full_check=True)
@@ -139,9 +161,11 @@ def test_an_export_for_small_runtimes(env, model, opset, ir_version, cli):
         )
 
 
+@pytest.mark.slow
 def test_every_export_carries_its_layout(cli):
-    run = train("probe_envs:Privileged-v0", 64, data=TINY, model={"recurrent": True})
-    cli(f"export {run} --to policy.onnx"), cli(f"export {run} --to policy.pt2 --dtype float32")
+    run = train("probe_envs:Privileged-v0", 64, data=TINY, model=SMALL | {"recurrent": True})
+    cli(f"export {run} --to policy.onnx --opset 17")
+    cli(f"export {run} --to policy.pt2 --dtype float32")
     text = (
         onnxruntime.InferenceSession("policy.onnx").get_modelmeta().custom_metadata_map["lit_dppo"]
     )
@@ -169,10 +193,10 @@ def test_every_export_carries_its_layout(cli):
     [
         ("a.onnx --opset 12", "13"),
         ("a.pt2 --opset 13", "for .onnx files"),
-        ("a.onnx --opset 99", "opset 99"),
+        slow("a.onnx --opset 99", "opset 99"),
     ],
 )
 def test_an_opset_that_cannot_be_written_is_refused(flags, words, cli):
-    run = train("Pendulum-v1", 64, data=TINY)
+    run = train("Pendulum-v1", 64, data=TINY, model=SMALL)
     assert words in cli(f"export {run} --to {flags}", status=2).err
     assert not list(Path().glob("a.*"))

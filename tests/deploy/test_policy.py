@@ -6,7 +6,7 @@ from helpers import TINY, train
 
 import lit_dppo
 
-LOUD = {"output_gain": 1.0}  # so that actions differ a great deal between observations
+LOUD = {"hidden_sizes": [16], "output_gain": 1.0}  # so that actions depend on observations
 
 
 def test_each_row_of_a_batch_has_a_recurrent_state_of_its_own():
@@ -35,3 +35,13 @@ def test_a_batch_may_be_a_list_or_what_a_vector_environment_gives(observations):
     rows = list(gym.vector.utils.iterate(space, batch))
     for given in (batch, rows):
         np.testing.assert_allclose(policy.act_batch(given), list(map(policy.act, rows)), atol=1e-5)
+
+
+def test_entries_that_only_the_critic_reads_may_be_left_out():
+    run = train("probe_envs:Privileged-v0", 64, data=TINY, model=LOUD | {"actor_keys": ["sensor"]})
+    policy = lit_dppo.load(run)
+    whole = policy.observation_space.sample()
+    assert policy.act({"sensor": whole["sensor"]}) == policy.act(whole)
+    for wrong in ({"secret": whole["secret"]}, whole["sensor"]):
+        with pytest.raises(ValueError, match="expected one observation"):
+            policy.act(wrong)

@@ -1,3 +1,4 @@
+import io
 import json
 import sys
 
@@ -29,30 +30,45 @@ def renderer():
         pytest.skip(rendering.NO_RENDERER)
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("renderer")
-@pytest.mark.parametrize("eager", [False, True])
-def test_a_users_own_renderer_needs_no_display(eager):
+def train_a_slider_in_a_new_process(eager, flags=""):
+    """With `eager` it makes its own `mujoco.Renderer` as it is built, and else when it draws."""
     kwargs = json.dumps({"xml": slider_file(), "eager": eager})
-    film = "--trainer.callbacks+=lit_dppo.Evaluation --trainer.callbacks.video=true" * (not eager)
     sizes = "--data.num_envs 2 --data.rollout_steps 16 --steps 32 --workers 1"
     command(
-        f"run --env awkward_envs:BareSlider-v0 --env-kwargs '{kwargs}' {sizes} {film} --out run"
+        f"run --env awkward_envs:BareSlider-v0 --env-kwargs '{kwargs}' {sizes} {flags} --out run"
     )
-    command("play run --video clip.gif")
-    red, green, _ = np.array(Image.open("clip.gif").convert("RGB"), int).T
-    assert red.shape == (64, 48) and (red - green).max() > 50  # the ball
 
 
+def assert_shows_the_ball(gif):
+    red, green, _ = np.array(Image.open(gif).convert("RGB"), int).T
+    assert red.shape == (64, 48) and (red - green).max() > 50
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("renderer")
+def test_a_renderer_that_is_built_with_the_environment_needs_no_display():
+    train_a_slider_in_a_new_process(eager=True)
+    command("play run --max-steps 3 --video clip.gif")
+    assert_shows_the_ball("clip.gif")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("renderer")
+def test_a_users_own_renderer_films_evaluations_without_a_display():
+    filming = "--trainer.callbacks+=lit_dppo.Evaluation --trainer.callbacks.video=true"
+    train_a_slider_in_a_new_process(eager=False, flags=filming)
+    clip = EventAccumulator("run").Reload().Images("eval/clip")[-1]
+    assert_shows_the_ball(io.BytesIO(clip.encoded_image_string))
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("renderer")
 def test_mujoco_records_an_mp4_without_a_display():
     run = train("HalfCheetah-v5", 64, data=TINY, model={"output_gain": 1.0})
-    printed = command(
-        f"play {run} --max-steps 6 --video '-a clip.mp4'".replace("--video ", "--video=")
-    )
+    printed = command(f"play {run} --max-steps 3 --video='-a clip.mp4'")
     assert len(printed.splitlines()) == 2, printed
     about, *frames = imageio_ffmpeg.read_frames("file:-a clip.mp4")
-    assert (about["size"], about["fps"], len(frames)) == ((480, 480), 20, 6)
+    assert (about["size"], about["fps"], len(frames)) == ((480, 480), 20, 3)
     assert frames[0] != frames[-1] and np.frombuffer(frames[0], np.uint8).std() > 10
 
 
