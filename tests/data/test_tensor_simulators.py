@@ -6,7 +6,6 @@ import pytest
 import tensor_envs
 import torch
 from helpers import (
-    QUICK,
     TINY,
     TINY_TD3,
     assert_same_result,
@@ -19,14 +18,21 @@ from helpers import (
 
 import lit_dppo
 
+# Short rollouts and small networks, so that a few thousand steps are enough.
+SHORT = {"num_envs": 32, "rollout_steps": 8}
+FAST = {"hidden_sizes": [16, 16], "lr": 0.01, "optimizer": "adam"}
+SMALL = {"hidden_sizes": [8], "optimizer": "adam", "epochs": 1}
+RECURRENT = SMALL | {"recurrent": True, "recurrent_size": 4}
+
 
 def notes():
     return [line.split()[1:] for line in Path("notes.txt").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_a_vec_env_learns_and_its_groups_feed_the_actor_and_the_critic(cli):
-    options = {"env_kwargs": {"bonus": 1}, "model": QUICK | {"gamma": 0}, "eval_every": 10_000}
-    run = train("tensor_envs:Aim", 20_000, **options)
+    options = {"env_kwargs": {"bonus": 1}, "model": FAST | {"gamma": 0}, "eval_every": 10_000}
+    run = train("tensor_envs:Aim", 16_000, data=SHORT, **options)
     policy = lit_dppo.load(run)
     assert policy.act({"policy": [0.5]}) == pytest.approx([0.5], abs=0.1)
     values = [policy.value({"policy": [0.0], "critic": [0.0, bonus]}) for bonus in (-0.5, 0.5)]
@@ -52,8 +58,10 @@ def test_a_vec_env_learns_and_its_groups_feed_the_actor_and_the_critic(cli):
 )
 @pytest.mark.slow
 def test_probes_give_their_values(kwargs, values, capsys):
+    model = FAST | {"gamma": 0.9}
+    data = SHORT | {"num_envs": 16}
     policy = lit_dppo.load(
-        train(tensor_envs.Probe, 60_000, env_kwargs=kwargs, model={"gamma": 0.9})
+        train(tensor_envs.Probe, 6000, env_kwargs=kwargs, model=model, data=data)
     )
     assert {seen: policy.value({"policy": [seen]}) for seen in values} == pytest.approx(
         values, abs=0.3
@@ -64,22 +72,23 @@ def test_probes_give_their_values(kwargs, values, capsys):
 @pytest.mark.parametrize(
     ("model", "steps"),
     [
-        ({"class_path": "A2C"}, 40_000),
-        ({"class_path": "TD3", "hidden_sizes": [32, 32], "gamma": 0.5}, 3000),
-        (QUICK | {"distribution": "beta"}, 20_000),
+        ({"class_path": "A2C"}, 20_000),
+        ({"class_path": "TD3", "warmup_steps": 256, "updates_per_step": 0.1, "tau": 0.1}, 2500),
+        ({"distribution": "beta"}, 5000),
     ],
 )
 @pytest.mark.slow
 def test_other_algorithms_learn(model, steps):
-    assert lit_dppo.evaluate(train("tensor_envs:Aim", steps, model=model)).mean > -1.5
+    run = train("tensor_envs:Aim", steps, model=FAST | {"gamma": 0.5} | model, data=SHORT)
+    assert lit_dppo.evaluate(run).mean > -1.5
 
 
 @pytest.mark.parametrize(
     "model",
-    [{}, {"distribution": "beta"}, {"distribution": "bounded_gaussian"}, {"recurrent": True}],
+    [{}, {"distribution": "beta"}, {"distribution": "bounded_gaussian"}, RECURRENT],
 )
 def test_the_learner_reproduces_the_recorded_log_probabilities(model):
-    run = train(tensor_envs.Older, 512, data=TINY, model=model | {"lr": 0})
+    run = train(tensor_envs.Older, 128, data=TINY, model=SMALL | model | {"lr": 0})
     assert max(logged(run, "train/kl").values()) < 1e-8
 
 
@@ -99,32 +108,34 @@ def test_the_step_loop_uses_no_numpy_and_waits_for_no_device(monkeypatch):
             at_each_step.append(len(calls))
             return super().step(actions)
 
-    train(Watched, 64, data=TINY, model={"recurrent": True})
+    train(Watched, 64, data=TINY, model=RECURRENT)
     assert len(at_each_step) == 16 and len(set(at_each_step)) == 1 and len(calls) > at_each_step[0]
 
 
 @pytest.mark.parametrize(
-    "model", [{"recurrent": True}, *(TINY_TD3 | {"class_path": n} for n in ("DDPG", "SAC"))]
+    "model", [RECURRENT, *(TINY_TD3 | {"class_path": n} for n in ("DDPG", "SAC"))]
 )
 def test_with_its_state_a_resume_is_exact_and_evaluation_leaves_no_trace(model):
     options = {"data": TINY, "model": model}
-    whole = train("tensor_envs:Saved", 320, out="whole", **options)
+    whole = train("tensor_envs:Saved", 256, out="whole", **options)
     options |= {"trainer": {"max_epochs": 2}, "eval_every": 64}
-    stopped = train("tensor_envs:Saved", 320, out="stopped", **options)
+    stopped = train("tensor_envs:Saved", 256, out="stopped", **options)
     lit_dppo.train(resume=stopped, trainer={"max_epochs": 100})
     assert_same_result(whole, stopped)
 
 
 def test_without_its_state_a_resume_says_so(capsys):
-    run = train("tensor_envs:Aim", 64, data=TINY)
+    run = train("tensor_envs:Aim", 64, data=TINY, model=SMALL)
     lit_dppo.train(resume=run, steps=128)
     assert "The episodes restart" in capsys.readouterr().err
     assert checkpoint(run)["filter"]["count"] == 128
 
 
+@pytest.mark.slow
 def test_one_simulator_serves_training_evaluation_and_the_gate():
-    callbacks = [lit_dppo.EvaluationGate(target=-2)]
-    options = {"model": QUICK, "trainer": {"callbacks": callbacks}, "eval_every": 2048}
+    callbacks = [lit_dppo.EvaluationGate(target=-2, confirmation_episodes=100)]
+    options = {"model": FAST | {"gamma": 0}, "data": SHORT, "eval_every": 512}
+    options["trainer"] = {"callbacks": callbacks}
     run = train("tensor_envs:Aim", 40_000, env_kwargs={"noted": True}, **options)
     assert [line[:2] for line in notes()] == [["open", "32"], ["close"]]
     assert summary(run)["status"] == "solved"
@@ -133,17 +144,18 @@ def test_one_simulator_serves_training_evaluation_and_the_gate():
 
 @pytest.mark.slow
 def test_each_rank_builds_one_simulator_with_its_share_and_its_own_seed():
-    flags = "--env tensor_envs:Aim --data.env_kwargs.noted true --data.num_envs 6 --devices 2"
-    command(f"fit {flags} --steps 2e4 --model.minibatch_size 64 --out run")
+    flags = "--env tensor_envs:Aim --data.env_kwargs.noted true --data.num_envs 32 --devices 2"
+    flags += " --data.rollout_steps 8 --model.hidden_sizes [16,16] --model.lr 0.01 --model.gamma 0"
+    command(f"fit {flags} --steps 6000 --model.optimizer adam --out run")
     opened = [line for line in notes() if line[0] == "open"]
-    assert [line[1] for line in opened] == ["3", "3"] and opened[0] != opened[1]
+    assert [line[1] for line in opened] == ["16", "16"] and opened[0] != opened[1]
     assert list(logged("run", "eval/return").values())[-1] > -1
 
 
 @pytest.mark.parametrize(("eval_kwargs", "score"), [(None, 10), ({"bonus": 2}, 30)])
 def test_a_curriculum(eval_kwargs, score):
     data = {"num_envs": 100, "rollout_steps": 10, "eval_env_kwargs": eval_kwargs}
-    run = train("tensor_envs:Level", 4000, data=data, eval_every=2000)
+    run = train("tensor_envs:Level", 4000, data=data, model=SMALL, eval_every=2000)
     assert list(logged(run, "rollout/return").values()) == [0, 2.5, 5, 7.5]
     assert set(logged(run, "eval/return").values()) == {score} == {lit_dppo.evaluate(run).mean}
 

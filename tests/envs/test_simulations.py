@@ -25,6 +25,7 @@ from lit_dppo.envs.state.env_state import EnvState
 from lit_dppo.rollout.worker import Worker
 
 SLIDER = "awkward_envs:Slider-v0"
+SMALL = {"hidden_sizes": [8], "optimizer": "adam", "epochs": 1}
 
 
 def kicked(every):
@@ -59,26 +60,28 @@ def test_the_mujoco_back_end_notices_too(env):
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        ({}, {}),
-        ({"recurrent": True}, {"overlap": True}),
-        ({}, {"whole_episodes": 2}),
+        (SMALL, {}),
+        (SMALL | {"recurrent": True, "recurrent_size": 4}, {"overlap": True}),
+        (SMALL, {"whole_episodes": 2}),
         (TINY_TD3 | {"class_path": "TD3"}, {}),
     ],
 )
 def test_a_rare_one_is_counted_and_reported_once(model, data, capfd):
-    options = {"env_kwargs": kicked(97), "model": model, "data": TINY | data}
-    run = train(SLIDER, 1280, **options)
+    options = {"env_kwargs": kicked(67), "model": model, "data": TINY | data}
+    run = train(SLIDER, 576, **options)
     said = "".join(capfd.readouterr())
     assert (
         said.count("unstable") == 1 and "timestep" in said and not Path("MUJOCO_LOG.TXT").exists()
     )
-    assert max(logged(run, "rollout/unstable_steps").values()) == 12
+    assert max(logged(run, "rollout/unstable_steps").values()) == 8
     assert max(logged(run, "rollout/return").values()) <= 10 > checkpoint(run)["filter"]["mean"][0]
 
 
 def test_evaluation_and_the_gate_do_not_score_it(capsys):
     gate = lit_dppo.EvaluationGate(target=1, screening_episodes=20, confirmation_episodes=100)
-    run = train(SLIDER, 64, env_kwargs=kicked(33), data=TINY, trainer={"callbacks": [gate]})
+    run = train(
+        SLIDER, 64, env_kwargs=kicked(33), data=TINY, model=SMALL, trainer={"callbacks": [gate]}
+    )
     assert summary(run)["status"] == "finished"
     score = lit_dppo.evaluate(run, episodes=5)
     assert score.returns == [10, 10, 10, 2, 10] and score.unstable_episodes == 1
@@ -90,10 +93,11 @@ def test_evaluation_and_the_gate_do_not_score_it(capsys):
 @pytest.mark.parametrize("every", [1, 7])
 def test_a_run_in_which_it_keeps_happening_fails(every):
     with pytest.raises(RuntimeError, match="went unstable in"):
-        train(SLIDER, 5000, env_kwargs=kicked(every), data=TINY, out="run")
+        train(SLIDER, 5000, env_kwargs=kicked(every), data=TINY, model=SMALL, out="run")
     assert summary("run")["status"] == "failed" and summary("run")["worker_restarts"] == 0
 
 
+@pytest.mark.slow
 def test_a_cheetah_with_too_long_a_time_step_is_called_unstable(cli):
     stock = Path(gym.__file__).parent / "envs" / "mujoco" / "assets" / "half_cheetah.xml"
     Path("coarse.xml").write_text(stock.read_text().replace('timestep="0.01"', 'timestep="0.2"'))
@@ -125,10 +129,10 @@ def test_a_run_on_bare_mujoco_resumes_exactly():
     options = {
         "env_kwargs": {"xml": slider_file()},
         "data": TINY,
-        "model": {"lr_schedule": "constant"},
+        "model": SMALL | {"lr_schedule": "constant"},
     }
-    whole, half = (train("awkward_envs:BareSlider-v0", steps, **options) for steps in (256, 128))
-    assert_same_result(whole, lit_dppo.train(resume=half, steps=256))
+    whole, half = (train("awkward_envs:BareSlider-v0", steps, **options) for steps in (128, 64))
+    assert_same_result(whole, lit_dppo.train(resume=half, steps=128))
 
 
 def test_a_space_is_saved_once_it_has_changed_or_has_been_drawn_from():

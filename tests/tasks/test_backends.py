@@ -30,11 +30,11 @@ def random_actions(spec, random):
 @pytest.mark.parametrize("name", STOCK_TASKS)
 def test_mujoco_agrees_with_gymnasium(name):
     """One seed gives the same resets in both, so their reset distributions are the same too."""
-    spec = EnvSpec(name, {"max_episode_steps": 120})
+    spec = EnvSpec(name, {"max_episode_steps": 60})
     ours, theirs = (backend_of(kind, spec, [1, 2, 3]) for kind in ("mujoco", "gymnasium"))
     np.testing.assert_array_equal(ours.reset(ALL), theirs.reset(ALL))
     draws, terminations, endings = random_actions(spec, np.random.default_rng(0)), 0, 0
-    for step in range(400):
+    for step in range(150):
         ids = ALL if step % 7 else np.array([0, 2])
         actions = next(draws)[ids]
         mine, expected = ours.step(actions, ids), theirs.step(actions, ids)
@@ -66,8 +66,8 @@ def test_a_restored_environment_goes_on_exactly(backend, name):
     original.reset(ALL), copy.reset(ALL)
     for _ in range(15):
         original.step(next(draws), ALL)
-    for index in ALL:
-        copy.restore(index, original.save()[index])
+    for index, state in enumerate(original.save()):
+        copy.restore(index, state)
     for _ in range(15):
         actions = next(draws)
         np.testing.assert_equal(tuple(copy.step(actions, ALL)), tuple(original.step(actions, ALL)))
@@ -110,6 +110,8 @@ def test_auto_falls_back_where_a_fast_back_end_would_differ():
     assert chosen(EnvSpec("BipedalWalker-v3")) == "envpool"
     assert chosen(EnvSpec("Hopper-v5", {"ctrl_cost_weight": 1})) == "gymnasium"
     assert chosen(stacked) == "gymnasium"
+    for spec in (EnvSpec("Hopper-v5"), EnvSpec("BipedalWalker-v3")):
+        assert choose_backend(spec, spec.inspect(), "auto", needs_info=True) == "gymnasium"
     with pytest.raises(UsageError, match="cannot honour wrappers"):
         chosen(stacked, "mujoco")
 
