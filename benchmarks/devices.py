@@ -9,7 +9,7 @@ import numpy as np
 from harness import print_machine
 
 import lit_dppo
-from lit_dppo.distributed.hardware import update_size
+from lit_dppo.runtime.workload import workload_of
 
 VECTOR, PICTURE = gym.spaces.Box(-1, 1, (32,)), gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
 CASES = {
@@ -44,7 +44,7 @@ def measure(case, accelerator):
     class Note(lit_dppo.RunCallback):
         def on_run_start(self, run):
             self.since, self.updates = time.perf_counter(), 0
-            sizes.append(update_size(run))
+            sizes.append(workload_of(run).update_size)
 
         def on_iteration_end(self, run):
             seconds = time.perf_counter() - self.since - run._rollouts.seconds_waited

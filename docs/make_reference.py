@@ -15,6 +15,7 @@ from lit_dppo.analysis.scoring import Score
 from lit_dppo.config.merging import MODELS, TopLevel
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.data.on_policy import Batch
+from lit_dppo.data.transitions import Transitions
 from lit_dppo.settings import REQUIRED, Setting
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -27,7 +28,11 @@ config key and a flag. A resume cannot change one that is marked *fixed*.
 """
 # Where only some of a class's methods are public.
 METHODS = {
-    Agent: ["loss", "record", "configure_optimizers", "load_from_checkpoint"],
+    Agent: [
+        *("loss", "extra_rewards", "normalize", "record"),
+        *("configure_optimizers", "load_from_checkpoint"),
+    ],
+    lit_dppo.SAC: ["sample_actions"],
     lit_dppo.MujocoTask: [
         *("make_model", "start_episodes", "apply_actions", "reward_terms", "terminated", "info"),
         *("observe", "export_metadata", "describe", "uniform", "normal"),
@@ -65,9 +70,11 @@ def _sections() -> Iterator[str]:
     for name in MODELS:
         model = getattr(lit_dppo, name)
         if model is lit_dppo.DDPG:
-            yield from _class(model.__base__, "DDPG, TD3 and SAC", [], Agent)
-        yield from _class(model, methods=[], base=model.__base__)
-        longer = ", or [longer ones](methods.md#ppos-defaults)" * model._adapts_rollouts
+            yield from _class(
+                model.__base__, "DDPG, TD3 and SAC", ["actor_loss", "critic_loss"], Agent
+            )
+        yield from _class(model, methods=METHODS.get(model, []), base=model.__base__)
+        longer = ", or [longer ones](methods.md#ppos-defaults)" * model.adapts_rollouts
         yield (
             f"By default it takes {model.default_steps:,} steps, in rollouts of "
             f"{model.default_rollout_steps} from each of {model.default_num_envs} environments"
@@ -75,6 +82,7 @@ def _sections() -> Iterator[str]:
         )
     yield from _class(Batch)
     yield from _class(ReplayBatch)
+    yield from _class(Transitions)
 
     yield "## Callbacks"
     for name in ("Evaluation", "EvaluationGate", "FilterFreeze", "WeightHistograms"):

@@ -1,5 +1,6 @@
 """Training and evaluating from Python."""
 
+import contextlib
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -10,22 +11,22 @@ import gymnasium as gym
 
 from lit_dppo.analysis.scoring import Score, Trial
 from lit_dppo.checkpoint.format import PathLike
-from lit_dppo.config.request import make_request
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError
+from lit_dppo.request import make_request, resume_request
 from lit_dppo.settings import SEED, whole
 
 
 def train(
-    env: str | Callable[..., Any] | None = None,
+    env: str | Callable[..., object] | None = None,
     *,
     steps: float | None = None,
     seed: int | None = None,
-    model: Any = None,
-    data: Any = None,
-    trainer: Mapping[str, Any] | None = None,
+    model: object = None,
+    data: object = None,
+    trainer: Mapping[str, object] | None = None,
     config: PathLike | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     workers: int | None = None,
     devices: int | list[int] | None = None,
     eval_every: float | None = None,
@@ -37,8 +38,9 @@ def train(
     """Do what `lit-dppo run` does, and give the run folder. A script needs no main guard.
 
     Args:
-        env: An id, `module:ID`, or a function or class that gives a new environment. One
-            that takes `num_envs` may give a `VectorEnv`, or a simulator like rsl_rl's `VecEnv`.
+        env: An id, `module:ID`, `module:function`, or a function or class that gives a new
+            environment. One that takes `num_envs` may give a `VectorEnv`, or a simulator like
+            rsl_rl's `VecEnv`.
         steps: Environment steps in all.
         seed: The seed. The default is 0.
         model: A name such as `"TD3"`, a class, or the config's `model` section, such as
@@ -54,15 +56,15 @@ def train(
         ray: `"local"`, or the address of a Ray cluster for the workers.
         out: The run folder. The default is `lightning_logs/version_N`.
         resume: A run to go on with. Pass any function or instance that it was given again.
-        init_from: A run whose weights, filter and networks' shape a new run starts from.
+        init_from: A run whose weights, observation normalisation and networks' shape a new run
+            starts from.
 
     Raises:
         ValueError: For a bad setting, before any worker starts.
         RuntimeError: When training cannot go on.
         KeyboardInterrupt: After Ctrl-C, once the run is saved.
     """
-    from lit_dppo.resume.request import resume_request  # `evaluate` needs no Lightning
-    from lit_dppo.session import execute
+    from lit_dppo.session import execute  # `evaluate` needs no Lightning
 
     sections, instances = _sections_and_instances(model, data)
     settings = {
@@ -79,14 +81,13 @@ def train(
     }
     overrides = [*sections, *({key: value} for key, value in settings.items() if value is not None)]
     files = [] if config is None else [str(config)]
-    if resume is None:
-        request = make_request(
-            "run", files, overrides, out, may_pick_recipe="model" not in instances
-        )
-    else:
-        request = resume_request("run", files, overrides, out, resume)
-    request.instances = instances
-    run = execute(request)
+    with contextlib.chdir(os.getcwd()):  # importing a user's module may change it
+        if resume is None:
+            request = make_request("run", files, overrides, out, "model" in instances)
+        else:
+            request = resume_request("run", files, overrides, out, resume)
+        request.instances = instances
+        run = execute(request)
     if run.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if run.signal:
@@ -94,14 +95,17 @@ def train(
     return run.folder
 
 
-def _sections_and_instances(model: Any, data: Any) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def _sections_and_instances(
+    model: object, data: object
+) -> tuple[list[dict[str, object]], dict[str, object]]:
     from lit_dppo.algorithms.agent import Agent
     from lit_dppo.runtime.drivers.datamodule import RolloutData
 
-    instances: dict[str, Any] = {}
-    budget: dict[str, Any] = {}
+    instances: dict[str, object] = {}
+    budget: dict[str, object] = {}
     if isinstance(model, Agent):
-        instances["model"], model = model, type(model)
+        instances["model"] = model
+        model = type(model)
     if isinstance(model, type):
         model = {"class_path": model}
     if isinstance(model, Mapping) and isinstance(model.get("class_path"), type):
@@ -113,7 +117,7 @@ def _sections_and_instances(model: Any, data: Any) -> tuple[list[dict[str, Any]]
     if isinstance(data, RolloutData):
         if type(data) is not RolloutData:
             instances["data"] = data
-        data = dict(data._given)
+        data = dict(data._arguments)
         budget = {"steps": data.pop("steps", None), "seed_everything": data.pop("seed", None)}
     sections = {"model": model, "data": data, **budget}
     return [{key: value} for key, value in sections.items() if value is not None], instances
@@ -129,7 +133,7 @@ def evaluate(  # type: ignore[misc]
     episodes: int = 10,
     seed: int = 0,
     env: str | Callable[..., gym.Env] | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     max_steps: int | None = None,
 ) -> Score | list[Score]:
     """Do what `lit-dppo evaluate` does: play deterministic episodes, without reward shaping.
@@ -140,7 +144,7 @@ def evaluate(  # type: ignore[misc]
         episodes: How many to play.
         seed: Decides the episodes' seeds, none of which training has used.
         env: Another environment with the same spaces: an id, or a function that gives one.
-        env_kwargs: Laid over the run's own, or the arguments of `env`.
+        env_kwargs: They override the run's own, or the arguments of `env`.
         max_steps: Episodes are cut off here. The default is the time limit, or else 10,000.
 
     Returns:

@@ -29,7 +29,8 @@ class SettingError(UsageError):
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(key, problem)
-        self.key, self.problem = key, problem
+        self.key = key
+        self.problem = problem
 
     def __str__(self) -> str:
         return f"{self.key} {self.problem}"
@@ -64,21 +65,25 @@ def describe(error: BaseException) -> str:
 
 
 def require_unchanged(key: str, before: object, now: object) -> None:
+    """Refuse a setting that a resume has changed."""
     if before != now:
         raise SettingError(key, f"cannot change on a resume: it was {before}, and is now {now}")
 
 
 def require_path(path: Path) -> None:
+    """Refuse a missing path, and offer the closest one."""
     if not path.exists():
         nearby = map(str, path.parent.iterdir()) if path.parent.is_dir() else []
         raise UsageError(f"{path} does not exist.{suggestion(str(path), nearby)}")
 
 
 def install_hint(extra: str) -> str:
-    return f'Install it with: pip install "lit-dppo[{extra}]"'
+    """How to get an extra. The project is installed from its source folder."""
+    return f'Install it with: pip install ".[{extra}]" (in the lit-dppo source folder)'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from lit_dppo import shortcuts
 from lit_dppo.callbacks.standard import with_standard
 from lit_dppo.checkpoint.files import write_whole
+from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.config import yaml_text
-from lit_dppo.config.building import Built
 from lit_dppo.config.merging import Config
-from lit_dppo.config.request import Request
 from lit_dppo.distributed.hardware import (
     Hardware,
     choose_hardware,
@@ -24,7 +24,11 @@ from lit_dppo.distributed.hardware import (
 from lit_dppo.distributed.launcher import other_ranks
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, tell
+from lit_dppo.request import Request
+from lit_dppo.resume.restore import Resume
 from lit_dppo.resume.stored_config import warn_of_cut_files
+from lit_dppo.resume.warm_start import WarmStart
+from lit_dppo.runtime.building import Built
 from lit_dppo.runtime.drivers.choice import needs_trainer
 from lit_dppo.runtime.drivers.options import make_driver, usable_settings
 from lit_dppo.runtime.engine import Engine
@@ -33,6 +37,7 @@ from lit_dppo.runtime.quiet import quiet_libraries
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.shortages import explaining_shortages
 from lit_dppo.runtime.signals import Aborted, listening_for_signals
+from lit_dppo.runtime.workload import workload_of
 from lit_dppo.settings import as_list
 from lit_dppo.streams import surviving_closed_output
 
@@ -65,11 +70,11 @@ def check(request: Request) -> dict[str, Any]:
     with quiet_libraries(), _naming_files(request.config):
         session = _Session(request, None, ())
         session.engine.close()
-        return session.run.config
+        return session.built.resolved
 
 
 def resolve(config: Config) -> dict[str, Any]:
-    """The config with every default filled in."""
+    """The config with every key. What the environment decides stays `auto` or null."""
     with quiet_libraries(), _naming_files(config):
         return Built(config, {}).resolved
 
@@ -82,33 +87,45 @@ class _Session:
     ) -> None:
         if not request.config.values["data"].get("env"):
             raise UsageError("name an environment with --env, or a recipe with --config")
-        self._home = Path.cwd()  # a user's code may change it, from its import on
-        checkpoint = request.checkpoint and request.checkpoint.absolute()
+        self.request = request
+        self._home = request.home
         if hardware:
             hardware.world.set_global_rank(hardware.world.rank)
-        elif not checkpoint:
-            warn_of_cut_files(request.config)
-        self.request, built = request, Built(request.config, request.instances)
-        self.data, self.settings = built.data, usable_settings(built.trainer_settings)
+        else:
+            shortcuts.check_names()
+            if not request.checkpoint:
+                warn_of_cut_files(request.config)
+        self.built = built = Built(request.config, request.instances)
+        self.settings = usable_settings(built.trainer_settings)
         show_progress = self.settings.get("enable_progress_bar") is not False
         given = as_list(self.settings.get("callbacks"))
         callbacks = with_standard(given, built.resolved["eval_every"], show_progress)
-        callbacks += [*extra_callbacks, *([_ConfigUpdate()] if request.continuing else [])]
+        callbacks += extra_callbacks
+        if request.continuing:
+            callbacks.append(_ConfigUpdate())
         size = hardware.world.world_size() if hardware else expected_world_size(self.settings)
-        starts = checkpoint, built.resolved["init_from"]
-        self.engine = Engine(built.model, built.data._settings, callbacks, size, *starts)
+        self.engine = Engine(built.model, built.data._given, callbacks, size, self._origin())
+        self.run = self.engine.run
         with contextlib.ExitStack() as on_refusal:
             on_refusal.callback(self.engine.close)
-            self._plan(built, hardware, has_callbacks=bool(given))
+            self.run.config = built.config_of(self.engine.plan)
+            self.engine.keep_last_checkpoint()
+            self.trainer_cause = needs_trainer(built.model, built.data, self.settings)
+            self.engine.has_hooks = bool(self.trainer_cause or given)
+            self._choose_hardware(hardware)
             on_refusal.pop_all()
 
-    def _plan(self, built: Built, hardware: Hardware | None, has_callbacks: bool) -> None:
-        self.engine.keep_last_checkpoint()
-        self.run, self.engine.run.config = self.engine.run, built.resolved
-        self.handover = needs_trainer(built.model, built.data, self.settings)
-        is_stock = type(built.model).__module__.startswith("lit_dppo.")
-        self.engine.has_hooks = bool(self.handover or has_callbacks) or not is_stock
-        self.hardware = hardware or choose_hardware(self.settings, self.run)
+    def _origin(self) -> Resume | WarmStart | None:
+        if self.request.checkpoint:
+            path = self._home / self.request.checkpoint
+            return Resume(read_checkpoint(path), path)
+        if init_from := self.built.resolved["init_from"]:
+            with contextlib.chdir(self._home):
+                return WarmStart(init_from)
+        return None
+
+    def _choose_hardware(self, hardware: Hardware | None) -> None:
+        self.hardware = hardware or choose_hardware(self.settings, workload_of(self.run))
         self.world = self.hardware.world
         self._check_launcher()
         if not hardware:  # the rank that started this one has seen to it
@@ -116,7 +133,10 @@ class _Session:
         self.engine.check_world(self.world.world_size(), self.world.devices)
 
     def train(self) -> None:
-        run, request, world = self.run, self.request, self.world
+        """Claims the run folder, starts the other ranks, and runs the driver."""
+        run = self.run
+        request = self.request
+        world = self.world
         world.set_global_rank(world.rank)
         with contextlib.ExitStack() as stack:
             stack.enter_context(listening_for_signals(self.engine))
@@ -126,12 +146,12 @@ class _Session:
                 out = request.out and self._home / request.out
                 run.folder = stack.enter_context(claim(out, self._home / home, request.continuing))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
-            threads = learner_threads(run, world)
+            threads = learner_threads(workload_of(run), world)
             torch.set_num_threads(threads)
             # NumPy's idle threads spin, which halves the speed of an inline worker on a busy host.
             stack.enter_context(threadpool_limits(threads, user_api="blas"))
-            name = "fit" if self.handover else request.driver
-            driver = make_driver(name, self.engine, self.data, self.settings, self.hardware)
+            name = "fit" if self.trainer_cause else request.driver
+            driver = make_driver(name, self.engine, self.built.data, self.settings, self.hardware)
             if world.rank == 0 and not request.continuing:
                 _write_config(run)
             self._announce()
@@ -152,7 +172,8 @@ class _Session:
 
     def _require_work_left(self) -> None:
         """A new folder would hold a finished run that has learnt nothing."""
-        run, limit = self.run, None
+        run = self.run
+        limit = None
         counts = {"max_epochs": run.progress.iteration, "max_steps": run.progress.updates}
         for key, count in counts.items():
             if 0 < (self.settings.get(key) or 0) <= count:
@@ -165,7 +186,8 @@ class _Session:
 
     def _check_launcher(self) -> None:
         for key, actual in (("devices", self.world.devices), ("num_nodes", self.world.nodes)):
-            asked, flags = str(self.settings.get(key)), self.request.config.trainer_flags
+            asked = str(self.settings.get(key))
+            flags = self.request.config.trainer_flags
             flagged = any(flag.startswith(f"--trainer.{key}=") for flag in flags)
             if flagged and asked.isdigit() and int(asked) != actual:
                 problem = f"is {asked}, but the launcher started {actual}"
@@ -175,24 +197,35 @@ class _Session:
         """For the ranks that we start: the request, and the Python objects that it needs."""
         if self.world.launched or self.world.devices == 1:
             return None
-        config, ours = self.run.config, self.request
+        ours = self.request
         checkpoint = ours.checkpoint and self._home / ours.checkpoint
-        start = config["init_from"] and str(self._home / Path(config["init_from"]).expanduser())
-        request = Request(ours.driver, Config(config, {"init_from": start}), checkpoint=checkpoint)
-        return request, naming.pack(config), naming.dumps(ours.instances)
+        start = self.run.config["init_from"]
+        start = start and str(self._home / Path(start).expanduser())
+        config = Config(self.run.config, {"init_from": start})
+        for key in self.engine.plan.automatic:  # they decide these as this rank has
+            section, _, name = key.partition(".")
+            config.values[section].pop(name, None)
+        request = Request(ours.driver, config, checkpoint=checkpoint)
+        return request, naming.pack(self.run.config), naming.dumps(ours.instances)
 
     def _announce(self) -> None:
-        run, size = self.run, self.world.world_size()
+        run = self.run
+        size = self.world.world_size()
         if self.request.recipe:
             self._say(f"Using the recipe {self.request.recipe}.")
-        if self.handover and self.request.driver == "run":
+        elif recipe := self.request.unused_recipe:
             self._say(
-                f"{self.handover} needs Lightning's Trainer, so this run uses it, as `fit` does."
+                f"The model is an instance, so the recipe {recipe} is not used. "
+                "To use it, pass the model's class."
             )
+        if self.trainer_cause and self.request.driver == "run":
+            self._say(f"Because of {self.trainer_cause}, this run uses Lightning's Trainer.")
         what = f"{type(run.agent).__name__} on {run.data.env}"
         device = self.hardware.accelerator
         device = device if isinstance(device, str) else type(device).__name__
-        how = f"{run.backend} back end, {f'{size} x ' * (size > 1)}{device}"
+        if size > 1:
+            device = f"{size} x {device}"
+        how = f"{run.backend} back end, {device}"
         since = f" from step {run.progress.env_steps:,}" if run.resumed else ""
         if run.over:
             self._say("This run has done its steps. Raise --steps to go on.")
@@ -226,6 +259,7 @@ class _ConfigUpdate(RunCallback):
     written = False
 
     def on_iteration_end(self, run: Run) -> None:
+        """Writes `config.yaml` after the first iteration."""
         if run.is_first_rank and not self.written:
             _write_config(run)
             self.written = True

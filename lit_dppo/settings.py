@@ -5,13 +5,13 @@ import dataclasses
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from lit_dppo.errors import SettingError, suggestion
 
 T = TypeVar("T")
-REQUIRED: Any = inspect.Parameter.empty
+REQUIRED = inspect.Parameter.empty
 AUTO = "auto"
 
 
@@ -26,6 +26,7 @@ class Rule(Generic[T]):
     choices: Sequence[str] = ()
 
     def or_null(self) -> "Rule[T | None]":
+        """The same rule, with null allowed."""
         return Rule(
             self.annotation | None,
             f"{self.description}, or null",
@@ -34,7 +35,7 @@ class Rule(Generic[T]):
         )
 
     def or_auto(self) -> "Rule[T]":
-        """The setting's owner puts a value in place of `auto` before anyone reads it."""
+        """A rule in `config/plan.py` decides the value of `auto`."""
         return Rule(
             self.annotation | Literal["auto"],
             f"{self.description}, or {AUTO}",
@@ -42,33 +43,39 @@ class Rule(Generic[T]):
             lambda value: value if value == AUTO else self.convert(value),
         )
 
-    def check(self, key: str, value: Any) -> T:
+    def check(self, key: str, value: object) -> T:
+        """The value in its proper type, or an error that names `key`."""
         if not self.accepts(value):
             problem = f"must be {self.description}; got {value!r:.80}."
             raise SettingError(key, problem + suggestion(str(value)[:80], self.choices))
         return self.convert(value)
 
 
-def _is_number(value: Any) -> bool:
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return is_real and abs(value) < math.inf
+def _is_number(value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return abs(value) < math.inf
 
 
 def number(description: str, accepts: Callable[[float], bool]) -> Rule[float]:
+    """A finite number that `accepts` allows."""
     return Rule(float, description, lambda value: _is_number(value) and accepts(value), float)
 
 
 def whole(low: int, high: int = 10**15) -> Rule[int]:
+    """A whole number within limits. `1e6` counts as one."""
     limits = f"of at least {low}" if high == 10**15 else f"from {low} to {high:,}"
     rule = number(limits, lambda value: value == int(value) and low <= value <= high)
     return Rule(int, f"a whole number {limits}", rule.accepts, int)
 
 
 def one_of(*choices: str) -> Rule[str]:
+    """One of these words."""
     return Rule(str, f"one of {', '.join(choices)}", choices.__contains__, choices=choices)
 
 
 def list_of(item: Rule[T], shortest: int = 0) -> Rule[list[T]]:
+    """A list of at least `shortest` items."""
     return Rule(
         Sequence[item.annotation],  # type: ignore[name-defined]
         f"a list, each item {item.description}",
@@ -91,14 +98,18 @@ FRACTION = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 SEED = whole(0, 2**32 - 1)
 FLAG = Rule[bool](bool, "true or false", lambda value: isinstance(value, bool))
 TEXT = Rule[str](str, "text", lambda value: isinstance(value, str) and bool(value))
-LIST = Rule[Sequence[Any]](Sequence[Any], "a list", lambda value: isinstance(value, list | tuple))
+LIST = Rule[Sequence[object]](
+    Sequence[Any], "a list", lambda value: isinstance(value, list | tuple)
+)
 MAPPING = Rule[dict[str, Any]](dict[str, Any], "a mapping", lambda v: isinstance(v, Mapping))
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting(Generic[T]):
+    """One setting. On an instance of its class, it reads as the value."""
+
     rule: Rule[T]
-    default: Any
+    default: object
     help: str
     fixed: bool = False  # a resume cannot change it
 
@@ -109,13 +120,14 @@ class Setting(Generic[T]):
     def __get__(self, settings: None, owner: type) -> Self: ...
     @overload
     def __get__(self, settings: "BaseSettings", owner: type) -> T: ...
-    def __get__(self, settings: Any, owner: type) -> Any:
+    def __get__(self, settings: "BaseSettings | None", owner: type) -> Self | T:
         return self if settings is None else settings.data[vars(self)["name"]]
 
     def __set__(self, settings: "BaseSettings", value: T) -> None:
         settings.data[vars(self)["name"]] = value
 
-    def with_default(self, default: Any) -> Self:
+    def with_default(self, default: object) -> Self:
+        """The same setting, for a subclass with another default."""
         return dataclasses.replace(self, default=default)
 
 
@@ -125,39 +137,43 @@ class BaseSettings(collections.UserDict[str, Any]):
     section = ""  # what their keys begin with in messages
 
     @classmethod
-    def declared(cls) -> dict[str, Setting[Any]]:
+    def declared(cls) -> dict[str, Setting[object]]:
+        """Every setting by name, the inherited ones too."""
         names = [n for base in cls.__mro__ for n, v in vars(base).items() if isinstance(v, Setting)]
         return {name: getattr(cls, name) for name in names}
 
     @classmethod
-    def check(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+    def check(cls, values: Mapping[str, object]) -> dict[str, Any]:
         """The values in their proper types. Keys that are not declared here pass unchanged."""
-        checked, declared = dict(values), cls.declared()
-        for key in filter(declared.__contains__, values):
-            checked[key] = declared[key].rule.check(f"{cls.section}.{key}".lstrip("."), values[key])
+        checked = dict(values)
+        for key, setting in cls.declared().items():
+            if key in values:
+                checked[key] = setting.rule.check(f"{cls.section}.{key}".lstrip("."), values[key])
         return checked
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        """From a constructor's keyword arguments, with defaults for the rest."""
-        defaults = {name: setting.default for name, setting in cls.declared().items()}
-        for key in given.keys() - defaults.keys():
-            raise TypeError(f"unexpected keyword argument {key!r}.{suggestion(key, defaults)}")
-        values = defaults | dict(given)
-        for key in (key for key, value in values.items() if value is REQUIRED):
-            raise TypeError(f"missing the argument {key!r}")
-        return cls(cls.check(values))
+    def defaults(cls) -> dict[str, Any]:
+        """Of every setting that has one, in its proper type."""
+        declared = cls.declared().items()
+        return cls.check({name: s.default for name, s in declared if s.default is not REQUIRED})
 
     @classmethod
-    def viewing(cls, values: MutableMapping[str, Any]) -> Self:
-        """Without a copy, so that later changes to `values` show."""
-        settings: Any = cls()
-        settings.data = values
-        return settings
+    def of(cls, given: Mapping[str, object]) -> Self:
+        """From a constructor's keyword arguments, with defaults for the rest."""
+        declared = cls.declared()
+        values = cls.defaults() | cls.check(given)
+        for key in values.keys() - declared.keys():
+            raise TypeError(f"unexpected keyword argument {key!r}.{suggestion(key, declared)}")
+        for key in declared.keys() - values.keys():
+            raise TypeError(f"missing the argument {key!r}")
+        return cls({name: values[name] for name in declared})
 
-    def fill_auto(self, **values: Any) -> None:
-        """Sets those that are still `auto`."""
-        self.update({name: value for name, value in values.items() if self[name] == AUTO})
+    @classmethod
+    def viewing(cls, values: Mapping[str, object]) -> Self:
+        """Without a copy, so that later changes to `values` show."""
+        settings = cls()
+        vars(settings)["data"] = values
+        return settings
 
     if not TYPE_CHECKING:  # so that mypy catches a misspelt setting
 
@@ -173,7 +189,9 @@ def takes_settings(positional: int = 0) -> Callable[[T], T]:
     """
 
     def decorate(cls: Any) -> Any:
-        declared, construct, kinds = cls.Settings.declared(), cls.__init__, inspect.Parameter
+        declared = cls.Settings.declared()
+        construct = cls.__init__
+        kinds = inspect.Parameter
         parameters = [kinds("self", kinds.POSITIONAL_OR_KEYWORD)]
         for index, (name, setting) in enumerate(declared.items()):
             kind = kinds.POSITIONAL_OR_KEYWORD if index < positional else kinds.KEYWORD_ONLY
@@ -181,18 +199,34 @@ def takes_settings(positional: int = 0) -> Callable[[T], T]:
             parameters.append(kinds(name, kind, default=setting.default, annotation=annotation))
         signature = inspect.Signature(parameters)
 
-        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        def __init__(self: object, *args: object, **kwargs: object) -> None:
             by_position = signature.bind_partial(self, *args).arguments
             construct(by_position.pop("self"), **by_position, **kwargs)
 
         lines = "".join(f"\n    {name}: {setting.help}" for name, setting in declared.items())
-        vars(__init__)["__signature__"], __init__.__doc__ = signature, f"Settings.\n\nArgs:{lines}"
+        vars(__init__)["__signature__"] = signature
+        __init__.__doc__ = f"Settings.\n\nArgs:{lines}"
         cls.__init__ = __init__
         return cls
 
     return decorate
 
 
-def as_list(value: Any) -> list[Any]:
+def require_known(
+    section: str,
+    keys: Iterable[str],
+    known: Collection[str],
+    of: str = "",
+    elsewhere: Mapping[str, Collection[str]] | None = None,
+) -> None:
+    """Refuse an unknown key. The hint is a close one, or the section that has this one."""
+    for key in keys:
+        if key not in known:
+            homes = [home for home, its_keys in (elsewhere or {}).items() if key in its_keys]
+            hint = f" Did you mean {homes[0]}.{key}?" if homes else suggestion(key, known)
+            raise SettingError(f"{section}.{key}", f"is not a setting{of}.{hint}")
+
+
+def as_list(value: object) -> list[Any]:
     """For settings that take nothing, one item or several."""
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

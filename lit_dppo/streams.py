@@ -5,24 +5,26 @@ import errno
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TextIO
 
 
 class _Tolerant:
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
+        """Once the reader is gone, the text is dropped."""
         self._call("write", text)
         return len(text)
 
     def flush(self) -> None:
+        """Never fails for a closed pipe."""
         self._call("flush")
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 
-    def _call(self, method: str, *arguments: Any) -> None:
+    def _call(self, method: str, *arguments: str) -> None:
         try:
             getattr(self._stream, method)(*arguments)
         except OSError as error:
@@ -34,6 +36,7 @@ class _Tolerant:
 
 @contextlib.contextmanager
 def surviving_closed_output() -> Iterator[None]:
+    """Meanwhile, writing to a closed standard output or error does not raise."""
     with contextlib.ExitStack() as undo:
         for name in ("stdout", "stderr"):
             stream = getattr(sys, name)

@@ -22,11 +22,14 @@ class A2C(OnPolicyAgent):
     default_rollout_steps = 16
 
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
+        """The whole rollout, once."""
         samples = self.buffer.samples(rollout, self.network, self.settings.gamma)
         return shuffled(samples, rollout, epochs=1, minibatch_size=None)
 
     def minibatches_per_iteration(self, samples: int) -> int:
+        """Always one."""
         return 1
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
+        """The policy gradient."""
         return batch.mean(losses.policy_gradient_loss(log_probs, batch.advantages))

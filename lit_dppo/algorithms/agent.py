@@ -6,35 +6,61 @@ A run's bookkeeping is not in Lightning's hooks, so a subclass may override any 
 import collections
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any, ClassVar, Protocol, Self
 
 import torch
+from lightning.fabric.utilities.types import _MAP_LOCATION_TYPE
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lit_dppo import settings as rules
 from lit_dppo.algorithms import construction
-from lit_dppo.algorithms.optimizers import clip_gradients, make_optimizer
-from lit_dppo.checkpoint.format import Checkpoint
-from lit_dppo.data.buffer import Buffer, Rollout
+from lit_dppo.algorithms.optimizers import make_optimizer
+from lit_dppo.algorithms.settings import ModelSettings
+from lit_dppo.checkpoint.format import Checkpoint, PathLike
+from lit_dppo.config.plan import Plan, model_before_environment
+from lit_dppo.data.buffer import Buffer, Minibatch, Rollout
+from lit_dppo.data.inputs import normalized
+from lit_dppo.data.progress import Progress
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.data.transitions import Transitions
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs import naming
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.nested import space_to_plain
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import seeded
+from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.networks.layers import ACTIVATIONS, Dense
+from lit_dppo.networks.layers import Dense
 from lit_dppo.networks.rebuilding import call_network_hooks
-from lit_dppo.rollout.messages import Job
-from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, BaseSettings, Setting, list_of, one_of
-from lit_dppo.shortcuts import amd_kernels
+from lit_dppo.rollout.filter import Filter
+from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.settings import AUTO
 
-_KEYS = list_of(rules.TEXT, shortest=1).or_null()
 # LightningCLI makes its optimiser before the networks exist. A run swaps this for their parameters.
 UNBUILT = nn.Parameter(torch.empty(0))
+
+
+class TrainingRun(Protocol):
+    """What a model sees of the `Run` that trains it."""
+
+    data: DataSettings
+    progress: Progress
+    ranks: Ranks
+    filter: Filter
+
+    @property
+    def fraction_done(self) -> float:
+        """The share of the budget that is spent."""
+
+    def log(self, values: Mapping[str, float]) -> None:
+        """Write scalars to every logger."""
+
+    def stop(self) -> None:
+        """End the run after this iteration."""
 
 
 class Agent(LightningModule):
@@ -49,109 +75,120 @@ class Agent(LightningModule):
         run: The `Run` that is training it, from `setup` on.
     """
 
-    class Settings(BaseSettings):
-        section = "model"
+    class Settings(ModelSettings):
+        pass
 
-        hidden_sizes = Setting(
-            list_of(rules.whole(1, 16_384)),
-            (64, 64),
-            "Widths of the dense layers, in the actor and in the critic.",
-            fixed=True,
-        )
-        activation = Setting(one_of(*ACTIVATIONS), "tanh", "Follows each dense layer.", fixed=True)
-        layer_norm = Setting(
-            FLAG, False, "Normalise each dense layer's outputs before the activation.", fixed=True
-        )
-        encoder = Setting(
-            rules.name_or(type).or_null(),
-            None,
-            "What comes before the dense layers: `conv1d`, or an `nn.Module` class (or "
-            "`module.Class`). It is given the flat observation's size, if it takes an argument. "
-            "With null, pictures get a convolutional one.",
-            fixed=True,
-        )
-        encoder_kwargs = Setting(
-            rules.MAPPING.or_null(), None, "Further arguments of that class.", fixed=True
-        )
-        actor_keys = Setting(
-            _KEYS,
-            None,
-            "The keys of a Dict observation that the actor reads. Null is all, or the `policy` "
-            "group of a batched simulator or a MujocoTask.",
-            True,
-        )
-        critic_keys = Setting(
-            _KEYS, None, "The same for the critic, and its `critic` group.", fixed=True
-        )
-        gamma = Setting(rules.FRACTION, 0.99, "The discount.")
-        lr = Setting(NOT_NEGATIVE, 1e-3, "The learning rate.")
-        critic_lr = Setting(NOT_NEGATIVE.or_null(), None, "The critic's rate, if it differs.")
-        lr_schedule = Setting(
-            one_of("linear", "constant"), "linear", "`linear` falls to zero over the run."
-        )
-        optimizer = Setting(
-            one_of("adam", "amsgrad", "rmsprop", "soap"),
-            "adam",
-            "`soap` learns more from each sample, and takes longer per update.",
-            fixed=True,
-        )
-        max_grad_norm = Setting(
-            rules.POSITIVE.or_null(),
-            1.0,
-            "The actor's and the critic's gradients are each clipped to this norm.",
-        )
-        compile = Setting(
-            FLAG,
-            False,
-            "Pass the dense layers through `torch.compile`. It needs a C++ compiler, and replaces "
-            "the direct gradients.",
-        )
+    default_num_envs = 16
+    default_rollout_steps = 128
+    default_steps = 1_000_000
+    adapts_rollouts = False  # their length, overlap and staggering follow the environment
+    foreign_hooks: ClassVar[dict[str, str]] = {}  # those that it never calls, and its own for each
 
-    default_num_envs, default_rollout_steps, default_steps = 16, 128, 1_000_000
-    _adapts_rollouts = False  # their length, overlap and staggering follow the environment
-    needs_bounded_actions = True
     settings: Settings
-    network: Any
+    network: Networks
+    architecture: Architecture
+    run: TrainingRun
     buffer: Buffer
-    groups: dict[str, list[Tensor]]  # `parameter_groups`, as they were when the run started
+    groups: dict[str, list[nn.Parameter]]  # `parameter_groups`, as they were when the run started
 
-    def __init__(self, **settings: Any) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        construction.record_arguments(cls)
+
+    def __init__(self, **settings: object) -> None:
         super().__init__()
+        self.Settings.of(settings)  # refuses an unknown one
         calls = construction.constructor_calls(self)
-        values = dict(self.Settings.of(settings))
-        for arguments in calls:
-            values |= self.Settings.check(arguments)
-        if isinstance(values["encoder"], type):
-            values["encoder"] = naming.remember(values["encoder"])
-        self.hparams.update(values | construction.marks_of_lightning_cli())
-        self._hparams_initial = copy.copy(self.hparams)
+        given = self.Settings.check(collections.ChainMap(settings, *calls))
+        if isinstance(given.get("encoder"), type):
+            given["encoder"] = naming.remember(given["encoder"])
+        self.hparams.update(self.Settings.defaults() | given)
+        self.hparams.update(construction.marks_of_lightning_cli())
         self.settings = self.Settings.viewing(self.hparams)
-        self.constructor_arguments = {name: values[name] for name in calls[-1]}
-        self._given_settings = {name for name, value in settings.items() if value != AUTO}
+        # The values that we have filled in. A setting that differs from these is the user's.
+        self._filled = {name: value for name, value in self.hparams.items() if name not in given}
+        self._fill_in(model_before_environment(self, self.given_settings()))
+        self._hparams_initial = copy.copy(self.hparams)
+        self.constructor_arguments = dict(calls[0] if calls else settings)
+        if "encoder" in self.constructor_arguments:
+            self.constructor_arguments["encoder"] = given["encoder"]
+
+        self.run = None  # type: ignore[assignment]  # only a run calls what needs it
         self.lr_factor = 1.0
-        self.run: Any = None
-        self.loaded_checkpoint: Checkpoint | None = None  # a later fit takes its filter
+        self.loaded_checkpoint: Checkpoint | None = None  # a later fit goes on from its filter
         self.default_optimizer: Optimizer | None = None
+        self.batch_filter: Filter | None = None  # what normalised this iteration's minibatches
         self._recorded: dict[str, list[Tensor]] = collections.defaultdict(list)
+
+    # What a user overrides or calls
+
+    def loss(self, batch: Any) -> Tensor:
+        """The summed loss of one minibatch. Override it to change what is learnt."""
+        raise NotImplementedError
+
+    def extra_rewards(self, transitions: Transitions) -> Tensor:
+        """Override it to add an intrinsic reward, or a cost as a negative one.
+
+        It is called once for each rollout, before returns or targets are worked out. What it
+        gives is learnt from, and is never part of a reported score.
+
+        Args:
+            transitions: The rollout's steps, one per row.
+
+        Returns:
+            One number for each step.
+        """
+        return torch.zeros_like(transitions.rewards)
+
+    def normalize(self, observations: object) -> Tensor:
+        """Raw observations as the networks read them: flat and normalised, on the model's device.
+
+        During an iteration it uses the same statistics as `batch.observations`. Gradients pass
+        through it.
+
+        Args:
+            observations: Arrays or tensors with any leading axes, as the environment lays them
+                out, or by group as in `batch.raw_observations`.
+        """
+        if self.batch_filter:
+            filter = self.batch_filter
+        elif self.run:
+            filter = self.run.filter
+        elif self.loaded_checkpoint:
+            filter = Filter.from_plain(self.loaded_checkpoint["filter"])
+        else:
+            raise UsageError("normalize needs a model that is training, trained or loaded")
+        device = next(self.network.parameters()).device
+        return normalized(observations, self.architecture.observations, filter, device)
+
+    def record(self, **values: Tensor) -> None:
+        """Log each scalar's mean over the iteration and the ranks as `train/<name>`."""
+        for name, value in values.items():
+            self._recorded[name].append(value.detach())
 
     # What an algorithm defines
 
-    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+    @classmethod
+    def needs_bounded_actions(cls, settings: Mapping[str, object]) -> bool:
+        """Whether a simulator that declares no bounds must be given some."""
+        return True
+
+    def actor_shape(self, facts: EnvFacts) -> dict[str, object]:
         """The fields of `Architecture` that are no setting of the same name."""
         raise NotImplementedError
 
-    def make_network(self, architecture: Architecture) -> nn.Module:
-        """A module with an `actor`, and a `value(observations, state)` in reward units."""
+    def make_network(self, architecture: Architecture) -> Networks:
+        """The actor and the critics, with new weights."""
         raise NotImplementedError
 
     def finish_network(self) -> None:
-        """Called once a subclass has made its changes, for what must follow them: targets."""
+        """Called once a subclass has made its changes, so that target networks can copy them."""
 
-    def make_buffer(self, job: Job) -> Buffer:
+    def make_buffer(self, data: DataSettings) -> Buffer:
         """What holds experience between the workers and `minibatches`."""
         raise NotImplementedError
 
-    def minibatches(self, rollout: Rollout) -> Iterator[Any]:
+    def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
         """One iteration's. Each is learnt from before the next is asked for."""
         raise NotImplementedError
 
@@ -159,11 +196,7 @@ class Agent(LightningModule):
         """The most that a rollout of so many samples gives, where that is known."""
         return None
 
-    def loss(self, batch: Any) -> Tensor:
-        """The summed loss of one minibatch. Override it to change what is learnt."""
-        raise NotImplementedError
-
-    def parameter_groups(self) -> dict[str, list[Tensor]]:
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
         """Each has its own rate and is clipped apart. A subclass's own join the critic's."""
         actor = list(self.network.actor.parameters())
         taken = set(actor)
@@ -172,43 +205,70 @@ class Agent(LightningModule):
 
     def learning_rates(self) -> dict[str, float]:
         """Each group's, before any schedule."""
-        lr, critic_lr = self.settings.lr, self.settings.critic_lr
+        lr = self.settings.lr
+        critic_lr = self.settings.critic_lr
         return {"actor": lr, "critic": lr if critic_lr is None else critic_lr}
 
     def frozen_groups(self) -> Sequence[str]:
-        """The groups that sit out the update that is under way."""
+        """The parameter groups that the update under way leaves alone."""
         return ()
 
+    def before_update(self) -> None:
+        """Called after the backward pass, before the gradients are clipped."""
+
     def after_update(self) -> None:
-        """Called after each step of the optimiser."""
+        """Called after each step of the optimiser, before it is counted."""
 
     def adapt(self, metrics: dict[str, float]) -> None:
         """Called after each iteration, with the same recorded means on every rank."""
 
-    def exploration(self, env_steps: int) -> dict[str, Any]:
-        """The fields of `Snapshot` that add to the actor's own randomness."""
-        return {}
-
-    def choose_shortcuts(self, network_is_stock: bool) -> None:
-        """Called before each iteration."""
-
-    def record(self, **values: Tensor) -> None:
-        """Log each scalar's mean over the iteration and the ranks as `train/<name>`."""
-        for name, value in values.items():
-            self._recorded[name].append(value.detach())
+    def with_exploration(self, snapshot: Snapshot) -> Snapshot:
+        """The policy for the workers, with any noise beyond the actor's own."""
+        return snapshot
 
     # What a run asks of it
+
+    @classmethod
+    def stock_class(cls) -> "type[Agent]":
+        """The one of our algorithms that this class is, or extends."""
+        return next(base for base in cls.__mro__ if base.__module__.startswith("lit_dppo."))
+
+    def given_settings(self) -> dict[str, Any]:
+        """Those that the user chose, in the constructor or since."""
+        values = {name: self.settings[name] for name in self.Settings.declared()}
+        return {
+            name: value
+            for name, value in values.items()
+            if value != AUTO and value != self._filled.get(name, AUTO)
+        }
+
+    def follow(self, plan: Plan) -> None:
+        """Take a run's settings, and refuse an override that the run would never call."""
+        for name, own in self.foreign_hooks.items():
+            if callable(getattr(self, name, None)) and name not in self._modules:
+                raise UsageError(
+                    f"{type(self).__name__} defines {name}, which {self.stock_class().__name__} "
+                    f"never calls. Override {own} instead. If it is a helper of yours, rename it."
+                )
+        self._fill_in(plan.model)
+        self.lr_factor = 1.0
 
     def describe(self, facts: EnvFacts, masked: bool = False) -> Architecture:
         """The networks' shape, from the settings and an environment's spaces."""
         pictures = [group.name for group in Observations(facts.observation_space).pictures]
-        spaces = space_to_plain(facts.observation_space), space_to_plain(facts.action_space)
         names = {field.name for field in dataclasses.fields(Architecture)}
         shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
-        shape |= {key: shape[key] or getattr(facts, key) for key in ("actor_keys", "critic_keys")}
-        shape |= self.actor_shape(facts)
-        shape |= {"masked": masked, "convolutional": bool(pictures) and not shape["encoder"]}
-        architecture = Architecture(*spaces, pictures=pictures, shift_half_bounded=True, **shape)
+        shape["actor_keys"] = shape["actor_keys"] or facts.actor_keys
+        shape["critic_keys"] = shape["critic_keys"] or facts.critic_keys
+        architecture = Architecture(
+            space_to_plain(facts.observation_space),
+            space_to_plain(facts.action_space),
+            pictures=pictures,
+            convolutional=bool(pictures) and not shape["encoder"],
+            shift_half_bounded=True,
+            masked=masked,
+            **shape | self.actor_shape(facts),
+        )
         architecture.check()
         return architecture
 
@@ -217,7 +277,6 @@ class Agent(LightningModule):
         self.architecture = architecture
         with seeded(seed):
             self.network = self.make_network(architecture)
-        amd_kernels.install(self.network)
         if self.settings.compile:
             for module in self.network.modules():
                 if isinstance(module, Dense):
@@ -226,95 +285,92 @@ class Agent(LightningModule):
     def take_recorded(self) -> dict[str, float]:
         """The mean of each scalar given to `record` since the last call."""
         means = {
-            n: torch.stack(values).float().mean().item() for n, values in self._recorded.items()
+            name: torch.stack(values).float().mean().item()
+            for name, values in self._recorded.items()
         }
         self._recorded.clear()
         return means
 
     def prepare_gradients(self) -> None:
-        """The last thing before each step of the optimiser."""
-        resting, limit = self.frozen_groups(), self.settings.max_grad_norm
+        """Clip them, or drop those of frozen groups. The optimiser steps next."""
+        self.before_update()
+        frozen = self.frozen_groups()
+        limit = self.settings.max_grad_norm
         for name, parameters in self.groups.items():
-            if name in resting:
+            if name in frozen:
                 for parameter in parameters:
                     parameter.grad = None  # with zeros, Adam's momentum would still move it
             elif limit is not None:
-                clip_gradients(parameters, limit)
+                nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
 
-    def _rollout_steps(self, num_envs: int) -> int:
-        """The default, once the spaces are known."""
-        return self.default_rollout_steps
-
-    @property
-    def _stock_class(self) -> Any:
-        return next(cls for cls in type(self).__mro__ if cls.__module__.startswith("lit_dppo."))
-
-    def _keeps_stock_methods(self, names: Sequence[str]) -> bool:
-        methods = {name: getattr(getattr(self, name), "__func__", None) for name in names}
-        return all(method is getattr(self._stock_class, name) for name, method in methods.items())
-
-    def _stock_twin(self, **changes: Any) -> Any:
-        """A new model to try a shortcut on, so that a resumed run decides as the first one did."""
-        names = self._stock_class.Settings.declared()
-        twin = self._stock_class(**{name: self.settings[name] for name in names} | changes)
-        twin.build(self.architecture)
-        return twin
+    def _fill_in(self, values: Mapping[str, object]) -> None:
+        given = self.given_settings()
+        filled = {name: value for name, value in values.items() if name not in given}
+        self._filled = copy.deepcopy(filled)
+        self.hparams.update(filled)
 
     # Lightning's interface
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Minibatch, batch_idx: int) -> Tensor:
         """Returns `loss(batch)`."""
         return self.loss(batch)
 
     def configure_optimizers(self) -> Any:
         """The optimiser that `optimizer` names, with a group for the actor and one for the critic.
 
-        Return another optimiser, or any scheduler, and the rate is yours: `lr_schedule` and
-        `adaptive_kl` stand aside. An epoch is an iteration.
+        If you return another optimiser, or any scheduler, you control the learning rate:
+        `lr_schedule` and `adaptive_kl` are ignored. An epoch is an iteration.
         """
         if not hasattr(self, "network"):
             raise UsageError("pass a lit_dppo.RolloutData as the datamodule of Trainer.fit")
-        rates, groups = self.learning_rates(), self.parameter_groups()
-        options = [{"name": name, "params": groups[name], "lr": rates[name]} for name in groups]
-        self.default_optimizer = make_optimizer(self.settings.optimizer, options)
+        rates = self.learning_rates()
+        groups = [
+            {"name": name, "params": parameters, "lr": rates[name]}
+            for name, parameters in self.parameter_groups().items()
+        ]
+        self.default_optimizer = make_optimizer(self.settings.optimizer, groups)
         return self.default_optimizer
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        """As in torch. Until the networks exist, a placeholder stands for theirs."""
         yield from super().parameters(recurse)
         if "network" not in self._modules:
             yield UNBUILT
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A copy or a pickle takes no part in the run."""
         state = super().__getstate__() | {"run": None, "default_optimizer": None, "_fabric": None}
         return {key: value for key, value in state.items() if key != "buffer"}
 
-    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
-        return batch  # each rollout was moved as a whole
-
-    # Under Fabric, Lightning's own counters would stay at zero.
+    def transfer_batch_to_device(
+        self, batch: Minibatch, device: torch.device, dataloader_idx: int
+    ) -> Minibatch:
+        """Does nothing, because each rollout was moved as a whole."""
+        return batch
 
     @property
     def current_epoch(self) -> int:
+        """The iteration. Under Fabric, Lightning's own counter would stay at zero."""
         return self.run.progress.iteration if self._fabric else super().current_epoch
 
     @property
     def global_step(self) -> int:
+        """The updates so far. Under Fabric, Lightning's own counter would stay at zero."""
         return self.run.progress.updates if self._fabric else super().global_step
 
     @classmethod
     def load_from_checkpoint(
         cls,
-        checkpoint_path: Any,
-        map_location: Any = None,
-        hparams_file: Any = None,
+        checkpoint_path: PathLike | IO[bytes],
+        map_location: _MAP_LOCATION_TYPE = None,
+        hparams_file: PathLike | None = None,
         strict: bool | None = None,
         weights_only: bool | None = True,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> Self:
         """The model in a checkpoint, as in Lightning. Keyword arguments replace its settings.
 
-        A `fit` of it goes on from its weights and its filter, with new counters.
+        A `fit` of it goes on from its weights and its observation normalisation, with new counters.
         """
         saved = construction.read_for_loading(checkpoint_path, map_location, weights_only)
         if hparams_file is not None:

@@ -1,50 +1,74 @@
 """Records how a model was constructed, and constructs one again from a checkpoint."""
 
+import functools
 import inspect
 import os
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import IO, Any
 
 import fsspec
 import torch
+from lightning.fabric.utilities.types import _MAP_LOCATION_TYPE
 from lightning.pytorch.core.mixins.hparams_mixin import _given_hyperparameters
 from lightning.pytorch.core.saving import load_hparams_from_tags_csv, load_hparams_from_yaml
 
-from lit_dppo.checkpoint.format import Checkpoint, up_to_date
+from lit_dppo.checkpoint.format import Checkpoint, PathLike, up_to_date
+
+
+def record_arguments(model_class: type[object]) -> None:
+    """Make a user's `__init__` note its arguments, for `constructor_calls`."""
+    init: Callable[..., None] = model_class.__init__
+    if init.__module__.startswith("lit_dppo.") or hasattr(init, "records_arguments"):
+        return
+    signature = inspect.signature(init)
+
+    @functools.wraps(init)
+    def recording_init(self: object, *args: object, **kwargs: object) -> None:
+        bound = signature.bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        arguments = {}
+        for name, parameter in list(signature.parameters.items())[1:]:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                arguments.update(bound.arguments[name])
+            elif parameter.kind is not parameter.VAR_POSITIONAL:
+                arguments[name] = bound.arguments[name]
+        vars(self).setdefault("_constructor_calls", []).append(arguments)
+        init(self, *args, **kwargs)
+
+    vars(recording_init)["records_arguments"] = True
+    model_class.__init__ = recording_init  # type: ignore[method-assign]
 
 
 def constructor_calls(model: object) -> list[dict[str, Any]]:
-    """The arguments of each `__init__` that is running on `model`, from base to subclass."""
-    calls, frame = [], inspect.currentframe()
-    while frame := frame and frame.f_back:
-        names, _, keywords, values = inspect.getargvalues(frame)
-        if frame.f_code.co_name != "__init__" or not names or values.get(names[0]) is not model:
-            break
-        named = {name: values[name] for name in names[1:] if name in values}
-        calls.append(named | values.get(keywords or "", {}))
-    return calls
+    """The arguments of each of the user's `__init__` methods, from subclass to base."""
+    return vars(model).pop("_constructor_calls", [])
 
 
-def marks_of_lightning_cli() -> dict[str, Any]:
+def marks_of_lightning_cli() -> dict[str, object]:
     """What `save_hyperparameters` would add, by which a LightningCLI finds the class again."""
     given = _given_hyperparameters.get() or {}
     return {name: value for name, value in given.items() if name.startswith("_")}
 
 
-def read_for_loading(source: Any, map_location: Any, weights_only: bool | None) -> Checkpoint:
+def read_for_loading(
+    source: PathLike | IO[bytes], map_location: _MAP_LOCATION_TYPE, weights_only: bool | None
+) -> Checkpoint:
     """From a path, a URL or an open file, as Lightning's `load_from_checkpoint` takes them."""
+    load = functools.partial(torch.load, map_location=map_location, weights_only=weights_only)
     if not isinstance(source, str | os.PathLike):
-        return up_to_date(torch.load(source, map_location, weights_only=weights_only), "the file")
+        return up_to_date(load(source), "the file")
     with fsspec.open(os.fspath(source)) as file:
-        return up_to_date(torch.load(file, map_location, weights_only=weights_only), str(source))
+        return up_to_date(load(file), str(source))
 
 
-def read_hparams(path: Any) -> dict[str, Any]:
+def read_hparams(path: PathLike) -> dict[str, object]:
+    """Lightning's `hparams_file`, as CSV or YAML."""
     read = load_hparams_from_tags_csv if str(path).endswith(".csv") else load_hparams_from_yaml
-    return read(path)
+    return read(os.fspath(path))
 
 
-def accepted_by(model_class: type, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Without those that the class does not take, such as what it fixes for its base."""
+def accepted_by(model_class: type, arguments: Mapping[str, object]) -> dict[str, object]:
+    """Those of the arguments that the class's constructor takes."""
     parameters = inspect.signature(model_class).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return {name: value for name, value in arguments.items() if not name.startswith("_")}

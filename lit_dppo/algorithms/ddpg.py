@@ -1,32 +1,32 @@
 """DDPG (Lillicrap et al. 2016), and TD3 (Fujimoto et al. 2018) as settings of it."""
 
 import copy
-from typing import Any
+import dataclasses
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, takes_settings
-from lit_dppo.shortcuts.replay_gradients import DeterministicShare
 
 
 class DeterministicActorCritics(ActorQCritics):
-    """An actor, one or two Q critics, and a slow copy of each."""
+    """An actor, one or two Q critics, and a target network for each."""
 
     def copy_targets(self) -> None:
+        """Of the actor and of the critics."""
         self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
 
 
 @takes_settings()
 class DDPG(OffPolicyAgent):
-    """A deterministic actor that climbs a Q critic, learnt from replay.
+    """A deterministic actor that maximises a Q critic, learnt from replay.
 
     Noise is in the network's units, where the action bounds are -1 and 1.
     """
@@ -45,16 +45,15 @@ class DDPG(OffPolicyAgent):
         target_noise_clip = Setting(NOT_NEGATIVE, 0.5, "The limit of that noise.")
 
     settings: Settings
-    _direct_share = DeterministicShare
+    network: DeterministicActorCritics
 
-    def _critic_loss(self, batch: ReplayBatch) -> Tensor:
-        loss, q = self._squared_errors(batch, self._targets(batch))
-        self.record(critic_loss=loss, q=q)
-        return loss
+    def actor_loss(self, batch: ReplayBatch) -> Tensor:
+        """Minus the first critic's value of the actor's actions."""
+        return batch.mean(losses.deterministic_actor_loss(self.network.value(batch.observations)))
 
-    @torch.no_grad()
     def _targets(self, batch: ReplayBatch) -> Tensor:
-        settings, network = self.settings, self.network
+        settings = self.settings
+        network = self.network
         actions, _ = network.target_actor(batch.next_observations)
         if settings.target_noise:
             limit = settings.target_noise_clip
@@ -63,22 +62,20 @@ class DDPG(OffPolicyAgent):
         values = [critic(batch.next_observations, actions) for critic in network.target_critic]
         return losses.q_targets(batch.rewards, batch.discounts, values)
 
-    def _actor_loss(self, batch: ReplayBatch) -> Tensor:
-        with frozen(self.network.critic[0]):
-            loss = -batch.mean(self.network.value(batch.observations))
-        self.record(actor_loss=loss)
-        return loss
-
-    def exploration(self, env_steps: int) -> dict[str, Any]:
-        settings, count = self.settings, self.buffer.replay.width
+    def with_exploration(self, snapshot: Snapshot) -> Snapshot:
+        """Each environment gets Gaussian noise of its own size."""
+        settings = self.settings
+        count = self.buffer.replay.width
         spread = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
         scales = settings.noise_min * (settings.noise_max / settings.noise_min) ** spread
-        return super().exploration(env_steps) | {"noise_scales": scales}
+        return dataclasses.replace(super().with_exploration(snapshot), noise_scales=scales)
 
-    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+    def actor_shape(self, facts: EnvFacts) -> dict[str, object]:
+        """The actor has no distribution."""
         return super().actor_shape(facts) | {"distribution": "deterministic"}
 
     def make_network(self, architecture: Architecture) -> ActorQCritics:
+        """One critic, or twins."""
         critics = 2 if self.settings.twin_critics else 1
         return DeterministicActorCritics(architecture, critics)
 

@@ -12,7 +12,8 @@ def clipped_policy_loss(
     When an older policy acted, `centres` are the ratios before the update, so that the trust
     region lies around the policy being improved (Hilton et al. 2022).
     """
-    low, high = centres * (1 - clip_range), centres * (1 + clip_range)
+    low = centres * (1 - clip_range)
+    high = centres * (1 + clip_range)
     clipped = torch.clamp(ratios, low, high)  # type: ignore[arg-type]
     return -torch.minimum(ratios * advantages, clipped * advantages)
 
@@ -46,3 +47,23 @@ def approximate_kl(ratios: Tensor) -> Tensor:
 def q_targets(rewards: Tensor, discounts: Tensor, next_values: list[Tensor]) -> Tensor:
     """With two critics, the smaller value (Fujimoto et al. 2018, equation 10)."""
     return rewards + discounts * torch.stack(next_values).amin(dim=0)
+
+
+def q_loss(values: Tensor, targets: Tensor) -> Tensor:
+    """The squared TD error, summed over the critics. `values` has a row for each critic."""
+    return (values - targets).square().sum(dim=0)
+
+
+def deterministic_actor_loss(values: Tensor) -> Tensor:
+    """DDPG's and TD3's objective, negated. `values` are Q values of the actor's own actions."""
+    return -values
+
+
+def soft_actor_loss(values: list[Tensor], log_probs: Tensor, temperature: Tensor) -> Tensor:
+    """SAC's objective, negated, with the smaller Q value (Haarnoja et al. 2018)."""
+    return temperature * log_probs - torch.minimum(*values)
+
+
+def temperature_loss(log_temperature: Tensor, log_probs: Tensor, target_entropy: float) -> Tensor:
+    """Raises SAC's temperature while the entropy is below its target."""
+    return log_temperature * (-log_probs - target_entropy)

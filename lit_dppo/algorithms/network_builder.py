@@ -4,9 +4,13 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+from torch import nn
+
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.algorithms.construction import accepted_by
 from lit_dppo.envs import naming
 from lit_dppo.errors import UsageError
+from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.comparison import acts_alike, structure
 from lit_dppo.networks.rebuilding import rebuild_network
@@ -15,12 +19,13 @@ _ADVICE = "Replace layers in `configure_model`, from the model's settings and `s
 
 
 class NetworkBuilder:
-    """`architecture` names the builder. `is_stock` says that the shortcuts may apply."""
+    """`architecture` names the builder. `is_stock` says that no layer was changed."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        built: list[tuple[Architecture, Any]] = []
-        self._stock_structure, cause = None, ""
+        built: list[tuple[Architecture, Networks]] = []
+        self._stock_structure = None
+        cause = ""
         ours = structure(agent.network)
         for builder in _builders(agent):
             architecture = dataclasses.replace(agent.architecture, builder=builder)
@@ -46,7 +51,8 @@ class NetworkBuilder:
         stock_acts = first_architecture.builder["class_path"].startswith("lit_dppo.")
         custom = not (stock_acts and structure(first_network.actor) == structure(network.actor))
         self.architecture = dataclasses.replace(architecture, custom_actor=custom)
-        self._actor, self._structure = network.actor, ours
+        self._actor = network.actor
+        self._structure = ours
         self.is_stock = ours == self._stock_structure
 
     def recheck(self, iteration: int) -> None:
@@ -55,7 +61,8 @@ class NetworkBuilder:
         now = structure(network)
         # A change that `structure` cannot see is looked for ever more rarely.
         if now != self._structure or (not self.is_stock and iteration.bit_count() <= 1):
-            self._structure, self.is_stock = now, now == self._stock_structure
+            self._structure = now
+            self.is_stock = now == self._stock_structure
             if not acts_alike(network.actor, self._actor, self.architecture):
                 raise UsageError(
                     "the actor was changed after `configure_model` in a way that its `state_dict` "
@@ -65,19 +72,22 @@ class NetworkBuilder:
 
 def _builders(agent: Agent) -> Iterator[dict[str, Any]]:
     """From the one that runs the least of the user's code to the one that runs the most."""
-    stock = agent._stock_class
+    stock = agent.stock_class()
     fixed = [name for name, setting in stock.Settings.declared().items() if setting.fixed]
-    arguments = naming.to_plain({name: agent.settings[name] for name in fixed})
-    yield {"class_path": naming.class_path(stock), "arguments": arguments, "hooks": []}
-    if type(agent) is not stock:
-        path, arguments = (
-            naming.class_path(type(agent)),
-            naming.to_plain(agent.constructor_arguments),
-        )
-        for hooks in (["configure_model"], ["setup", "configure_model"]):
-            yield {"class_path": path, "arguments": arguments, "hooks": hooks}
+    shape = naming.to_plain({name: agent.settings[name] for name in fixed})
+    yield {"class_path": naming.class_path(stock), "arguments": shape, "hooks": []}
+    if type(agent) is stock:
+        return
+    # A subclass's layers may follow settings that the run took from a checkpoint.
+    given = agent.given_settings()
+    inherited = {name: value for name, value in shape.items() if name not in given}
+    arguments = accepted_by(type(agent), inherited) | naming.to_plain(agent.constructor_arguments)
+    arguments |= {name: value for name, value in inherited.items() if name in arguments}
+    path = naming.class_path(type(agent))
+    for hooks in (["configure_model"], ["setup", "configure_model"]):
+        yield {"class_path": path, "arguments": arguments, "hooks": hooks}
 
 
-def _likeness(network: Any, rebuilt: Any, its_structure: list[Any]) -> tuple[bool, bool]:
+def _likeness(network: nn.Module, rebuilt: nn.Module, its_structure: object) -> tuple[bool, bool]:
     shapes = [{name: w.shape for name, w in n.state_dict().items()} for n in (network, rebuilt)]
     return structure(rebuilt) == its_structure, shapes[0] == shapes[1]

@@ -1,27 +1,26 @@
 """What DDPG, TD3 and SAC have in common: replay, Q critics with targets, and the actor's turns."""
 
 import contextlib
-import functools
+import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
+from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import UsageError
-from lit_dppo.networks.actor import Actor, Critic, seeded
+from lit_dppo.networks.actor import Actor, Critic
+from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import Dense
-from lit_dppo.rollout.messages import Job
+from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import Setting, number, whole
-from lit_dppo.shortcuts import backpropagation, halves, replay_gradients
-
-_LOSS_METHODS = ("training_step", "loss", "backward", "_critic_loss", "_actor_loss")
 
 
 @contextlib.contextmanager
@@ -37,8 +36,10 @@ def frozen(module: nn.Module) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
-class ActorQCritics(nn.Module):
-    """An actor and its Q critics. A subclass says which of them have targets."""
+class ActorQCritics(Networks):
+    """An actor and its Q critics. A subclass says which of them have target networks."""
+
+    target_critic: nn.ModuleList
 
     def __init__(self, architecture: Architecture, critics: int) -> None:
         super().__init__()
@@ -46,7 +47,7 @@ class ActorQCritics(nn.Module):
         self.critic = nn.ModuleList(
             Critic(architecture, architecture.actions.size) for _ in range(critics)
         )
-        # With zero biases, an observation at the filter's mean leaves every ReLU without gradient.
+        # With zero biases, an average observation leaves every ReLU without gradient.
         for dense in (module for module in self.modules() if isinstance(module, Dense)):
             for layer in dense.modules():
                 if isinstance(layer, nn.Linear):
@@ -54,10 +55,16 @@ class ActorQCritics(nn.Module):
         self.copy_targets()
 
     def copy_targets(self) -> None:
+        """Make the target networks, as copies of the present ones."""
         raise NotImplementedError
 
     def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
-        return self.critic[0](observations, self.actor(observations)[0])
+        """The first critic's value of the actor's deterministic action, in reward units."""
+        return self.in_reward_units(self.critic[0](observations, self.actor(observations)[0]))
+
+    def in_reward_units(self, values: Tensor) -> Tensor:
+        """A critic's outputs, without any scaling that the algorithm applies."""
+        return values
 
     @torch.no_grad()
     def move_targets(self, tau: float) -> None:
@@ -81,64 +88,102 @@ class OffPolicyAgent(Agent):
         activation = Agent.Settings.activation.with_default("relu")
         max_grad_norm = Agent.Settings.max_grad_norm.with_default(None)
 
-    default_num_envs, default_rollout_steps, default_steps = 4, 16, 100_000
+    default_num_envs = 4
+    default_rollout_steps = 16
+    default_steps = 100_000
+    foreign_hooks = {
+        "policy_loss": "actor_loss",
+        "_actor_loss": "actor_loss",
+        "_critic_loss": "critic_loss",
+    }
     settings: Settings
+    network: ActorQCritics
     buffer: ReplayBuffer
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
-        self._actors_turn = False
         self._td_errors: list[Tensor] = []
-        self._has_direct_gradients = False
-        self._direct_loss: Any = None  # while minibatches are being given
-
-    def _critic_loss(self, batch: ReplayBatch) -> Tensor:
-        raise NotImplementedError
-
-    def _actor_loss(self, batch: ReplayBatch) -> Tensor:
-        raise NotImplementedError
+        self._unmonitored: ReplayBatch | None = None  # the minibatch under way, until measured
 
     def loss(self, batch: ReplayBatch) -> Tensor:
-        self._actors_turn = (self.run.progress.updates + 1) % self.settings.actor_delay == 0
-        if self._direct_loss and backpropagation.takes(batch.observations):
-            loss, figures, errors = self._direct_loss(batch, self._actors_turn)
-            self.record(**figures)
-            self._td_errors.append(errors)
-        else:
-            loss = self._critic_loss(batch)
-            loss = loss + self._actor_loss(batch) if self._actors_turn else loss
-        if not self._actors_turn and self.run.ranks.size > 1:  # DDP waits for every gradient
-            resting = [p for name in self.frozen_groups() for p in self.groups[name]]
-            return loss + 0 * sum(parameter.sum() for parameter in resting)
+        """The critics' loss, and in every `actor_delay`-th update the actor's too."""
+        loss = self.critic_loss(batch)
+        self.record(critic_loss=loss)
+        if self._is_actors_turn:
+            with frozen(self.network.critic):
+                actor_loss = self.actor_loss(batch)
+            self.record(actor_loss=actor_loss)
+            return loss + actor_loss
+        if self.run.ranks.size > 1:  # DDP waits for every gradient
+            unused = [p for name in self.frozen_groups() for p in self.groups[name]]
+            return loss + 0 * sum(parameter.sum() for parameter in unused)
         return loss
 
-    def _squared_errors(self, batch: ReplayBatch, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Summed over the critics, and the first one's mean value."""
-        values = [critic(batch.observations, batch.actions) for critic in self.network.critic]
-        errors = torch.stack(values) - targets
-        self._td_errors.append(errors[0].detach())
-        loss = batch.mean(batch.importance * errors.square().sum(dim=0))
-        return loss, batch.mean(values[0].detach())
+    def critic_loss(self, batch: ReplayBatch) -> Tensor:
+        """The critics' loss: their squared TD errors, weighted by `batch.importance`."""
+        values, targets = self._values_and_targets(batch)
+        return batch.mean(batch.importance * losses.q_loss(values, targets))
+
+    def actor_loss(self, batch: ReplayBatch) -> Tensor:
+        """The actor's loss. Its gradient passes through the critics, and does not train them."""
+        raise NotImplementedError
+
+    def _targets(self, batch: ReplayBatch) -> Tensor:
+        """What the critics should predict. No gradient is kept."""
+        raise NotImplementedError
+
+    def _values_and_targets(self, batch: ReplayBatch) -> tuple[Tensor, Tensor]:
+        """Values have a row for each critic. The first critic's are logged, and set priorities."""
+        with torch.no_grad():
+            targets = self._targets(batch)
+        critics = self.network.critic
+        values = torch.stack([critic(batch.observations, batch.actions) for critic in critics])
+        if batch is self._unmonitored:
+            self._unmonitored = None
+            first = values.detach()[0]
+            self.record(q=self.network.in_reward_units(batch.mean(first)))
+            self._td_errors.append(first - targets)
+        return values, targets
+
+    def before_update(self) -> None:
+        """Measures the TD errors, if an overridden loss has not."""
+        batch = self._unmonitored
+        # Without priorities, one minibatch in each block is enough for `train/q`.
+        if batch and (self.settings.priority_alpha or not self._td_errors):
+            with torch.no_grad():
+                self._values_and_targets(batch)
+        self._unmonitored = None
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
+        """Adds the rollout to the replay, and draws the minibatches that its steps have earned."""
         self.buffer.add(rollout)
-        with self._direct_gradients(rollout.device):
-            for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
-                self._td_errors.clear()
-                yield from batches
-                self.buffer.prioritise(indices, self._td_errors, rollout)
+        for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
+            self._td_errors.clear()
+            for batch in batches:
+                self._unmonitored = batch
+                yield batch
+            self.buffer.prioritise(indices, self._td_errors, rollout)
+
+    @property
+    def _is_actors_turn(self) -> bool:
+        return (self.run.progress.updates + 1) % self.settings.actor_delay == 0
 
     def frozen_groups(self) -> Sequence[str]:
-        return () if self._actors_turn else ("actor",)
+        """The actor, between its turns."""
+        return () if self._is_actors_turn else ("actor",)
 
     def after_update(self) -> None:
-        if self._actors_turn:
+        """Moves the target networks whenever the actor has been updated."""
+        if self._is_actors_turn:
             self.network.move_targets(self.settings.tau)
 
-    def exploration(self, env_steps: int) -> dict[str, Any]:
-        return {"warming_up": env_steps < self.settings.warmup_steps}
+    def with_exploration(self, snapshot: Snapshot) -> Snapshot:
+        """Actions are random during the warm-up."""
+        warming_up = self.run.progress.env_steps < self.settings.warmup_steps
+        return dataclasses.replace(snapshot, warming_up=warming_up)
 
-    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+    def actor_shape(self, facts: EnvFacts) -> dict[str, object]:
+        """Refuses actions that are discrete or unbounded."""
         space = facts.action_space
         if (actions := Actions(space)).choices or not actions.bounded:
             raise UsageError(
@@ -148,48 +193,9 @@ class OffPolicyAgent(Agent):
         return {"output_gain": 0.1}
 
     def finish_network(self) -> None:
+        """The target networks copy whatever layers a subclass has put in."""
         self.network.copy_targets()
 
-    def make_buffer(self, job: Job) -> ReplayBuffer:
-        return ReplayBuffer(job, self.settings)
-
-    # The shortcut past autograd. Each algorithm names the twin of its two losses.
-
-    _direct_share: Any
-
-    def choose_shortcuts(self, network_is_stock: bool) -> None:
-        is_stock = network_is_stock and self._keeps_stock_methods(_LOSS_METHODS)
-        self._has_direct_gradients = is_stock and self._direct_agrees
-
-    @contextlib.contextmanager
-    def _direct_gradients(self, device: torch.device) -> Iterator[None]:
-        if not (self._has_direct_gradients and device.type == "cpu"):
-            yield
-            return
-        size = sum(p.numel() for p in self.parameters() if p.requires_grad)
-        weights = replay_gradients.weights_of(self.network, self.settings.activation)
-        with halves.planned(size * self.settings.minibatch_size) as in_halves:
-            self._direct_loss = functools.partial(
-                replay_gradients.loss, self, weights, in_halves=in_halves
-            )
-            try:
-                yield
-            finally:
-                self._direct_loss = None
-
-    @functools.cached_property
-    def _direct_agrees(self) -> bool:
-        if not backpropagation.covers(self.architecture, self.settings):
-            return False
-        twin, rows = self._stock_twin(), 32
-        sizes = self.architecture.observations.size, self.architecture.actions.size
-        with seeded(0):
-            (before, after), (actions, noise) = (torch.randn(2, rows, size) for size in sizes)
-            rewards, discounts, importance = torch.rand(3, rows)
-        batch = ReplayBatch(before, actions, rewards, discounts, after, importance, noise, 1 / rows)
-        weights = replay_gradients.weights_of(twin.network, self.settings.activation)
-        return backpropagation.agree(
-            lambda: replay_gradients.loss(twin, weights, batch, actors_turn=True)[0],
-            twin._critic_loss(batch) + twin._actor_loss(batch),
-            twin.network,
-        )
+    def make_buffer(self, data: DataSettings) -> ReplayBuffer:
+        """An empty replay."""
+        return ReplayBuffer(self.architecture, data, self.settings)

@@ -1,68 +1,19 @@
 """What PPO and A2C have in common: everything but the policy's loss and the minibatches."""
 
-from typing import Any
+from collections.abc import Mapping
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer
+from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import SettingError
-from lit_dppo.networks.actor import Actor, Critic
+from lit_dppo.networks.actor_critic import ActorCritic
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.networks.layers import linear
-from lit_dppo.networks.precision import in_float32
-from lit_dppo.rollout.messages import Job
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, one_of, whole
-
-
-class ActorCritic(nn.Module):
-    """The critic predicts `(value - value_mean) / value_std`."""
-
-    value_mean: Tensor
-    value_std: Tensor
-
-    def __init__(self, architecture: Architecture, shared_trunk: bool) -> None:
-        super().__init__()
-        self.actor, self.shared_trunk = Actor(architecture), shared_trunk
-        orthogonal = architecture.orthogonal_init
-        gain = 1.0 if orthogonal else architecture.output_gain
-        self.critic: nn.Module
-        if shared_trunk:
-            self.critic = linear(self.actor.feature_size, 1, orthogonal, gain)
-        else:
-            # It reads the actor's memory, so a policy has only one recurrent state to carry.
-            self.critic = Critic(architecture, architecture.state_size // 2, gain)
-        self.register_buffer("value_mean", torch.zeros(()))
-        self.register_buffer("value_std", torch.ones(()))
-
-    def forward(
-        self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The distribution's inputs and the scaled values.
-
-        With `starts`, observations are sequences of shape (time, batch, size).
-        """
-        features, _ = self.actor.features(observations, state, starts)
-        outputs = self.actor.outputs(features, self.actor.masks_in(observations))
-        return outputs, self._scaled_value(observations, features)
-
-    def value(
-        self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
-    ) -> Tensor:
-        """Values in reward units."""
-        needs_actor = self.shared_trunk or self.actor.memory is not None
-        features = self.actor.features(observations, state, starts)[0] if needs_actor else None
-        return self._scaled_value(observations, features) * self.value_std + self.value_mean
-
-    def _scaled_value(self, observations: Tensor, features: Tensor | None) -> Tensor:
-        if self.shared_trunk:
-            assert features is not None
-            return in_float32(self.critic, features).squeeze(-1)
-        return self.critic(observations, None if self.actor.memory is None else features)
 
 
 class OnPolicyAgent(Agent):
@@ -107,7 +58,9 @@ class OnPolicyAgent(Agent):
             NOT_NEGATIVE, 0.0, "The weight of a penalty on a `gaussian` mean beyond the bounds."
         )
 
+    foreign_hooks = {"actor_loss": "policy_loss", "critic_loss": "loss"}
     settings: Settings
+    network: ActorCritic
     buffer: RolloutBuffer
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
@@ -115,9 +68,13 @@ class OnPolicyAgent(Agent):
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> Tensor:
-        settings, distribution = self.settings, self.network.actor.distribution
+        """The policy's loss and the critic's, less the entropy bonus."""
+        settings = self.settings
+        distribution = self.network.actor.distribution
         outputs, values = self.network(batch.observations, batch.state, batch.starts)
-        policy_loss = self.policy_loss(distribution.log_prob(outputs, batch.actions), batch)
+        log_probs = distribution.log_prob(outputs, batch.actions)
+        policy_loss = self.policy_loss(log_probs, batch)
+        self._monitor(log_probs.detach(), batch)
         value_loss = batch.mean(
             losses.value_loss(values, batch.returns, batch.values, settings.value_clip)
         )
@@ -132,15 +89,20 @@ class OnPolicyAgent(Agent):
             loss = loss.add(batch.mean(losses.bounds_loss(means)), alpha=settings.bounds_weight)
         return loss
 
-    @property
-    def needs_bounded_actions(self) -> bool:  # type: ignore[override]
-        return self.settings.distribution != "gaussian"
+    def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
+        """Where PPO measures how far the policy has moved."""
+
+    @classmethod
+    def needs_bounded_actions(cls, settings: Mapping[str, object]) -> bool:
+        """A plain Gaussian does without."""
+        return settings["distribution"] != "gaussian"
 
     @property
     def _can_leave_bounds(self) -> bool:
         return self.architecture.distribution == "gaussian" and self.architecture.actions.bounded
 
-    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+    def actor_shape(self, facts: EnvFacts) -> dict[str, object]:
+        """Discrete actions are categorical."""
         if Actions(facts.action_space).continuous_columns:
             return {}
         if (distribution := self.settings.distribution) != "gaussian":
@@ -149,10 +111,12 @@ class OnPolicyAgent(Agent):
         return {"distribution": "categorical"}
 
     def make_network(self, architecture: Architecture) -> ActorCritic:
+        """An actor and a state-value critic."""
         if self.settings.shared_trunk and architecture.actor_columns != architecture.critic_columns:
             problem = "cannot be true when actor_keys and critic_keys differ"
             raise SettingError("model.shared_trunk", problem)
         return ActorCritic(architecture, self.settings.shared_trunk)
 
-    def make_buffer(self, job: Job) -> RolloutBuffer:
-        return RolloutBuffer(job.architecture.observations, self.settings)
+    def make_buffer(self, data: DataSettings) -> RolloutBuffer:
+        """Holds one rollout at a time."""
+        return RolloutBuffer(self.architecture.observations, self.settings)

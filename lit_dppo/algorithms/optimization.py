@@ -6,18 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lit_dppo.algorithms.agent import UNBUILT, Agent
-from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.errors import UsageError, require_unchanged
+
+State = dict[str, Any]  # as in torch's `state_dict`s
 
 
 class Optimization:
+    """Sets the learning rates, unless the optimiser or its schedule is the user's."""
+
     def __init__(
-        self, agent: Agent, optimizers: Sequence[Optimizer], schedulers: Sequence[Any]
+        self, agent: Agent, optimizers: Sequence[Optimizer], schedulers: Sequence[LRScheduler]
     ) -> None:
-        self.agent, self.optimizers, self.schedulers = agent, list(optimizers), list(schedulers)
+        self.agent = agent
+        self.optimizers = list(optimizers)
+        self.schedulers = list(schedulers)
         if not self.optimizers:
             raise UsageError("configure_optimizers returned no optimiser")
         for group in self.groups:
@@ -32,20 +37,22 @@ class Optimization:
         self._rates = [group["lr"] for group in self.groups]
 
     @property
-    def groups(self) -> list[dict[str, Any]]:
+    def groups(self) -> list[State]:
+        """The parameter groups of all the optimisers."""
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
 
     def set_rates(self, fraction_done: float) -> None:
-        """Stands aside for good once anyone else has set one."""
+        """Apply the schedule and the adaptive factor, until anyone else sets a rate."""
         self.controls_rate &= self._rates == [group["lr"] for group in self.groups]
         if self.controls_rate:
-            agent, rates = self.agent, self.agent.learning_rates()
+            agent = self.agent
+            rates = self.agent.learning_rates()
             schedule = 1 - fraction_done if agent.settings.lr_schedule == "linear" else 1
             for group in self.groups:
                 group["lr"] = rates[group["name"]] * schedule * agent.lr_factor
             self._rates = [group["lr"] for group in self.groups]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> State:
         """What a resume needs beside Lightning's `optimizer_states` and `lr_schedulers`."""
         is_ours = self.controls_rate and self._rates == [group["lr"] for group in self.groups]
         return {
@@ -54,22 +61,17 @@ class Optimization:
             "controls_rate": is_ours,
         }
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """An option that is now configured otherwise than it was takes its new value."""
-        if "optimizer_states" not in checkpoint:
-            raise UsageError(
-                "this checkpoint holds only weights, so training cannot resume from it"
-            )
-        states = copy.deepcopy(checkpoint["optimizer_states"])
-        options, record = self._configured, checkpoint["learner"]["optimization"]
-        if record:
-            for key, classes in self._classes().items():
-                require_unchanged(key, record["classes"][key], classes)
-        if record and not (record["controls_rate"] and self.controls_rate):
+    def load(self, states: list[State], schedulers: list[State], record: State) -> None:
+        """`record` is from `describe`. An option that is now set otherwise takes its new value."""
+        states = copy.deepcopy(states)
+        options = self._configured
+        for key, classes in record["classes"].items():
+            require_unchanged(key, classes, self._classes()[key])
+        if not (record["controls_rate"] and self.controls_rate):
             self.controls_rate = False
             saved = {
                 "groups": [_without_params(state["param_groups"]) for state in states],
-                "schedulers": copy.deepcopy(checkpoint["lr_schedulers"]),
+                "schedulers": copy.deepcopy(schedulers),
             }
             if record["configured"] != options and self._can_replay(saved["schedulers"]):
                 options = self._replayed(saved["schedulers"])
@@ -87,11 +89,11 @@ class Optimization:
         for scheduler, state in zip(self.schedulers, options["schedulers"], strict=True):
             scheduler.load_state_dict(copy.deepcopy(state))
 
-    def _can_replay(self, states: list[dict[str, Any]]) -> bool:
+    def _can_replay(self, states: list[State]) -> bool:
         needs_figures = any(isinstance(each, ReduceLROnPlateau) for each in self.schedulers)
         return bool(states) and not needs_figures and all("last_epoch" in each for each in states)
 
-    def _replayed(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+    def _replayed(self, states: list[State]) -> State:
         """The changed schedule, as far along as the saved one.
 
         torch computes each rate from the last, so a cosine that had reached zero would stay there.
@@ -103,24 +105,27 @@ class Optimization:
         return copy.deepcopy(self._options())
 
     def _classes(self) -> dict[str, str]:
-        kinds: dict[str, Any] = {"optimizer": self.optimizers, "lr_scheduler": self.schedulers}
+        kinds: dict[str, Sequence[object]] = {
+            "optimizer": self.optimizers,
+            "lr_scheduler": self.schedulers,
+        }
         return {
             key: ", ".join(type(item).__name__ for item in items) or "none"
             for key, items in kinds.items()
         }
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> State:
         return {
             "groups": [_without_params(optimizer.param_groups) for optimizer in self.optimizers],
             "schedulers": [scheduler.state_dict() for scheduler in self.schedulers],
         }
 
 
-def _without_params(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _without_params(groups: list[State]) -> list[State]:
     return [{key: value for key, value in group.items() if key != "params"} for group in groups]
 
 
-def _with_changes(saved: Any, before: Any, now: Any, key: Any = None) -> Any:
+def _with_changes(saved: Any, before: Any, now: Any, key: object = None) -> Any:
     """`saved` has grown from `before`. Whatever differs between that and `now` is taken over."""
     if before == now:
         return saved

@@ -1,26 +1,30 @@
-"""The optimisers that `model.optimizer` names, and gradient clipping."""
+"""The optimisers that `model.optimizer` names."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_dppo.algorithms import lean_adam
 from lit_dppo.algorithms.soap import Soap
+
+_NEGLIGIBLE_MOMENTUM = 1e-30
 
 
 def make_optimizer(name: str, groups: list[dict[str, Any]]) -> Optimizer:
+    """`groups` are torch's parameter groups, each with its rate."""
     if name == "rmsprop":
         return torch.optim.RMSprop(groups, eps=1e-5, foreach=True)
     if name == "soap":
         return Soap(groups, betas=(0.9, 0.99), eps=1e-5, fused=True)
-    adam = lean_adam.Adam if lean_adam.is_available() else torch.optim.Adam
-    return adam(groups, eps=1e-5, amsgrad=name == "amsgrad", fused=True)
+    adam = torch.optim.Adam(groups, eps=1e-5, amsgrad=name == "amsgrad", fused=True)
+    # So that a GradScaler unscales the gradients before we clip them.
+    adam._step_supports_amp_scaling = False
+    return adam
 
 
-def clip_gradients(parameters: list[Tensor], max_norm: float) -> None:
-    if lean_adam.is_available():
-        lean_adam.clip_gradients(parameters, max_norm)
-    else:
-        torch.nn.utils.clip_grad_norm_(parameters, max_norm)
+def zero_tiny_momenta(optimizer: Optimizer) -> None:
+    """A dead unit's momentum decays into denormal numbers, which Intel processors are slow with."""
+    for state in optimizer.state.values():
+        momentum = state.get("exp_avg")
+        if momentum is not None and momentum.is_cpu:
+            momentum.masked_fill_(momentum.abs() < _NEGLIGIBLE_MOMENTUM, 0)

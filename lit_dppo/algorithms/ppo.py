@@ -1,18 +1,15 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-import functools
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
+from lit_dppo.config.plan import DEFAULT_KL, DEFAULT_LR, Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
-from lit_dppo.networks.architecture import Architecture
 from lit_dppo.settings import (
     AUTO,
     FLAG,
@@ -23,11 +20,6 @@ from lit_dppo.settings import (
     takes_settings,
     whole,
 )
-from lit_dppo.shortcuts import direct_gradients
-
-_LOSS_METHODS = ("training_step", "loss", "policy_loss", "backward")
-_AUTO_LR, _AUTO_KL = 1.5e-3, 0.03
-_UNCHOSEN_RATES = (AUTO, None, None, "linear")
 
 
 @takes_settings()
@@ -51,11 +43,11 @@ class PPO(OnPolicyAgent):
         adaptive_kl = Setting(
             POSITIVE.or_null().or_auto(),
             AUTO,
-            "Steer the learning rates toward this mean KL per iteration. "
-            f"`auto` is {_AUTO_KL} with continuous actions. It is null without any, or if you set "
-            "`lr`, `critic_lr`, `target_kl` or a constant schedule.",
+            "Adapt the learning rates to keep each iteration's mean KL near this. "
+            f"`auto` is {DEFAULT_KL} with continuous actions. It is null without any, or if you "
+            "set `lr`, `critic_lr`, `target_kl` or a constant schedule.",
         )
-        lr = Setting(NOT_NEGATIVE.or_auto(), AUTO, f"The learning rate. `auto` is {_AUTO_LR}.")
+        lr = Setting(NOT_NEGATIVE.or_auto(), AUTO, f"The learning rate. `auto` is {DEFAULT_LR}.")
         gae_lambda = Setting(
             FRACTION.or_auto(),
             AUTO,
@@ -80,102 +72,92 @@ class PPO(OnPolicyAgent):
         optimizer = OnPolicyAgent.Settings.optimizer.with_default("soap")
         bounds_weight = OnPolicyAgent.Settings.bounds_weight.with_default(0.01)
 
-    default_num_envs, default_rollout_steps = 32, 32
-    _adapts_rollouts = True
+    default_num_envs = 32
+    default_rollout_steps = 32
+    adapts_rollouts = True
     settings: Settings
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
-        self._epoch, self._past_target_kl = 0, False
-        self._has_direct_gradients = False
-        own = self.settings
-        self._adaptive_kl_is_default = own.adaptive_kl == AUTO
-        if (own.lr, own.critic_lr, own.target_kl, own.lr_schedule) != _UNCHOSEN_RATES:
-            own.fill_auto(adaptive_kl=None)
-        # An unbounded critic guesses wildly at rare states, and so teaches the actor to shun them.
-        own.fill_auto(lr=_AUTO_LR, layer_norm=own.activation != "tanh")
-
-    def build(self, architecture: Architecture, seed: int = 0) -> None:
-        if size := len(architecture.actions.continuous_columns):
-            self.settings.fill_auto(gae_lambda=0.88, entropy_weight=0.024 / size)  # it is a sum
-            self.settings.fill_auto(adaptive_kl=_AUTO_KL)
-        else:
-            # A sure categorical policy has almost no KL, so the rate would rise until it broke.
-            self.settings.fill_auto(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None)
-        super().build(architecture, seed)
-
-    def _rollout_steps(self, num_envs: int) -> int:
-        if self.default_rollout_steps != PPO.default_rollout_steps:
-            return self.default_rollout_steps
-        # A categorical policy that is updated often stops trying an action before it has paid.
-        samples = 1024 if len(self.architecture.actions.continuous_columns) else 2048
-        return max(self.default_rollout_steps, math.ceil(samples / num_envs))
+        self._epoch = 0
+        self._past_target_kl = False
+        self._unmonitored: Batch | None = None  # the minibatch under way, until its KL is known
 
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
+        """Several shuffled passes over the rollout, which end early above `target_kl`."""
         settings = self.settings
         self._past_target_kl = False
         samples = self.buffer.samples(rollout, self.network, settings.gamma)
         for batch in shuffled(samples, rollout, self._passes, settings.minibatch_size):
             self._epoch = batch.epoch
+            self._unmonitored = batch
             yield batch
             # A critic with its own count of epochs carries on alone.
             if self._past_target_kl and settings.value_epochs is None:
                 return
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
-        clip_range = self.settings.clip_range
+        """The clipped objective."""
         ratios = (log_probs - batch.log_probs).exp()
         centres = 1.0 if batch.start_ratios is None else batch.start_ratios
-        with torch.no_grad():
-            moved = ratios if batch.start_ratios is None else ratios / centres
-            kl = batch.mean(losses.approximate_kl(moved))
-            self.record(kl=kl, clip_fraction=batch.mean((moved - 1).abs() > clip_range))
-        self._watch_kl(kl)
+        clip_range = self.settings.clip_range
         return batch.mean(losses.clipped_policy_loss(ratios, batch.advantages, clip_range, centres))
 
     def frozen_groups(self) -> Sequence[str]:
-        actor_done = self._past_target_kl or self._epoch >= self.settings.epochs
-        critic_done = self._epoch >= (self.settings.value_epochs or self.settings.epochs)
-        return ["actor"] * actor_done + ["critic"] * critic_done
-
-    def adapt(self, metrics: dict[str, float]) -> None:
-        if self._adaptive_kl_is_default and self.settings.lr != _AUTO_LR:
-            self.settings.adaptive_kl = None
-        if self.settings.adaptive_kl is None:
-            self.lr_factor = 1.0
-        elif "kl" in metrics:
-            change = 1.2 if metrics["kl"] < self.settings.adaptive_kl else 1 / 1.2
-            self.lr_factor = min(5.0, max(0.05, self.lr_factor * change))
+        """The actor or the critic, once it has had its epochs."""
+        settings = self.settings
+        frozen = []
+        if self._past_target_kl or self._epoch >= settings.epochs:
+            frozen.append("actor")
+        if self._epoch >= (settings.value_epochs or settings.epochs):
+            frozen.append("critic")
+        return frozen
 
     def minibatches_per_iteration(self, samples: int) -> int:
+        """Unless `target_kl` ends the iteration early."""
         return self._passes * minibatch_count(samples, self.settings.minibatch_size)
 
     @property
     def _passes(self) -> int:
         return max(self.settings.epochs, self.settings.value_epochs or 0)
 
-    def _watch_kl(self, kl: Tensor) -> None:
-        """The mean over ranks decides, so all of them stop at the same update."""
+    # KL control. It is apart from the loss, so that it outlasts any override.
+
+    def follow(self, plan: Plan) -> None:
+        """Also notes whether `adaptive_kl` is the user's choice."""
+        super().follow(plan)
+        self._adaptive_kl_is_default = "model.adaptive_kl" in plan.automatic
+        self._planned_lr = self.settings.lr
+
+    def before_update(self) -> None:
+        """Measures the KL, if an overridden `loss` has not."""
+        if batch := self._unmonitored:
+            with torch.no_grad():
+                outputs, _ = self.network(batch.observations, batch.state, batch.starts)
+                log_probs = self.network.actor.distribution.log_prob(outputs, batch.actions)
+            self._monitor(log_probs, batch)
+
+    def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
+        if batch is not self._unmonitored:  # a user's own, such as a mirrored copy
+            return
+        self._unmonitored = None
+        ratios = (log_probs - batch.log_probs).exp()
+        if batch.start_ratios is not None:
+            ratios = ratios / batch.start_ratios
+        kl = batch.mean(losses.approximate_kl(ratios))
+        self.record(kl=kl, clip_fraction=batch.mean((ratios - 1).abs() > self.settings.clip_range))
         target = self.settings.target_kl
-        if target is not None and self.run and self.run.ranks.mean(kl) > target:
+        # The mean over ranks decides, so all of them stop at the same update.
+        if target is not None and self.run.ranks.mean(kl) > target:
             self._past_target_kl = True
 
-    # The shortcut past autograd. The loss is `OnPolicyAgent.loss`, with `policy_loss` above.
-
-    def loss(self, batch: Batch) -> Tensor:
-        if not (self._has_direct_gradients and direct_gradients.takes(self.settings, batch)):
-            return super().loss(batch)
-        loss, figures = direct_gradients.loss(self.network, self.architecture, self.settings, batch)
-        self.record(**figures)
-        self._watch_kl(figures["kl"])
-        return loss
-
-    def choose_shortcuts(self, network_is_stock: bool) -> None:
-        is_stock = network_is_stock and self._keeps_stock_methods(_LOSS_METHODS)
-        self._has_direct_gradients = is_stock and self._direct_agrees
-
-    @functools.cached_property
-    def _direct_agrees(self) -> bool:
-        if not direct_gradients.covers(self.architecture, self.settings):
-            return False
-        return direct_gradients.agrees_with_autograd(self._stock_twin(value_clip=None), Batch)
+    def adapt(self, metrics: dict[str, float]) -> None:
+        """Raises the learning rates while the KL is below `adaptive_kl`, and else lowers them."""
+        settings = self.settings
+        if self._adaptive_kl_is_default and settings.lr != self._planned_lr:
+            settings.adaptive_kl = None  # the user has set a rate since, as a Tuner does
+        if settings.adaptive_kl is None:
+            self.lr_factor = 1.0
+        elif "kl" in metrics:
+            change = 1.2 if metrics["kl"] < settings.adaptive_kl else 1 / 1.2
+            self.lr_factor = min(5.0, max(0.05, self.lr_factor * change))

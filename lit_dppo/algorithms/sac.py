@@ -3,13 +3,13 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.config.plan import N_STEP_SECONDS
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
@@ -24,15 +24,13 @@ from lit_dppo.settings import (
     takes_settings,
     whole,
 )
-from lit_dppo.shortcuts.replay_gradients import SoftShare
 
 _ENTROPY_PER_ACTION = math.log(0.15 * math.sqrt(2 * math.pi * math.e))
 _TYPICAL_VALUE = 3  # in the critics' units, of a usual reward in every step
-_TARGET_SECONDS = 0.025  # in much less, an action changes the value by less than the critics err
 
 
 class SoftActorCritics(ActorQCritics):
-    """An actor, twin critics with slow copies, and the temperature.
+    """An actor, twin critics with target networks, and the temperature.
 
     The critics predict `value / value_scale`, and the temperature is in their units.
     """
@@ -47,15 +45,17 @@ class SoftActorCritics(ActorQCritics):
         self.register_buffer("reward_size", torch.zeros(()))
 
     def copy_targets(self) -> None:
+        """Only the critics have them."""
         self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
 
-    def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
-        return super().value(observations) * self.value_scale
+    def in_reward_units(self, values: Tensor) -> Tensor:
+        """Undoes `value_scale`."""
+        return values * self.value_scale
 
 
 @takes_settings()
 class SAC(OffPolicyAgent):
-    """A tanh-squashed Gaussian actor that climbs twin Q critics and keeps its entropy up."""
+    """A tanh-squashed Gaussian actor that maximises twin Q critics and its own entropy."""
 
     class Settings(OffPolicyAgent.Settings):
         temperature_init = Setting(
@@ -64,7 +64,7 @@ class SAC(OffPolicyAgent):
         temperature_lr = Setting(
             NOT_NEGATIVE,
             3e-3,
-            "The rate of its logarithm, unless the optimiser is yours. 0 holds it.",
+            "The learning rate of its logarithm, unless the optimiser is yours. 0 fixes it.",
         )
         target_entropy = Setting(
             NUMBER.or_null(),
@@ -79,7 +79,7 @@ class SAC(OffPolicyAgent):
             whole(1, 1000).or_auto(),
             AUTO,
             "Rewards summed before bootstrapping. `auto` is the 1 to 3 steps that come nearest to "
-            f"{_TARGET_SECONDS} seconds, by the environment's `dt`. It is 2 where there is none.",
+            f"{N_STEP_SECONDS} seconds, by the environment's `dt`. It is 2 where there is none.",
         )
         hidden_sizes = OffPolicyAgent.Settings.hidden_sizes.with_default((128, 128))
         activation = OffPolicyAgent.Settings.activation.with_default("silu")
@@ -89,75 +89,83 @@ class SAC(OffPolicyAgent):
         tau = OffPolicyAgent.Settings.tau.with_default(0.02)
 
     settings: Settings
-    _direct_share = SoftShare
+    network: SoftActorCritics
+
+    def loss(self, batch: ReplayBatch) -> Tensor:
+        """The critics' loss, and on the actor's turns its loss and the temperature's."""
+        loss = super().loss(batch)
+        if not self._is_actors_turn:
+            return loss
+        log_temperature = self.network.log_temperature
+        with torch.no_grad():
+            _, log_probs = self.sample_actions(batch.observations, batch.noise)
+            self.record(entropy=-batch.mean(log_probs), temperature=log_temperature.exp())
+        tuning = losses.temperature_loss(log_temperature, log_probs, self._target_entropy)
+        return loss + batch.mean(tuning) * bool(self.settings.temperature_lr)
+
+    def actor_loss(self, batch: ReplayBatch) -> Tensor:
+        """Minus the smaller Q value of sampled actions, and minus the weighted entropy."""
+        network = self.network
+        actions, log_probs = self.sample_actions(batch.observations, batch.noise)
+        values = [critic(batch.observations, actions) for critic in network.critic]
+        temperature = network.log_temperature.detach().exp()
+        return batch.mean(losses.soft_actor_loss(values, log_probs, temperature))
+
+    def _targets(self, batch: ReplayBatch) -> Tensor:
+        network = self.network
+        actions, log_probs = self.sample_actions(batch.next_observations, batch.noise)
+        values = [critic(batch.next_observations, actions) for critic in network.target_critic]
+        targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
+        # Counted from the target entropy, or a bonus below zero would pay for ending the episode.
+        bonus = network.log_temperature.exp() * (-log_probs - self._target_entropy)
+        return targets + batch.discounts * bonus
+
+    def sample_actions(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Reparameterised actions and their log-probabilities, for `noise` such as the batch's."""
+        actor = self.network.actor
+        features, _ = actor.features(observations)
+        return actor.distribution.reparameterized(actor.outputs(features, None), noise)
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
+        """Rescales the critics' units to the rewards so far, and then draws from the replay."""
         self.network.value_scale.fill_(self._value_scale(rollout))
         return super().minibatches(rollout)
 
     def _value_scale(self, rollout: Rollout) -> float:
         if not self.settings.normalize_values:
             return 1.0
-        (count, squares), steps = self.buffer.reward_squares(rollout), self.run.progress.env_steps
+        count, squares = self.buffer.reward_squares(rollout)
+        steps = self.run.progress.env_steps
         squares += float(self.network.reward_size) ** 2 * (steps - count)
-        self.network.reward_size.fill_(size := math.sqrt(squares / max(1, steps)))
+        size = math.sqrt(squares / max(1, steps))
+        self.network.reward_size.fill_(size)
         horizon = 1 / max(1 - self.settings.gamma, 1e-3)
         return max(size * horizon / _TYPICAL_VALUE, 1e-12)
-
-    def _critic_loss(self, batch: ReplayBatch) -> Tensor:
-        network = self.network
-        with torch.no_grad():
-            actions, log_probs = self._draw(batch.next_observations, batch.noise)
-            # Counted from the target, or a bonus below zero would pay for ending the episode.
-            bonus = network.log_temperature.exp() * (-log_probs - self._target_entropy)
-            values = [critic(batch.next_observations, actions) for critic in network.target_critic]
-            targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
-            targets += batch.discounts * bonus
-        loss, q = self._squared_errors(batch, targets)
-        self.record(critic_loss=loss, q=q * network.value_scale)
-        return loss
-
-    def _actor_loss(self, batch: ReplayBatch) -> Tensor:
-        """With the temperature's, which rises while the entropy is below its target."""
-        network, observations = self.network, batch.observations
-        actions, log_probs = self._draw(observations, batch.noise)
-        with frozen(network.critic):
-            values = [critic(observations, actions) for critic in network.critic]
-        temperature, entropy = network.log_temperature.detach().exp(), -batch.mean(log_probs)
-        actor_loss = -batch.mean(torch.minimum(*values)) - temperature * entropy
-        self.record(actor_loss=actor_loss, entropy=entropy, temperature=temperature)
-
-        surplus = batch.mean(-log_probs.detach() - self._target_entropy)
-        return actor_loss + network.log_temperature * surplus * bool(self.settings.temperature_lr)
 
     @property
     def _target_entropy(self) -> float:
         given = self.settings.target_entropy
         return _ENTROPY_PER_ACTION * self.architecture.actions.size if given is None else given
 
-    def _draw(self, observations: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        actor = self.network.actor
-        features, _ = actor.features(observations)
-        return actor.distribution.reparameterized(actor.outputs(features, None), noise)
-
-    def parameter_groups(self) -> dict[str, list[Tensor]]:
-        groups, temperature = super().parameter_groups(), self.network.log_temperature
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        """The temperature is a group of its own."""
+        groups = super().parameter_groups()
+        temperature = self.network.log_temperature
         groups["critic"] = [p for p in groups["critic"] if p is not temperature]
         return groups | {"temperature": [temperature]}
 
     def learning_rates(self) -> dict[str, float]:
+        """With the temperature's."""
         return super().learning_rates() | {"temperature": self.settings.temperature_lr}
 
     def frozen_groups(self) -> Sequence[str]:
-        return () if self._actors_turn else ("actor", "temperature")
+        """The actor and the temperature, between the actor's turns."""
+        return () if self._is_actors_turn else ("actor", "temperature")
 
-    def describe(self, facts: EnvFacts, masked: bool = False) -> Architecture:
-        steps = _TARGET_SECONDS / facts.step_seconds if facts.step_seconds else 2
-        self.settings.fill_auto(n_step=max(1, round(min(3, steps))))
-        return super().describe(facts, masked)
-
-    def actor_shape(self, facts: EnvFacts) -> dict[str, Any]:
+    def actor_shape(self, facts: EnvFacts) -> dict[str, object]:
+        """The actor is a squashed Gaussian."""
         return super().actor_shape(facts) | {"distribution": "squashed_gaussian"}
 
     def make_network(self, architecture: Architecture) -> SoftActorCritics:
+        """Always with twin critics."""
         return SoftActorCritics(architecture, self.settings.temperature_init)

@@ -1,6 +1,6 @@
 """SOAP (Vyas et al. 2024): Adam along the principal axes of each weight matrix's gradients.
 
-Adam scales each weight on its own, so it crawls where inputs or outputs are correlated.
+Adam scales each weight on its own, so it is slow where inputs or outputs are correlated.
 """
 
 from collections.abc import Callable
@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 from torch.optim.adam import adam
-
-from lit_dppo.algorithms import lean_adam
-from lit_dppo.shortcuts.amd_kernels import times_transpose
 
 State = dict[str, Tensor]
 
@@ -28,56 +26,82 @@ class Soap(torch.optim.Adam):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._step_supports_amp_scaling = False  # so a GradScaler unscales and skips steps itself
-        self._counts: dict[Tensor, int] = {}  # each `step`, which only a wait could read on a GPU
+        self._counts: dict[Tensor, int] = {}  # each `step`: reading that would wait for a GPU
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__(state)  # `load_state_dict` ends with this too
         self._counts = {p: int(own["step"]) for p, own in self.state.items() if own}
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Update every parameter that has a gradient."""
         with torch.enable_grad():
             loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
-                if parameters := [p for p in group["params"] if p.grad is not None]:
-                    self._step_group(group, parameters)
+                self._step_group(group)
         return loss
 
-    def _step_group(self, group: dict[str, Any], parameters: list[Tensor]) -> None:
-        states = [self.state[parameter] for parameter in parameters]
-        for parameter, state in zip(parameters, states, strict=True):
-            if not state:
-                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                state.update({n: torch.zeros_like(parameter) for n in ("exp_avg", "exp_avg_sq")})
-        moved: list[Tensor] = list(parameters)
-        gradients: list[Any] = [parameter.grad for parameter in parameters]
-        matrices = [i for i, p in enumerate(moved) if p.ndim == 2 and max(p.shape) <= _LONGEST_SIDE]
-        for index in matrices:
-            step = self._counts.get(parameters[index], 0)
-            self._counts[parameters[index]] = step + 1
-            _track_axes(gradients[index], states[index], step)
-            gradients[index] = _onto_axes(gradients[index], states[index])
-            moved[index] = torch.zeros_like(gradients[index])
-        move = lean_adam.move_by_adam if lean_adam.is_available() else _move_by_adam
-        move(moved, gradients, states, group | {"weight_decay": 0})
-        for index in matrices:
-            parameters[index].add_(_off_axes(moved[index], states[index]))
+    def _step_group(self, group: dict[str, Any]) -> None:
+        moved = []  # what Adam adds its step to
+        gradients = []
+        states = []
+        matrices = []
+        for parameter in group["params"]:
+            gradient = parameter.grad
+            if gradient is None:
+                continue
+            state = self._state_of(parameter)
+            if parameter.ndim == 2 and max(parameter.shape) <= _LONGEST_SIDE:
+                count = self._counts.get(parameter, 0)
+                self._counts[parameter] = count + 1
+                _track_axes(gradient, state, count)
+                gradient = _onto_axes(gradient, state)
+                moved.append(torch.zeros_like(gradient))
+                matrices.append((parameter, moved[-1], state))
+            else:
+                moved.append(parameter)
+            gradients.append(gradient)
+            states.append(state)
+        if moved:
+            _adam_step(moved, gradients, states, group)
+        for parameter, step, state in matrices:
+            parameter.add_(_off_axes(step, state))
+
+    def _state_of(self, parameter: Tensor) -> State:
+        state = self.state[parameter]
+        if not state:
+            state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+            state["exp_avg"] = torch.zeros_like(parameter)
+            state["exp_avg_sq"] = torch.zeros_like(parameter)
+        return state
 
 
-def _move_by_adam(
-    tensors: list[Tensor], gradients: list[Any], states: list[State], group: dict[str, Any]
+def _adam_step(
+    tensors: list[Tensor], gradients: list[Tensor], states: list[State], group: dict[str, Any]
 ) -> None:
-    means, squares, steps = ([s[n] for s in states] for n in ("exp_avg", "exp_avg_sq", "step"))
-    options = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-    options["beta1"], options["beta2"] = group["betas"]
-    adam(tensors, gradients, means, squares, [], steps, fused=True, **options)
+    adam(
+        tensors,
+        gradients,
+        exp_avgs=[state["exp_avg"] for state in states],
+        exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+        max_exp_avg_sqs=[],
+        state_steps=[state["step"] for state in states],
+        fused=True,
+        amsgrad=False,
+        beta1=group["betas"][0],
+        beta2=group["betas"][1],
+        lr=group["lr"],
+        weight_decay=0,
+        eps=group["eps"],
+        maximize=group["maximize"],
+    )
 
 
 def _track_axes(gradient: Tensor, state: State, step: int) -> None:
     if step % _STEPS_PER_COVARIANCE:
         return
     for name, side in (("output_covariance", gradient), ("input_covariance", gradient.t())):
-        covariance = times_transpose(side, side)
+        covariance = linear(side, side)
         state[name] = state[name].lerp_(covariance, _COVARIANCE_RATE) if step else covariance
     if step % _STEPS_PER_AXES == 0 or step in _EARLY_AXES_STEPS:
         momentum = _off_axes(state["exp_avg"], state) if step else state["exp_avg"]
@@ -92,19 +116,13 @@ def _principal_axes(covariance: Tensor) -> Tensor:
     matrix = covariance.cpu().double().nan_to_num(0, 0, 0)  # not every device has float64
     matrix /= matrix.trace() + 1e-300
     matrix.diagonal().add_(1e-9)  # dead units leave zeros, on which the solver may not converge
-    return (
-        torch.linalg.eigh(matrix)
-        .eigenvectors.t()
-        .to(covariance.dtype)
-        .contiguous()
-        .to(covariance.device)
-    )
+    axes = torch.linalg.eigh(matrix).eigenvectors.t()
+    return axes.to(covariance.dtype).contiguous().to(covariance.device)
 
 
 def _onto_axes(matrix: Tensor, state: State) -> Tensor:
-    return times_transpose(times_transpose(state["output_axes"], matrix.t()), state["input_axes"])
+    return linear(state["output_axes"] @ matrix, state["input_axes"])
 
 
 def _off_axes(matrix: Tensor, state: State) -> Tensor:
-    half_way = times_transpose(matrix, state["input_axes"].t())
-    return times_transpose(state["output_axes"].t(), half_way.t())
+    return state["output_axes"].t() @ (matrix @ state["input_axes"])

@@ -14,9 +14,8 @@ from lit_dppo.checkpoint.migrations.sweeps import upgrade_sweep
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
 from lit_dppo.config.recipes import is_recipe
-from lit_dppo.config.request import Request
 from lit_dppo.errors import RunError, UsageError, tell
-from lit_dppo.resume.request import resume_request
+from lit_dppo.request import Request, resume_request
 from lit_dppo.runtime.run import RunCallback
 from lit_dppo.session import execute, resolve
 

@@ -29,13 +29,15 @@ class StoredArray:
         return self.shape[0]
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        width, count = math.prod(self.shape[1:]), rows.stop - rows.start
+        width = math.prod(self.shape[1:])
+        count = rows.stop - rows.start
         offset = self.offset + rows.start * width * self.dtype.itemsize
         flat = np.fromfile(self.path, self.dtype, count * width, offset=offset)
         return flat.reshape(count, *self.shape[1:])
 
 
 def write_experience(experience: Experience, path: Path) -> None:
+    """A crash leaves any previous file whole."""
     replay = experience["replay"]
     arrays = replay["arrays"] if replay else {}
     outline = {name: (array.dtype, array.shape) for name, array in arrays.items()}
@@ -49,7 +51,8 @@ def write_experience(experience: Experience, path: Path) -> None:
 def read_experience(path: Path) -> Experience:
     """This unpickles, so only a resume may call it."""
     with path.open("rb") as file:
-        experience, offset = pickle.load(file), file.tell()
+        experience = pickle.load(file)
+        offset = file.tell()
     for name, (dtype, shape) in experience.pop("following", {}).items():
         experience["replay"]["arrays"][name] = StoredArray(path, offset, dtype, shape)
         offset += math.prod(shape) * dtype.itemsize

@@ -26,5 +26,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """A crash leaves any previous file whole."""
     with replacing(path) as partial:
         partial.write_bytes(content)

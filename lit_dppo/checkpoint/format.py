@@ -16,7 +16,7 @@ from lit_dppo.checkpoint.migrations.checkpoints import upgrade_checkpoint
 from lit_dppo.errors import RunError, UsageError, require_path, suggestion
 
 BEST_FIRST = ("solved.ckpt", "best.ckpt", "last.ckpt")
-_REQUIRED = ("state_dict", "architecture", "filter", "env", "progress")
+_REQUIRED = ("state_dict", "architecture", "filter", "env", "data", "progress", "hyper_parameters")
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -54,10 +54,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return up_to_date(checkpoint, str(path))
 
 
-def up_to_date(checkpoint: Any, source: str) -> Checkpoint:
+def up_to_date(checkpoint: object, source: str) -> Checkpoint:
     """In today's format. `source` names it in messages."""
     version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
-    if not isinstance(version, int):
+    if not (isinstance(checkpoint, dict) and isinstance(version, int)):
         raise UsageError(f"{source} is not a lit_dppo checkpoint: it has no format_version")
     if version > FORMAT_VERSION:
         raise UsageError(
@@ -72,9 +72,8 @@ def up_to_date(checkpoint: Any, source: str) -> Checkpoint:
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Refuses what `read_checkpoint` could not open, as users' hooks may add anything."""
     content = _serialised(checkpoint)
-    if kinds := _unsafe_kinds(
-        content
-    ):  # most often NumPy's numbers, as from a schedule with `np.cos`
+    kinds = _unsafe_kinds(content)
+    if kinds:  # most often NumPy's numbers, as from a schedule with `np.cos`
         checkpoint = apply_to_collection(checkpoint, np.generic, lambda number: number.item())
         kinds = _unsafe_kinds(content := _serialised(checkpoint))
     if kinds:
@@ -87,7 +86,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     write_whole(path, content)
 
 
-def _serialised(thing: Any) -> bytes:
+def _serialised(thing: object) -> bytes:
     content = io.BytesIO()
     torch.save(thing, content)
     return content.getvalue()

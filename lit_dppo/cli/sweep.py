@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags, whole_number
-from lit_dppo.config.request import make_request
 from lit_dppo.errors import import_extra, tell
+from lit_dppo.request import make_request
 
 _SEARCH_HELP = (
     "A setting to search, with a range (model.epochs=3:10), a log range (model.lr=1e-4:1e-2:log) "

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags
 from lit_dppo.config import yaml_text
-from lit_dppo.config.request import Request, make_request
+from lit_dppo.request import Request, make_request, resume_request
 
 _DOTTED = (
     "Any key of a config can be set as a flag too: --model.lr 3e-4, --data.num_envs 32, "
@@ -19,6 +19,7 @@ _DOTTED = (
 
 
 def main(driver: str, arguments: list[str]) -> int:
+    """`driver` is `run` or `fit`. Gives the exit status."""
     parser = Parser(driver, __doc__, epilog=_DOTTED)
     add_training_flags(parser)
     parser.add_argument("--out", metavar="DIR", help="the run folder (lightning_logs/version_N)")
@@ -36,7 +37,6 @@ def main(driver: str, arguments: list[str]) -> int:
     request = make_request(*asked) if options.resume is None else None  # quick to refuse a typo
 
     with _garbage_collection_paused():
-        from lit_dppo.resume.request import resume_request
         from lit_dppo.session import execute, resolve
 
     request = request or resume_request(*asked, options.resume)

@@ -2,45 +2,83 @@
 
 import copy
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lit_dppo.config import yaml_text
+from lit_dppo.config.recipes import is_recipe
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, suggestion
 from lit_dppo.settings import SEED, TEXT, BaseSettings, Setting, as_list, list_of, whole
 
 MODELS = ("PPO", "A2C", "DDPG", "TD3", "SAC")
+OUR_CALLBACKS = ("Evaluation", "EvaluationGate", "FilterFreeze", "WeightHistograms")
 _CLASS_SECTIONS = ("model", "optimizer", "lr_scheduler")
 SECTIONS = (*_CLASS_SECTIONS, "data", "trainer")
 
+Source = tuple[Mapping[str, object], Path | None]  # a document, and the file that held it
+
 
 class TopLevel(BaseSettings):
+    """The keys that belong to no section."""
+
     seed_everything = Setting(SEED, 0, "The seed of every random stream.")
     steps = Setting(whole(1).or_null(), None, "Environment steps in all, or the model's default.")
     eval_every = Setting(
-        whole(0).or_null(), None, "Steps between evaluations. 0 is never, and null 5% of the time."
+        whole(0).or_null(),
+        None,
+        "Steps between evaluations. With null they take 5% of the run's time. 0 turns them off.",
     )
     init_from = Setting(
         TEXT.or_null(),
         None,
-        "A run or a checkpoint whose weights and filter a new run starts from.",
+        "A run or a checkpoint whose weights and observation normalisation a new run starts from.",
     )
-    recipes = Setting(list_of(TEXT).or_null(), (), "Records the recipes that a run was made from.")
+    recipes = Setting(
+        list_of(TEXT).or_null(),
+        (),
+        "Records the recipes that a run was made from. Null is unknown.",
+    )
 
 
 class Config:
     """`values` has a config file's layout, with `init_args` directly under their section."""
 
-    def __init__(self, *documents: Mapping[str, Any]) -> None:
+    def __init__(self, *documents: Mapping[str, object]) -> None:
         self.values: dict[str, Any] = {section: {} for section in SECTIONS}
         self.trainer_flags: list[str] = []  # left to Lightning's parser, which knows `callbacks+=`
         self.files: dict[str, Path | None] = {}  # where each key was last set
+        self.picked_recipe: Path | None = None  # because the user named no config
         for document in documents:
             self.add(document)
 
-    def add(self, document: Mapping[str, Any], file: Path | None = None) -> None:
+    @classmethod
+    def merged(cls, sources: Sequence[Source]) -> "Config":
+        """The sources in their order, with a record of the recipes among them."""
+        config = cls()
+        for document, file in sources:
+            config.add(document, file)
+            if file and is_recipe(file):
+                config.values["recipes"] = [*(config.values.get("recipes") or []), file.stem]
+        # A user's own episode length replaces a recipe's schedule of lengths.
+        data = config.values["data"]
+        own = {key for key, file in config.files.items() if not is_recipe(file)}
+        plays_whole = "data.whole_episodes" in own and data["whole_episodes"]
+        if (plays_whole or "data.episode_steps" in own) and "data.first_episode_steps" not in own:
+            data["first_episode_steps"] = None
+        return config
+
+    @classmethod
+    def preview(cls, sources: Sequence[Source]) -> "Config":
+        """To see what is asked for, before a recipe gives the lists that flags may add to."""
+        config = cls({"model": {"hidden_sizes": [], "actor_keys": [], "critic_keys": []}})
+        for document, file in sources:
+            config.add(document, file)
+        return config
+
+    def add(self, document: Mapping[str, object], file: Path | None = None) -> None:
+        """Lays one more document over the others. `file` is named in messages."""
         seen = set()
         try:
             for keys, value in _settings(document):
@@ -53,10 +91,11 @@ class Config:
             raise UsageError(f"{file}: {error}" if file else str(error)) from None
 
     def add_trainer_flags(self, flags: list[str]) -> None:
+        """Keeps `--trainer.` flags for Lightning's parser."""
         self.trainer_flags += flags
         self.files |= {re.findall(r"trainer\.\w*", flag)[0]: None for flag in flags}
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self) -> dict[str, object]:
         """Keys as they are written in flags."""
         inner = {f"{s}.{key}": value for s in SECTIONS for key, value in self.values[s].items()}
         outer = {key: value for key, value in self.values.items() if key not in SECTIONS}
@@ -64,6 +103,7 @@ class Config:
 
     @property
     def model_path(self) -> str:
+        """The model's class as `module.Class`, however it was written."""
         name = str(self.values["model"].get("class_path", "PPO"))
         if (short := name.removeprefix("lit_dppo.")).upper() in MODELS:
             return f"lit_dppo.{short.upper()}"
@@ -73,11 +113,12 @@ class Config:
         raise self.locate(SettingError("model.class_path", f"is {name}, which is no model.{hint}"))
 
     def locate(self, error: SettingError) -> UsageError:
+        """The error with the name of the file that set its key, if a file did."""
         is_callbacks = error.key[:1].isupper()
         file = self.files.get("trainer.callbacks" if is_callbacks else error.key)
         return UsageError(f"{file}: {error}") if file else error
 
-    def _set(self, keys: tuple[str, ...], value: Any) -> None:
+    def _set(self, keys: tuple[str, ...], value: object) -> None:
         section, *rest = keys
         target = self.values.get(section, {})
         if section not in SECTIONS:
@@ -97,7 +138,7 @@ class Config:
         else:
             _assign(target, rest, value)
 
-    def _default_list(self, name: str) -> list[Any]:
+    def _default_list(self, name: str) -> list[object]:
         from torch import nn  # slow, and seldom needed
 
         setting = naming.import_class(self.model_path, nn.Module).Settings.declared().get(name)
@@ -108,13 +149,14 @@ class Config:
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """A config file's keys and values."""
     document = yaml_text.read(path) or {}
     if not isinstance(document, dict):
         raise UsageError(f"{path} must hold keys and values, such as `steps: 1e6`")
     return document
 
 
-def _settings(document: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _settings(document: Mapping[str, object]) -> Iterator[tuple[tuple[str, ...], object]]:
     """Each key as a path, whether it was written dotted, nested or under `init_args`."""
     for key, value in document.items():
         keys = tuple(str(key).split("."))
@@ -133,7 +175,7 @@ def _settings(document: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], An
             raise SettingError(keys[0], f"must hold keys and values; got {value!r:.60}")
 
 
-def _assign(target: dict[str, Any], keys: list[str], value: Any) -> None:
+def _assign(target: dict[str, Any], keys: list[str], value: object) -> None:
     name, *deeper = keys
     if deeper:
         target[name] = copy.copy(target[name]) if isinstance(target.get(name), dict) else {}

@@ -15,10 +15,12 @@ def shipped() -> dict[str, Path]:
 
 
 def is_recipe(path: Path | None) -> bool:
+    """Whether that file is one of the shipped ones."""
     return path in shipped().values()
 
 
 def recipe_named(name: str) -> Path | None:
+    """The shipped file of that name, in any case."""
     return next((path for known, path in shipped().items() if known.lower() == name.lower()), None)
 
 

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -26,10 +27,30 @@ class Rollout:
     random: np.random.Generator  # the same on every rank; seeded anew, so it has no state to save
     ranks: Ranks
     device: torch.device
+    extra_rewards: np.ndarray | None = None  # the model's own, as (time, environment)
+
+    def rewards(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards to learn from, and the steps after which no value is bootstrapped."""
+        segment = self.segment
+        shaped, terminal = self.shaping.apply(
+            segment.rewards, segment.terminated, segment.truncated
+        )
+        return shaped if self.extra_rewards is None else shaped + self.extra_rewards, terminal
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
+        """On the learner's device. Floats become float32."""
         dtype = np.float32 if array.dtype.kind == "f" else array.dtype
         return torch.from_numpy(np.ascontiguousarray(array, dtype)).to(self.device)
+
+
+class Minibatch(Protocol):
+    """What `training_step` gets: a `Batch` or a `ReplayBatch`."""
+
+    observations: torch.Tensor
+    actions: torch.Tensor
+
+    def mean(self, per_sample: torch.Tensor) -> torch.Tensor:
+        """The mean over the minibatch, on all ranks."""
 
 
 class Buffer(abc.ABC):
@@ -45,20 +66,25 @@ class Buffer(abc.ABC):
     def check_world(self, size: int, on_this_host: int) -> None:  # noqa: B027
         """Refuse settings that cannot work with that many ranks."""
 
-    def check_resume(self, saved_data: dict[str, Any]) -> None:  # noqa: B027
+    def check_resume(self, saved_data: Mapping[str, object]) -> None:  # noqa: B027
         """Refuse to go on from a run with those `data` settings."""
 
     @abc.abstractmethod
-    def state_dict(self) -> dict[str, Any]:
+    def filter_for(self, rollout: Rollout) -> Filter:
+        """The observation normalisation of this iteration's minibatches."""
+
+    @abc.abstractmethod
+    def state_dict(self) -> dict[str, object]:
         """Plain data for the checkpoint."""
 
     @abc.abstractmethod
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take what `state_dict` gave."""
 
-    def save_experience(self) -> Any:
+    def save_experience(self) -> object:
         """Arrays for the file that only a resume reads."""
         return None
 
-    def restore_experience(self, saved: Any) -> str:
+    def restore_experience(self, saved: dict[str, Any] | None) -> str:
         """`saved` is None when there was none. Gives anything that the user should hear."""
         return ""

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from lit_dppo.data.pools import evaluation_pool, open_pool, tensor_pool
 from lit_dppo.data.settings import DataSettings
-from lit_dppo.distributed.machine import require_memory
 from lit_dppo.distributed.ranks import Ranks
+from lit_dppo.envs.tensors import TensorSimulator
 from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Episode, Job, Segment, Snapshot, share
+from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
 from lit_dppo.rollout.pool import Pool
 
 
@@ -26,8 +28,10 @@ class Collector:
 
     def __init__(self, job: Job, settings: DataSettings, ranks: Ranks) -> None:
         """`job` has every environment of the run."""
-        self.job, self.settings, self.ranks = job, settings, ranks
-        self._evaluates_apart = settings.exclusive and job.backend != "tensor"
+        self.job = job
+        self.settings = settings
+        self.ranks = ranks
+        self._evaluates_apart = settings.exclusive and not job.capabilities.runs_in_learner
         self.store: Any = None  # on Ray, the parameter store
         self.patience = 10.0  # seconds that the workers get to close their environments
         # What would have acted next under overlap. A resume with a larger budget starts with it.
@@ -35,7 +39,7 @@ class Collector:
         self._next: _Pending | None = None
         self._cleanup = contextlib.ExitStack()
 
-    def start(self, simulator: Any = None, device: Any = None) -> None:
+    def start(self, simulator: TensorSimulator | None, device: torch.device) -> None:
         """`simulator` is a tensor simulator that is open already, and `device` the learner's."""
         if simulator:
             self.pool = tensor_pool(self.job, self.ranks, simulator, device)
@@ -47,6 +51,7 @@ class Collector:
         self.pool.start()
 
     def close(self) -> None:
+        """Stops the workers, and any Ray cluster of ours."""
         self._cleanup.close()
 
     def collect(
@@ -57,9 +62,11 @@ class Collector:
         With `following`, each worker goes straight on to a rollout of that.
         """
         was_ahead = self._next is not None  # if not, Ray's store would mix up two of one version
-        acting, self.postponed = self.postponed or snapshot, None
+        acting = self.postponed or snapshot
+        self.postponed = None
         self.begin(dataclasses.replace(acting, fraction_done=snapshot.fraction_done), episode_steps)
-        pending, self._next = self._next, None
+        pending = self._next
+        self._next = None
         assert pending is not None
         if following and was_ahead and pending.segment is None:
             pending.segment = self.pool.finish_and_begin(following, episode_steps)
@@ -79,12 +86,12 @@ class Collector:
         shares = self.ranks.gather(self._players().play(snapshot, own, max_steps))
         return [episode for episodes in shares for episode in episodes]
 
-    def save_environments(self) -> dict[str, Any]:
+    def save_environments(self) -> dict[str, object]:
         """Every rank's environments and any rollout made ahead, for any later division of them."""
         self._free_the_workers()
         ahead = self._next
         shares = self.ranks.gather((self.pool.save(), ahead.segment if ahead else None))
-        saved: dict[str, Any] = {"states": [state for states, _ in shares for state in states]}
+        saved: dict[str, object] = {"states": [state for states, _ in shares for state in states]}
         if ahead:
             segment = Segment.join([segment for _, segment in shares if segment])
             saved["ahead"] = {"filter": ahead.filter.to_plain(), "segment": segment.to_plain()}
@@ -123,17 +130,3 @@ class Collector:
     def _free_the_workers(self) -> None:
         if self._next:
             self._finish(self._next)
-
-
-def require_room(job: Job) -> None:
-    key, steps = "data.rollout_steps", job.rollout_steps
-    if job.whole_episodes:
-        key = "data.whole_episodes"
-        steps = job.whole_episodes * (job.episode_limit or ENDLESS_EPISODE_STEPS)
-    envs, layout = len(job.envs), job.architecture.observations
-    # A step is copied about six times between the simulator and a minibatch.
-    observation_bytes = max(layout.dtype.itemsize, 4 * len(layout.vector_columns))
-    step_bytes = 6 * (observation_bytes + 8 * job.architecture.actions.size + 32)
-    size = envs * (steps * step_bytes + 10_000)
-    key = "data.num_envs" if envs > steps else key
-    require_memory(size, key, f"a rollout of {envs:,} environments x {steps:,} steps")

@@ -1,7 +1,8 @@
 """Turns replay into minibatches for off-policy algorithms."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,28 @@ from torch import Tensor
 from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.inputs import Inputs, rows_in_a_piece
 from lit_dppo.data.replay import Replay
+from lit_dppo.data.settings import DataSettings
 from lit_dppo.errors import SettingError, require_unchanged
-from lit_dppo.rollout.messages import Job, Segment, share
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.rollout.filter import Filter
+from lit_dppo.rollout.messages import Segment, share
 from lit_dppo.settings import FLAG, FRACTION, POSITIVE, BaseSettings, Setting, whole
 
 _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their update
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class ReplayBatch:
     """A minibatch of DDPG, TD3 or SAC.
 
     Attributes:
-        observations: Flat, and through the current filter.
+        observations: Flat, and normalised with the current statistics.
+        raw_observations: The same before normalisation, by group, as in `Batch`.
         actions: In the network's units, where the bounds are -1 and 1.
-        rewards: Discounted sums over `n_step` steps.
+        rewards: Discounted sums over `n_step` steps, with any `extra_rewards`.
         discounts: Of the value that follows them. Zero after a terminal step.
         next_observations: Those that follow them.
+        raw_next_observations: The same before normalisation, by group.
         importance: The weights that correct for prioritised sampling.
         noise: Standard normal, for target smoothing or SAC's draws.
     """
@@ -40,6 +46,18 @@ class ReplayBatch:
     importance: Tensor
     noise: Tensor
     weight: float
+    _read_raw: Callable[[], dict[str, Tensor]] = dict
+    _read_raw_next: Callable[[], dict[str, Tensor]] = dict
+
+    @functools.cached_property
+    def raw_observations(self) -> dict[str, Tensor]:
+        """Copied to the device on first use."""
+        return self._read_raw()
+
+    @functools.cached_property
+    def raw_next_observations(self) -> dict[str, Tensor]:
+        """Copied to the device on first use."""
+        return self._read_raw_next()
 
     def mean(self, per_sample: Tensor) -> Tensor:
         """The mean that, once DDP has averaged it, spans all ranks."""
@@ -66,29 +84,44 @@ class ReplaySettings(BaseSettings):
 class ReplayBuffer(Buffer):
     """Each rank keeps the whole replay, so that all can draw the same minibatches."""
 
-    def __init__(self, job: Job, settings: ReplaySettings) -> None:
+    def __init__(
+        self, architecture: Architecture, data: DataSettings, settings: ReplaySettings
+    ) -> None:
         super().__init__()
-        if job.whole_episodes:
+        if data.whole_episodes:
             raise SettingError("data.whole_episodes", "is for PPO and A2C only")
-        self.architecture, self.settings = job.architecture, settings
-        size, layout, self._block = settings.replay_size, job.architecture.observations, _BLOCK
+        self.architecture = architecture
+        self.settings = settings
+        self._block = _BLOCK
+        size = settings.replay_size
+        layout = architecture.observations
         if layout.pictures:  # they are too large to reserve room that the run will never fill
-            size = min(size, (job.total_steps or size) + 2 * len(job.envs) * job.rollout_steps)
+            size = min(size, (data.steps or size) + 2 * data["num_envs"] * data["rollout_steps"])
             self._block = min(_BLOCK, max(1, rows_in_a_piece(layout) // settings.minibatch_size))
-        self.replay = Replay(size, len(job.envs), job.architecture, settings.priority_alpha)
+        self.replay = Replay(size, data["num_envs"], architecture, settings.priority_alpha)
         self.updates_owed = 0.0
 
     def check_world(self, size: int, on_this_host: int) -> None:
+        """Each rank of a host needs room for its own copy."""
         self.replay.require_room(copies=on_this_host)
         if self.settings.minibatch_size < size:
             raise SettingError("model.minibatch_size", f"is a total, and there are {size} ranks")
 
-    def check_resume(self, saved_data: dict[str, Any]) -> None:
+    def check_resume(self, saved_data: Mapping[str, object]) -> None:
+        """The replay has a column for each environment."""
         require_unchanged("data.num_envs", saved_data["num_envs"], self.replay.width)
 
+    def filter_for(self, rollout: Rollout) -> Filter:
+        """The newest, since the replay holds raw observations."""
+        return rollout.filter
+
     def add(self, rollout: Rollout) -> None:
+        """Stores every rank's steps, each of which earns `updates_per_step` updates."""
         segment = Segment.join(rollout.ranks.gather(rollout.segment))
-        self.replay.add(segment)
+        extra_rewards = rollout.extra_rewards
+        if extra_rewards is not None:
+            extra_rewards = np.hstack(rollout.ranks.gather(extra_rewards))
+        self.replay.add(segment, extra_rewards)
         # Tying updates to transitions makes learning independent of how fast either side runs.
         warm_at = min(self.settings.warmup_steps, self.replay.capacity - 1)
         past_warmup = min(int(segment.valid.sum()), max(0, self.replay.added - warm_at))
@@ -96,10 +129,9 @@ class ReplayBuffer(Buffer):
         self.metrics["replay_size"] = len(self.replay)
 
     def reward_squares(self, rollout: Rollout) -> tuple[int, float]:
-        """The count of all ranks' shaped rewards, and the sum of their squares."""
-        segment = rollout.segment
-        rewards, _ = rollout.shaping.apply(segment.rewards, segment.terminated, segment.truncated)
-        own = np.asarray(rewards, float).T[segment.valid.T]
+        """The count of all ranks' rewards, and the sum of their squares."""
+        rewards, _ = rollout.rewards()
+        own = np.asarray(rewards, float).T[rollout.segment.valid.T]
         every = np.concatenate(rollout.ranks.gather(own))
         return len(every), float(np.square(every).sum())
 
@@ -107,26 +139,46 @@ class ReplayBuffer(Buffer):
         self, rollout: Rollout, gamma: float
     ) -> Iterator[tuple[np.ndarray, list[ReplayBatch]]]:
         """The minibatches that are owed, a few at a time, with their indices in the replay."""
-        settings, ranks, size = self.settings, rollout.ranks, self.settings.minibatch_size
+        settings = self.settings
         beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
-        own, layout = share(size, ranks.size, ranks.rank), self.architecture.observations
         while (count := min(self._block, int(self.updates_owed))) and self.replay.has_transitions():
             self.updates_owed -= count
-            indices, importance = self.replay.sample(rollout.random, (count, size), beta)
-            shape = (count, size, self.architecture.actions.size)
-            noise = rollout.random.standard_normal(shape, "f")
-            drawn = self.replay.transitions(
-                indices[:, own], settings.n_step, gamma, rollout.shaping
+            shape = (count, settings.minibatch_size)
+            indices, importance = self.replay.sample(rollout.random, shape, beta)
+            yield indices, self._batches(indices, importance, rollout, gamma)
+
+    def _batches(
+        self, indices: np.ndarray, importance: np.ndarray, rollout: Rollout, gamma: float
+    ) -> list[ReplayBatch]:
+        """This rank's share of each row of `indices`."""
+        count, size = indices.shape
+        ranks = rollout.ranks
+        own = share(size, ranks.size, ranks.rank)
+        noise = rollout.random.standard_normal((count, size, self.architecture.actions.size), "f")
+        drawn = self.replay.transitions(
+            indices[:, own], self.settings.n_step, gamma, rollout.shaping
+        )
+        layout = self.architecture.observations
+        before = Inputs(layout, drawn.observations, self.filter_for(rollout), rollout.tensor)
+        after = Inputs(layout, drawn.next_observations, self.filter_for(rollout), rollout.tensor)
+        fields = {
+            "observations": before.at(),
+            "actions": rollout.tensor(drawn.actions),
+            "rewards": rollout.tensor(drawn.rewards),
+            "discounts": rollout.tensor(drawn.discounts),
+            "next_observations": after.at(),
+            "importance": rollout.tensor(importance[:, own]),
+            "noise": rollout.tensor(noise[:, own]),
+        }
+        return [
+            ReplayBatch(
+                **{name: block[number] for name, block in fields.items()},
+                weight=ranks.size / size,
+                _read_raw=functools.partial(before.raw, rows),
+                _read_raw_next=functools.partial(after.raw, rows),
             )
-            before, after = (
-                Inputs(layout, records, rollout.filter, rollout.tensor).at()
-                for records in (drawn.observations, drawn.next_observations)
-            )
-            outcome = map(rollout.tensor, (drawn.actions, drawn.rewards, drawn.discounts))
-            extras = map(rollout.tensor, (importance[:, own], noise[:, own]))
-            fields = before, *outcome, after, *extras
-            rows: Iterator[Any] = zip(*fields, [ranks.size / size] * count, strict=True)
-            yield indices, [ReplayBatch(*row) for row in rows]
+            for number, rows in enumerate(torch.from_numpy(before.numbers()))
+        ]
 
     def prioritise(self, indices: np.ndarray, errors: list[Tensor], rollout: Rollout) -> None:
         """`errors` are this rank's TD errors, for each minibatch of a block."""
@@ -135,16 +187,20 @@ class ReplayBuffer(Buffer):
             if np.isfinite(sizes).all():  # otherwise the run is about to stop
                 self.replay.priorities.update(indices.ravel(), sizes.ravel())
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
+        """The fraction of an update that is carried over."""
         return {"updates_owed": self.updates_owed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restores that fraction."""
         self.updates_owed = state["updates_owed"]
 
-    def save_experience(self) -> Any:
+    def save_experience(self) -> object:
+        """The replay, unless `save_replay` is off."""
         return self.replay.save() if self.settings.save_replay else None
 
-    def restore_experience(self, saved: Any) -> str:
+    def restore_experience(self, saved: dict[str, Any] | None) -> str:
+        """Without a saved replay, the warm-up fills a new one."""
         if saved is None:
             return "The replay was not saved, so it is refilled before learning goes on."
         self.replay.restore(saved)

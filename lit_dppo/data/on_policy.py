@@ -1,8 +1,12 @@
-"""Turns each rollout into minibatches for PPO and A2C."""
+"""Turns each rollout into minibatches for PPO and A2C.
+
+`RolloutBuffer.samples` works out values, advantages and returns, and `shuffled` deals them out.
+"""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +17,8 @@ from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.returns import advantages
 from lit_dppo.envs.spaces.observations import Observations
-from lit_dppo.rollout.filter import Moments
+from lit_dppo.networks.actor_critic import ActorCritic
+from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import padded
 from lit_dppo.settings import FLAG, FRACTION, BaseSettings, Setting
 
@@ -21,12 +26,14 @@ from lit_dppo.settings import FLAG, FRACTION, BaseSettings, Setting
 _split: Any = torch.split_with_sizes_copy
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class Batch:
     """A minibatch of PPO or A2C. Shapes begin (samples,), or (time, sequences) with recurrence.
 
     Attributes:
-        observations: Flat, and through the filter that acted. Any action mask follows them.
+        observations: Flat, and normalised as when the policy acted. Any action mask follows them.
+        raw_observations: The same before normalisation, as a dict of tensors by group. A space
+            with one part has the group `observation`, and a Dict has its keys, nested as `a/b`.
         actions: In the network's units, where the bounds are -1 and 1.
         log_probs: As the worker recorded them.
         advantages: Standardised, unless `normalize_advantages` is off.
@@ -50,6 +57,12 @@ class Batch:
     starts: Tensor | None = None
     state: Tensor | None = None
     epoch: int = 0
+    _read_raw: Callable[[], dict[str, Tensor]] = dict
+
+    @functools.cached_property
+    def raw_observations(self) -> dict[str, Tensor]:
+        """Copied to the device on first use."""
+        return self._read_raw()
 
     def mean(self, per_sample: Tensor) -> Tensor:
         """The mean that ignores padding and, once DDP has averaged it, spans all ranks."""
@@ -71,67 +84,70 @@ class AdvantageSettings(BaseSettings):
     )
 
 
+@dataclasses.dataclass
+class Samples:
+    """A rollout, ready to deal out. `fields` are a Batch's, as (time, environment, ...)."""
+
+    inputs: Inputs
+    fields: dict[str, np.ndarray]
+
+
 class RolloutBuffer(Buffer):
+    """Keeps no experience between iterations, only the moments of the returns."""
+
     def __init__(self, layout: Observations, settings: AdvantageSettings) -> None:
         super().__init__()
-        self.layout, self.settings = layout, settings
+        self.layout = layout
+        self.settings = settings
         self.return_moments = Moments.empty(1)
 
-    def state_dict(self) -> dict[str, Any]:
+    def filter_for(self, rollout: Rollout) -> Filter:
+        """The one that acted, so that the ratios start at 1."""
+        return rollout.acting_filter
+
+    def state_dict(self) -> dict[str, object]:
+        """The moments of the returns so far."""
         return {"return_moments": self.return_moments.to_plain()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restores the critic's units."""
         self.return_moments = Moments.from_plain(state["return_moments"])
 
     @torch.no_grad()
-    def samples(self, rollout: Rollout, network: Any, gamma: float) -> dict[str, Any]:
-        """The fields of a Batch, still in the shape (time, environment, ...)."""
-        settings, segment, tensor = self.settings, rollout.segment, rollout.tensor
-        inputs, finals = (
-            Inputs(self.layout, records, rollout.acting_filter, tensor)
-            for records in (segment.observations, segment.final_observations)
-        )
-        samples: dict[str, Any] = {
-            "observations": inputs,
+    def samples(self, rollout: Rollout, network: ActorCritic, gamma: float) -> Samples:
+        """The rollout with its values, advantages and returns."""
+        settings = self.settings
+        segment = rollout.segment
+        filter = self.filter_for(rollout)
+        inputs = Inputs(self.layout, segment.observations, filter, rollout.tensor)
+        finals = Inputs(self.layout, segment.final_observations, filter, rollout.tensor)
+        fields = {
             "actions": segment.actions,
             "log_probs": segment.log_probs,
             "weights": segment.valid.astype(np.float32),
         }
-        if recurrent := bool(segment.states.size):
-            samples["starts"] = segment.starts
-        is_stale = segment.version < rollout.iteration
-        values, now = np.empty((2, *segment.valid.shape))
-        for envs, observations in inputs.pieces():
-            memory = [segment.states[0, envs], samples["starts"][:, envs]] if recurrent else []
-            given = observations, *map(tensor, memory)
-            if is_stale:
-                outputs, scaled = network(*given)
-                actions = tensor(segment.actions[:, envs])
-                now[:, envs] = _array(network.actor.distribution.log_prob(outputs, actions))
-                values[:, envs] = _array(scaled * network.value_std + network.value_mean)
-            else:
-                values[:, envs] = _array(network.value(*given))
-        if is_stale:
-            samples["start_ratios"] = np.exp((now - segment.log_probs).clip(-20, 20))
-        final_values = np.empty(finals.shape)
-        for cuts, observations in finals.pieces():
-            state = [tensor(segment.final_states[cuts])] if recurrent else []
-            final_values[cuts] = _array(network.value(observations, *state))
+        if segment.states.size:
+            fields["starts"] = segment.starts
+        values, log_probs = _evaluate(network, inputs, rollout)
+        if log_probs is not None:
+            fields["start_ratios"] = np.exp((log_probs - segment.log_probs).clip(-20, 20))
+        fields["values"] = _in_critics_units(values, network)
 
-        next_values = segment.following(values, final_values)
-        endings = segment.terminated, segment.truncated
-        rewards, terminal = rollout.shaping.apply(segment.rewards, *endings)
-        steps = (rewards, values, next_values, terminal, segment.cuts, gamma)
-        advantage = residual = advantages(*steps, settings.gae_lambda)
+        next_values = segment.following(values, _final_values(network, finals, rollout))
+        rewards, terminal = rollout.rewards()
+        estimate = functools.partial(
+            advantages, rewards, values, next_values, terminal, segment.cuts, gamma
+        )
+        advantage = residual = estimate(settings.gae_lambda)
         if settings.value_lambda is not None and settings.value_lambda != settings.gae_lambda:
-            residual = advantages(*steps, settings.value_lambda)
-        samples["values"] = _in_critics_units(values, network)
-        return samples | self._standardized(rollout, network, advantage, values, residual)
+            residual = estimate(settings.value_lambda)
+        fields |= self._standardized(rollout, network, advantage, values, residual)
+        return Samples(inputs, fields)
 
     def _standardized(
         self,
         rollout: Rollout,
-        network: Any,
+        network: ActorCritic,
         advantage: np.ndarray,
         values: np.ndarray,
         residual: np.ndarray,
@@ -148,61 +164,122 @@ class RolloutBuffer(Buffer):
         if self.settings.normalize_values:
             seen = Moments(whole.count, whole.mean[1:2], whole.squares[1:2])
             self.return_moments = self.return_moments.merged([seen])
-            mean, variance = self.return_moments.mean[0], self.return_moments.variance[0]
+            mean = self.return_moments.mean[0]
+            variance = self.return_moments.variance[0]
             network.value_mean.fill_(mean)
             network.value_std.fill_(max(math.sqrt(variance), 1e-4 * abs(mean), 1e-8))
         return {"advantages": advantage, "returns": _in_critics_units(returns, network)}
 
 
+def _evaluate(
+    network: ActorCritic, inputs: Inputs, rollout: Rollout
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each step's value, and if an older policy acted, its action's log-probability now."""
+    segment = rollout.segment
+    values = np.empty(segment.valid.shape)
+    log_probs = np.empty(segment.valid.shape) if segment.version < rollout.iteration else None
+    for envs, observations in inputs.pieces():
+        given = [observations]
+        if segment.states.size:
+            given.append(rollout.tensor(segment.states[0, envs]))
+            given.append(rollout.tensor(segment.starts[:, envs]))
+        if log_probs is None:
+            values[:, envs] = _array(network.value(*given))
+            continue
+        outputs, scaled = network(*given)
+        actions = rollout.tensor(segment.actions[:, envs])
+        log_probs[:, envs] = _array(network.actor.distribution.log_prob(outputs, actions))
+        values[:, envs] = _array(scaled * network.value_std + network.value_mean)
+    return values, log_probs
+
+
+def _final_values(network: ActorCritic, finals: Inputs, rollout: Rollout) -> np.ndarray:
+    """Of the observations at which an episode or the rollout was cut."""
+    segment = rollout.segment
+    values = np.empty(finals.shape)
+    for cuts, observations in finals.pieces():
+        state = rollout.tensor(segment.final_states[cuts]) if segment.states.size else None
+        values[cuts] = _array(network.value(observations, state))
+    return values
+
+
 def shuffled(
-    samples: dict[str, Any], rollout: Rollout, epochs: int, minibatch_size: int | None
+    samples: Samples, rollout: Rollout, epochs: int, minibatch_size: int | None
 ) -> Iterator[Batch]:
-    """Shuffles *units*: single samples, or for a recurrent policy, sequences."""
-    segment, ranks, recurrent = rollout.segment, rollout.ranks, "starts" in samples
+    """Minibatches of *units*: single samples, or for a recurrent policy, sequences."""
+    tensors, axes, counts = _unit_tensors(samples, rollout)
+    picks, scales = _deal(counts, rollout, epochs, minibatch_size)
+    per_epoch = len(picks) // epochs
+    # All at once, because each copy to a GPU waits for the updates before it.
+    indices = torch.from_numpy(np.concatenate(picks)).to(rollout.device)
+    for epoch in range(epochs):
+        of_epoch = slice(epoch * per_epoch, (epoch + 1) * per_epoch)
+        sizes = [len(pick) for pick in picks[of_epoch]]
+        index = indices[: sum(sizes)]
+        indices = indices[sum(sizes) :]
+        parts = [_split(t.index_select(axes[n], index), sizes, axes[n]) for n, t in tensors.items()]
+        for scale, *values in zip(scales[of_epoch], *parts, strict=True):
+            fields = dict(zip(tensors, values, strict=True))
+            fields["weights"] *= scale
+            rows = fields.pop("rows")
+            read_raw = functools.partial(samples.inputs.raw, rows)
+            yield Batch(samples.inputs.at(rows), **fields, epoch=epoch, _read_raw=read_raw)
+
+
+def _unit_tensors(
+    samples: Samples, rollout: Rollout
+) -> tuple[dict[str, Tensor], dict[str, int], np.ndarray]:
+    """Each field on the device, the axis that its units lie along, and each unit's samples."""
+    segment = rollout.segment
+    recurrent = "starts" in samples.fields
     length = min(segment.sequence_length, len(segment.valid)) if recurrent else 1
     counts = _units(segment.valid, length).sum(axis=1)
     kept = counts > 0
-    inputs: Inputs = samples["observations"]
-    arrays = samples | {"observations": inputs.numbers()}
+    arrays = samples.fields | {"rows": samples.inputs.numbers()}
     units = {name: _units(array, length)[kept] for name, array in arrays.items()}
     if "start_ratios" in units:
         units["start_ratios"][units["weights"] == 0] = 1  # padding must not divide by zero
     tensors = {
-        n: rollout.tensor(u.swapaxes(0, 1) if recurrent else u[:, 0]) for n, u in units.items()
+        name: rollout.tensor(array.swapaxes(0, 1) if recurrent else array[:, 0])
+        for name, array in units.items()
     }
-    axes = dict.fromkeys(tensors, int(recurrent))
+    axes = dict.fromkeys(tensors, 1 if recurrent else 0)
     if recurrent:
-        tensors["state"], axes["state"] = rollout.tensor(_units(segment.states, 1)[kept, 0]), 0
+        tensors["state"] = rollout.tensor(_units(segment.states, 1)[kept, 0])
+        axes["state"] = 0
+    return tensors, axes, counts[kept]
 
-    shares = ranks.gather(counts[kept])
-    all_counts, first = np.concatenate(shares), sum(map(len, shares[: ranks.rank]))
+
+def _deal(
+    counts: np.ndarray, rollout: Rollout, epochs: int, minibatch_size: int | None
+) -> tuple[list[np.ndarray], list[float]]:
+    """This rank's units in each minibatch, and the weight of each of their samples.
+
+    Every rank shuffles the units of all ranks in the same way, and keeps its own.
+    """
+    ranks = rollout.ranks
+    shares = ranks.gather(counts)
+    all_counts = np.concatenate(shares)
+    first = sum(map(len, shares[: ranks.rank]))
+    last = first + len(counts)
     minibatches = min(minibatch_count(all_counts.sum(), minibatch_size), len(all_counts))
-    last = first + len(shares[ranks.rank])
-    picks, scales = [], []
+    picks = []
+    scales = []
     for _ in range(epochs):
         for members in np.array_split(rollout.random.permutation(len(all_counts)), minibatches):
             own = members[(members >= first) & (members < last)] - first
             # A rank that holds none of them still has to join the all-reduce.
             picks.append(own if len(own) else np.array([0]))
             scales.append(ranks.size / all_counts[members].sum() if len(own) else 0)
-    # All at once, because each copy to a GPU waits for the updates before it.
-    waiting = torch.from_numpy(np.concatenate(picks)).to(rollout.device)
-    for epoch in range(epochs):
-        of_epoch = slice(epoch * minibatches, (epoch + 1) * minibatches)
-        sizes = [len(pick) for pick in picks[of_epoch]]
-        index, waiting = waiting[: sum(sizes)], waiting[sum(sizes) :]
-        parts = [_split(t.index_select(axes[n], index), sizes, axes[n]) for n, t in tensors.items()]
-        for scale, *values in zip(scales[of_epoch], *parts, strict=True):
-            fields = dict(zip(tensors, values, strict=True))
-            fields["weights"] *= scale
-            yield Batch(inputs.at(fields.pop("observations")), **fields, epoch=epoch)
+    return picks, scales
 
 
 def minibatch_count(samples: int, minibatch_size: int | None) -> int:
+    """In one pass over so many samples."""
     return math.ceil(samples / (minibatch_size or samples))
 
 
-def _in_critics_units(values: np.ndarray, network: Any) -> np.ndarray:
+def _in_critics_units(values: np.ndarray, network: ActorCritic) -> np.ndarray:
     return (values - float(network.value_mean)) / float(network.value_std)
 
 

@@ -7,25 +7,17 @@ import os
 import uuid
 from typing import Any
 
+import torch
+
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.machine import CpuAffinity, cores_of, usable_cores
 from lit_dppo.distributed.ranks import Ranks
-from lit_dppo.errors import SettingError
+from lit_dppo.envs.tensors import TensorSimulator
 from lit_dppo.rollout import ray_cluster
 from lit_dppo.rollout.messages import Job, share
 from lit_dppo.rollout.pool import InlinePool, Pool
 from lit_dppo.rollout.process_pool import ProcessPool
 from lit_dppo.rollout.tensor.worker import TensorPool
-
-
-def check_world(settings: DataSettings, size: int, backend: str) -> None:
-    """Refuse counts that leave a rank with nothing to do."""
-    if settings.exclusive and settings.workers == 0 and size > 1 and backend != "tensor":
-        raise SettingError("data.exclusive", "needs worker processes when there are several ranks")
-    for key in ("num_envs", "workers"):
-        if 0 < (settings[key] or 0) < size:
-            problem = f"is {settings[key]}, but it is a total, and there are {size} ranks"
-            raise SettingError(f"data.{key}", problem)
 
 
 def open_pool(
@@ -40,7 +32,8 @@ def open_pool(
     return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
 
 
-def tensor_pool(whole: Job, ranks: Ranks, simulator: Any, device: Any) -> Pool:
+def tensor_pool(whole: Job, ranks: Ranks, simulator: TensorSimulator, device: torch.device) -> Pool:
+    """For a simulator that is open already, in the learner's own process."""
     return TensorPool(_jobs(whole, ranks.size, ranks)[0], simulator, device)
 
 
@@ -76,7 +69,8 @@ def _jobs(whole: Job, workers: int, ranks: Ranks) -> list[Job]:
 def _open_on_ray(
     whole: Job, settings: DataSettings, ranks: Ranks, cleanup: contextlib.ExitStack
 ) -> tuple[Pool, Any]:
-    address, private = str(settings.ray), settings.ray == "local"
+    address = str(settings.ray)
+    private = settings.ray == "local"
     ray = ray_cluster.import_ray(address)
     from lit_dppo.rollout.ray_pool import RayPool
     from lit_dppo.rollout.ray_store import start_store
@@ -86,7 +80,8 @@ def _open_on_ray(
         if private and ranks.rank == 0:
             cluster = ray_cluster.PrivateCluster(usable_cores())
             cleanup.callback(cluster.close)
-            address, token = cluster.address, cluster.token
+            address = cluster.address
+            token = cluster.token
         ray_cluster.join(ray, *ranks.first((address, token)))
         cleanup.callback(ray.shutdown)
     name = ranks.first(f"store-{os.getpid()}-{uuid.uuid4().hex[:8]}")

@@ -13,12 +13,15 @@ class SumTree:
 
     @property
     def total(self) -> float:
+        """The sum of all the leaves."""
         return float(self.nodes[1])
 
     def get(self, indices: np.ndarray) -> np.ndarray:
+        """The values of those leaves."""
         return self.nodes[self.first_leaf + indices]
 
     def set(self, indices: np.ndarray, values: np.ndarray | float) -> None:
+        """Changes those leaves, and the sums above them."""
         nodes = self.first_leaf + indices
         self.nodes[nodes] = values
         for _ in range(self.depth):
@@ -37,8 +40,11 @@ class SumTree:
 
 
 class Priorities:
+    """Each transition's chance of being drawn, which follows its TD error."""
+
     def __init__(self, capacity: int, alpha: float) -> None:
-        self.tree, self.alpha = SumTree(capacity), alpha
+        self.tree = SumTree(capacity)
+        self.alpha = alpha
         self.largest = 1.0
 
     def admit(self, indices: np.ndarray, are_real: np.ndarray) -> None:
@@ -46,6 +52,7 @@ class Priorities:
         self.tree.set(indices, self.largest * are_real)
 
     def update(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        """Sets the priorities of transitions that have just been learnt from."""
         priorities = (np.abs(errors, dtype=float) + 1e-6) ** self.alpha
         self.tree.set(indices, priorities)
         self.largest = max(self.largest, float(priorities.max()))

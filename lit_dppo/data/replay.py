@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lit_dppo.data.priorities import Priorities
 from lit_dppo.distributed.machine import require_memory
@@ -14,7 +15,7 @@ from lit_dppo.rollout.messages import Segment
 _PIECE_BYTES = 2**21
 
 
-class Transitions(NamedTuple):
+class NStepTransitions(NamedTuple):
     """The n-step target is `rewards + discounts * Q(next_observations)`."""
 
     observations: np.ndarray
@@ -31,12 +32,14 @@ class Replay:
     """
 
     def __init__(self, size: int, width: int, architecture: Architecture, alpha: float) -> None:
-        self.width, self.capacity = width, math.ceil(size / width) * width
+        self.width = width
+        self.capacity = math.ceil(size / width) * width
         layout = architecture.observations
-        columns: dict[str, tuple[tuple[int, ...], Any]] = {
+        columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
             "observations": ((), layout.dtype),
             "actions": ((architecture.actions.size,), np.float32),
             "rewards": ((), np.float32),
+            "extra_rewards": ((), np.float32),  # the model's own, which no shaping applies to
             "terminated": ((), bool),
             "truncated": ((), bool),
             "linked": ((), bool),  # the same episode goes on in the next row
@@ -51,19 +54,26 @@ class Replay:
         self.added = 0
 
     def require_room(self, copies: int) -> None:
-        what = f"a replay of {self.capacity:,} transitions" + (f" x {copies} ranks" * (copies > 1))
+        """Refuse a size that this host's memory cannot hold that many times."""
+        what = f"a replay of {self.capacity:,} transitions"
+        if copies > 1:
+            what += f" x {copies} ranks"
         require_memory(self.bytes * copies, "model.replay_size", what)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, segment: Segment) -> None:
+    def add(self, segment: Segment, extra_rewards: np.ndarray | None = None) -> None:
+        """Appends a rollout of all the environments, over the oldest transitions."""
         if self.added:  # no return may span a worker's fault, so links are made only now
             newest = np.arange(self.added - self.width, self.added) % self.capacity
             ended = self.arrays["terminated"][newest] | self.arrays["truncated"][newest]
             self.arrays["linked"][newest] = np.array(segment.continued) & ~ended
             self._drop_finals(newest[self.arrays["linked"][newest]])
         rows = vars(segment) | {"linked": ~segment.cuts, "skipped": ~segment.valid}
+        rows["extra_rewards"] = (
+            np.zeros_like(segment.rewards) if extra_rewards is None else extra_rewards
+        )
         envs, times = np.nonzero(segment.cuts.T)
         cuts = zip((times * self.width + envs).tolist(), segment.final_observations, strict=True)
         indices = self._write(
@@ -90,10 +100,12 @@ class Replay:
 
     def transitions(
         self, indices: np.ndarray, n_step: int, gamma: float, shaping: Shaping
-    ) -> Transitions:
+    ) -> NStepTransitions:
         """Sums rewards over `n_step` steps, or fewer where the episode or the data ends."""
-        arrays, last = self.arrays, indices
-        total, discounts = np.zeros(indices.shape), np.ones(indices.shape)
+        arrays = self.arrays
+        last = indices
+        total = np.zeros(indices.shape)
+        discounts = np.ones(indices.shape)
         going = np.ones(indices.shape, bool)
         for step in range(n_step):
             if step:
@@ -101,14 +113,17 @@ class Replay:
                 last = np.where(going, (last + self.width) % self.capacity, last)
             raw = (arrays[name][last] for name in ("rewards", "terminated", "truncated"))
             rewards, terminal = shaping.apply(*raw)
-            total += going * discounts * rewards
+            total += going * discounts * (rewards + arrays["extra_rewards"][last])
             discounts = np.where(going, discounts * gamma * ~terminal, discounts)
         first = (arrays["observations"][indices], arrays["actions"][indices])
-        return Transitions(*first, total, discounts, self._following(last))
+        return NStepTransitions(*first, total, discounts, self._following(last))
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> dict[str, object]:
         """Views, not copies."""
-        saved = {"added": self.added, "arrays": {n: a[: len(self)] for n, a in self.arrays.items()}}
+        saved: dict[str, object] = {
+            "added": self.added,
+            "arrays": {n: a[: len(self)] for n, a in self.arrays.items()},
+        }
         saved["finals"] = dict(self.finals)
         if self.priorities:
             leaves = self.priorities.tree.get(np.arange(len(self)))
@@ -156,7 +171,7 @@ class Replay:
         self._drop_finals(indices[~self.arrays["linked"][indices]])
         left_out = len(rows["rewards"]) - count
         self.finals |= {int(indices[i - left_out]): f for i, f in finals.items() if i >= left_out}
-        for name, values in rows.items():  # format 1 has no `skipped`
+        for name, values in rows.items():
             self.arrays[name][indices] = values[-count:]
         self.added += count
         return indices

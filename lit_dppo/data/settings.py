@@ -1,7 +1,6 @@
 """The `data` settings: where experience comes from, and how much of it."""
 
 from collections.abc import Callable
-from typing import Any
 
 from lit_dppo import settings as rules
 from lit_dppo.envs.shaping import Shaping
@@ -13,17 +12,19 @@ _COUNT = whole(1).or_null()
 
 
 class DataSettings(BaseSettings):
+    """Counts are totals over all ranks. `config/plan.py` decides those that are null."""
+
     section = "data"
 
     env = Setting(
-        rules.name_or(Callable[..., Any]),
+        rules.name_or(Callable[..., object]),
         rules.REQUIRED,
-        "An id, `module:ID`, `module:Class`, or a function that returns an environment. "
-        "A batched one is built with `num_envs`.",
+        "An id, `module:ID`, `module:Class`, `module:function`, or from Python a function that "
+        "returns an environment. A batched one is built with `num_envs`.",
     )
     env_kwargs = Setting(rules.MAPPING.or_null(), None, "Passed to the environment.")
     eval_env_kwargs = Setting(
-        rules.MAPPING.or_null(), None, "Laid over `env_kwargs` for evaluation, the gate and `play`."
+        rules.MAPPING.or_null(), None, "Override `env_kwargs` in evaluation, the gate and `play`."
     )
     wrappers = Setting(
         rules.LIST.or_null(),
@@ -48,6 +49,11 @@ class DataSettings(BaseSettings):
         False,
         "Take only the discrete actions that the environment allows, by `action_mask` in a Dict "
         "observation or in `info`, or else by `action_masks()`.",
+    )
+    info_keys = Setting(
+        rules.list_of(rules.TEXT),
+        (),
+        "The entries of each step's `info` that `extra_rewards` gets. Write a nested one as `a/b`.",
     )
     backend = Setting(
         rules.one_of("auto", "gymnasium", "mujoco", "envpool"),
@@ -94,9 +100,9 @@ class DataSettings(BaseSettings):
     step_timeout = Setting(
         POSITIVE, 120.0, "Seconds after which a worker stuck in one step is replaced."
     )
-    filter_clip = Setting(POSITIVE, 10.0, "Standardised observations are clipped to this size.")
+    filter_clip = Setting(POSITIVE, 10.0, "Normalised observations are clipped to this size.")
     filter_min_variance = Setting(
-        POSITIVE, 1e-8, "The filter divides by no smaller a variance than this."
+        POSITIVE, 1e-8, "Observation normalisation uses at least this variance."
     )
     reward_scale = Setting(POSITIVE, 1.0, "Multiplies the rewards that are learnt from.")
     reward_min = Setting(NUMBER.or_null(), None, "The floor of scaled rewards.")
@@ -120,40 +126,29 @@ class DataSettings(BaseSettings):
 
     @property
     def spec(self) -> EnvSpec:
-        options = {"exclusive": self.exclusive, "index_kwarg": self.index_kwarg}
-        own = self.eval_env_kwargs or {}
-        return EnvSpec.of(self.env, self.env_kwargs, self.wrappers, eval_kwargs=own, **options)
+        """The environment to build."""
+        return EnvSpec.of(
+            self.env,
+            self.env_kwargs,
+            self.wrappers,
+            eval_kwargs=self.eval_env_kwargs or {},
+            exclusive=self.exclusive,
+            index_kwarg=self.index_kwarg,
+        )
 
     @property
     def shaping(self) -> Shaping:
+        """The changes to the rewards that are learnt from."""
         limits = (self.reward_min, self.reward_max, self.timeout_reward)
         return Shaping(self.reward_scale, *limits, self.bootstrap_finish, self.final_reward_min)
 
     @property
     def shortens_episodes(self) -> bool:
+        """Whether training episodes are cut off before the time limit."""
         return bool(self.episode_steps or self.first_episode_steps)
 
-    def fill_in(self, model: Any) -> None:
-        """With those of a model's defaults that hold in any environment."""
-        num_envs = model.default_num_envs
-        if self.exclusive and self.workers is not None:
-            num_envs = max(1, self.workers)
-        self.num_envs = self.num_envs or num_envs
-        if not model._adapts_rollouts:
-            self.rollout_steps = self.rollout_steps or model.default_rollout_steps
-
-    def fill_in_rollouts(self, model: Any, backend: str, episode_limit: int | None) -> None:
-        """With the rest, once the model has its architecture."""
-        self.rollout_steps = self.rollout_steps or model._rollout_steps(self.num_envs)
-        is_usual = model._adapts_rollouts and not self.whole_episodes
-        if self.overlap is None:
-            self.overlap = is_usual and backend != "tensor"
-        if self.stagger_episodes is None:
-            can_cut = backend not in ("vector", "tensor") and self.timeout_reward is None
-            is_long = (episode_limit or 0) > self["rollout_steps"] and self["num_envs"] > 1
-            self.stagger_episodes = self.shortens_episodes or (is_usual and can_cut and is_long)
-
     def check_together(self) -> None:
+        """Refuse settings that contradict each other."""
         for key in ("reward_min", "final_reward_min"):
             if None not in (self[key], self.reward_max) and self[key] > self.reward_max:
                 raise SettingError(f"data.{key}", f"is above data.reward_max ({self.reward_max})")

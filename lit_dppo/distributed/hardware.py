@@ -4,49 +4,65 @@ import dataclasses
 import os
 import subprocess
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from lightning.fabric.strategies import Strategy as FabricStrategy
+from lightning.pytorch.accelerators import Accelerator
+from lightning.pytorch.strategies import Strategy
 
 from lit_dppo.distributed.launch import Launch
 from lit_dppo.distributed.world import World
 from lit_dppo.errors import SettingError, tell
-from lit_dppo.networks.actor import Trunk
-from lit_dppo.networks.encoders import convolved_products
-from lit_dppo.runtime.run import Run
-from lit_dppo.shortcuts.halves import WORTH_THREADS
 
-# Multiplications in one forward pass of a minibatch. It is an estimate: see `make test-gpu`.
+# Both are update sizes. The GPU's is an estimate: see `make test-gpu`.
+_WORTH_THREADS = 3e7
 _WORTH_A_GPU = 1e8
 _KERNEL = "import sys, torch; [torch.ones(1, device=f'cuda:{i}').item() for i in sys.argv[1:]]"
 
 
+TrainerSettings = dict[str, Any]
+
+
+class Workload(NamedTuple):
+    """What the choice of devices and threads depends on."""
+
+    update_size: float  # multiplications in one forward pass of a minibatch
+    simulates_on_gpu: bool
+    overlaps: bool  # the workers need cores while the learner works
+
+
 @dataclasses.dataclass
 class Hardware:
+    """The ranks, and the devices that they train on."""
+
     world: World
-    accelerator: Any  # as Lightning takes it
+    accelerator: str | Accelerator
     gpus: list[int] | None = None  # for each rank of this host, as far as this one can tell
 
     @property
-    def options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, object]:
+        """As Fabric and the Trainer take them."""
         devices = list(dict.fromkeys(self.gpus)) if self.gpus else self.world.devices
         return {"accelerator": self.accelerator, "devices": devices, "num_nodes": self.world.nodes}
 
-    def place(self, strategy: Any) -> None:
+    def place(self, strategy: Strategy | FabricStrategy) -> None:
         """Where each task sees only its own GPU, all are number 0, which Lightning refuses."""
         if self.gpus and len(set(self.gpus)) < len(self.gpus):
             strategy.parallel_devices = [torch.device("cuda", index) for index in self.gpus]
 
 
-def expected_world_size(settings: dict[str, Any]) -> int:
+def expected_world_size(settings: TrainerSettings) -> int:
     """Before `choose_hardware` has judged the settings, so that a simulator is built only once."""
     if launch := Launch.find():
         return launch.size
     return max(1, _count(_devices(settings), settings) * settings.get("num_nodes", 1))
 
 
-def choose_hardware(settings: dict[str, Any], run: Run) -> Hardware:
-    devices, accelerator = _devices(settings), settings.get("accelerator", "auto")
+def choose_hardware(settings: TrainerSettings, workload: Workload) -> Hardware:
+    """The devices that the settings ask for. With `auto`, GPUs only where they would be quicker."""
+    devices = _devices(settings)
+    accelerator = settings.get("accelerator", "auto")
     accelerator = "cuda" if accelerator == "gpu" else accelerator
     if (nodes := settings.get("num_nodes", 1)) < 1:
         raise SettingError("trainer.num_nodes", f"must be at least 1; got {nodes}")
@@ -62,7 +78,7 @@ def choose_hardware(settings: dict[str, Any], run: Run) -> Hardware:
         problem = f"lists {len(listed)} GPUs, but the launcher started {world.devices} ranks here"
         raise SettingError("trainer.devices", problem)
     is_asked = accelerator == "cuda" or bool(listed)
-    is_wanted = accelerator == "auto" and (devices == -1 or _gains_from_gpus(run, world))
+    is_wanted = accelerator == "auto" and (devices == -1 or _gains_from_gpus(workload, world))
     if not (is_asked or is_wanted):
         return Hardware(world, "cpu" if accelerator == "auto" else accelerator)
 
@@ -77,16 +93,17 @@ def choose_hardware(settings: dict[str, Any], run: Run) -> Hardware:
     return Hardware(world, "cpu") if obstacle else Hardware(world, "cuda", gpus)
 
 
-def learner_threads(run: Run, world: World) -> int:
+def learner_threads(workload: Workload, world: World) -> int:
+    """torch's threads on each rank. Small updates are quickest on one."""
     if "OMP_NUM_THREADS" in os.environ:
         return torch.get_num_threads()
-    if update_size(run) < WORTH_THREADS:
+    if workload.update_size < _WORTH_THREADS:
         return 1
     cores = world.cores // world.devices
-    return max(1, min(8, cores // 2 if run.data.overlap else cores))
+    return max(1, min(8, cores // 2 if workload.overlaps else cores))
 
 
-def _devices(settings: dict[str, Any]) -> int | list[int]:
+def _devices(settings: TrainerSettings) -> int | list[int]:
     """A count, -1 for every GPU, or a list of GPUs, which as text has a comma."""
     given = devices = settings.get("devices", "auto")
     if devices in ("auto", None):
@@ -105,15 +122,15 @@ def _devices(settings: dict[str, Any]) -> int | list[int]:
     raise SettingError("trainer.devices", f"must be {wanted}; got {given!r}")
 
 
-def _count(devices: int | list[int], settings: dict[str, Any]) -> int:
+def _count(devices: int | list[int], settings: TrainerSettings) -> int:
     if devices == -1:
         return 1 if settings.get("accelerator") == "cpu" else max(1, torch.cuda.device_count())
     return len(devices) if isinstance(devices, list) else devices
 
 
-def _gains_from_gpus(run: Run, world: World) -> bool:
-    simulates_there = run.env.simulator and run.env.simulator.device.type == "cuda"
-    return bool(simulates_there) or world.world_size() > 1 or update_size(run) >= _WORTH_A_GPU
+def _gains_from_gpus(workload: Workload, world: World) -> bool:
+    is_large = workload.update_size >= _WORTH_A_GPU
+    return workload.simulates_on_gpu or world.world_size() > 1 or is_large
 
 
 def _find_gpus(world: World, listed: list[int] | None) -> tuple[list[int], str | None]:
@@ -121,9 +138,10 @@ def _find_gpus(world: World, listed: list[int] | None) -> tuple[list[int], str |
     visible = torch.cuda.device_count()
     sees_only_its_own = world.launched and visible == 1  # or one that all share, as found below
     gpus = listed or ([0] * world.devices if sees_only_its_own else list(range(world.devices)))
-    own, identity = gpus[world.local_rank()], None
+    own = gpus[world.local_rank()]
+    identity = None
     if max(gpus) >= visible:
-        obstacle = f"torch finds {visible or 'no'} GPU{'s' * (visible > 1)}"
+        obstacle = f"torch finds {visible or 'no'} {'GPUs' if visible > 1 else 'GPU'}"
         obstacle += f", and number {max(gpus)} is needed" if visible else ""
     elif not (obstacle := _kernel_failure([own] if world.launched else gpus)) and world.launched:
         identity = str(torch.cuda.get_device_properties(own).uuid)
@@ -146,13 +164,3 @@ def _kernel_failure(gpus: list[int]) -> str:
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
     return cause and f"a trial on GPU {', '.join(map(str, gpus))} ended in {cause}"
-
-
-def update_size(run: Run) -> float:
-    rollout = run.data["num_envs"] * run.data["rollout_steps"]
-    minibatch = run.agent.settings.get("minibatch_size") or rollout
-    size = sum(p.numel() for p in run.agent.parameters() if p.requires_grad)
-    for trunk in run.agent.modules():
-        if isinstance(trunk, Trunk) and trunk.encoder is not None:
-            size += convolved_products(trunk.encoder, trunk.input_size)
-    return minibatch * size

@@ -1,123 +1,52 @@
-"""Starts a new run from another's weights and filter, or says what does not fit."""
+"""The settings that `init_from` brings along: the networks' shape, and by default the task."""
 
-import dataclasses
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import numpy as np
+from torch import nn
 
-from lit_dppo.algorithms.agent import Agent
-from lit_dppo.checkpoint.format import find_checkpoint, read_checkpoint
-from lit_dppo.envs.spaces.observations import Group
-from lit_dppo.errors import UsageError
-from lit_dppo.networks.architecture import Architecture
-from lit_dppo.rollout.filter import Moments
-from lit_dppo.runtime.rollouts import Rollouts
+from lit_dppo.checkpoint.format import Checkpoint, find_checkpoint, read_checkpoint
+from lit_dppo.config.merging import Config, Source
+from lit_dppo.config.plan import Stored
+from lit_dppo.envs import naming
+from lit_dppo.envs.trust import require_trusted
+from lit_dppo.errors import SettingError
 
-_SHAPE = (
-    "distribution", "hidden_sizes", "activation", "layer_norm", "encoder", "encoder_kwargs",
-    "recurrent", "recurrent_size", "orthogonal_init", "output_gain",
+_ENVIRONMENT = (
+    "env", "env_kwargs", "eval_env_kwargs", "wrappers", "exclusive", "index_kwarg", "action_mask",
+    "info_keys",
 )  # fmt: skip
+_FILTER = ("filter_clip", "filter_min_variance")
 
 
-class WarmStart:
-    def __init__(self, run: str | Path) -> None:
-        self.path = find_checkpoint(run)
-        self.checkpoint = read_checkpoint(self.path)
-        self.stored = Architecture(**self.checkpoint["architecture"])
-        self._critic_misfit: str | None = None
-
-    def check(self, ours: Architecture) -> None:
-        stored = self.stored
-        for name in _SHAPE:
-            if (theirs := getattr(stored, name)) != (now := getattr(ours, name)):
-                raise self._misfit(f"model.{name} is {now} here, and {theirs} there")
-        if ours.action_space != stored.action_space:
-            spaces = ours.actions.space, stored.actions.space
-            raise self._misfit("the actions are {} here, and {} there".format(*spaces))
-        if difference := _difference(_read_by("actor", ours), _read_by("actor", stored)):
-            raise self._misfit(f"the actor reads {difference}")
-        observed = {group.path[0] for group in ours.observations.groups if group.path}
-        if gone := [key for key in ours.critic_keys or () if key not in observed]:
-            raise self._misfit(f"{gone[0]} is not observed here. Give other model.critic_keys.")
-        self._critic_misfit = _difference(_read_by("critic", ours), _read_by("critic", stored))
-
-    @property
-    def notice(self) -> str:
-        if self._critic_misfit:
-            return (
-                f"Starting from the actor and the filter of {self.path}. The critic starts anew, "
-                f"because it reads {self._critic_misfit}."
-            )
-        return f"Starting from the weights and the filter of {self.path}."
-
-    def take_weights(self, agent: Agent) -> None:
-        theirs, ours = self.checkpoint["state_dict"], agent.state_dict()
-        wanted = [name for name in {*ours, *theirs} if "actor." in name or not self._critic_misfit]
-        for name in sorted(wanted):
-            shapes = [
-                tuple(each[name].shape) if name in each else "absent" for each in (ours, theirs)
-            ]
-            if shapes[0] != shapes[1]:
-                raise self._misfit("the weight {} is {} here, and {} there".format(name, *shapes))
-        if agent.architecture.log_std_init != self.stored.log_std_init:  # the user has set it
-            wanted = [name for name in wanted if not name.endswith(".log_std")]
-        earlier = self.checkpoint["hyper_parameters"].get("temperature_init")
-        if agent.settings.get("temperature_init") != earlier:
-            wanted = [name for name in wanted if not name.endswith(".log_temperature")]
-        agent.load_state_dict({name: theirs[name] for name in wanted}, strict=False)
-        if "return_moments" in self.checkpoint["learner"] and not self._critic_misfit:
-            agent.buffer.load_state_dict(self.checkpoint["learner"])  # the critic's units
-
-    def take_filter(self, rollouts: Rollouts) -> None:
-        """Group by group. One that is new gets its statistics from the first rollout."""
-        ours, stored = rollouts.job.architecture, self.stored
-        theirs = Moments.from_plain(self.checkpoint["filter"])
-        alike = {(group.label, group.outline): group for group in stored.observations.groups}
-        sources = {g.name: alike.get((g.label, g.outline)) for g in ours.observations.groups}
-        for reader in ["actor"] if self._critic_misfit else ["critic", "actor"]:
-            pairs = zip(_read_by(reader, ours), _read_by(reader, stored), strict=True)
-            sources |= {group.name: source for group, source in pairs}
-        size = len(ours.observations.vector_columns)
-        mean, squares, is_new = np.zeros(size), np.full(size, theirs.count), np.ones(size, bool)
-        for group in ours.observations.groups:
-            if (source := sources[group.name]) and not group.is_picture:
-                here, there = _entries(ours, group), _entries(stored, source)
-                mean[here], squares[here], is_new[here] = (
-                    theirs.mean[there],
-                    theirs.squares[there],
-                    0,
-                )
-        moments = Moments(theirs.count, mean, squares)
-        rollouts.filter = dataclasses.replace(rollouts.filter, moments=moments)
-        rollouts.unfiltered = is_new if is_new.any() else None
-
-    def _misfit(self, problem: str) -> UsageError:
-        return UsageError(f"cannot start from {self.path}: {problem}")
+def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
+    """The user's sources, after one that holds the earlier run's settings."""
+    path = find_checkpoint(asked.values["init_from"])
+    checkpoint = read_checkpoint(path)
+    saved = checkpoint["data"]
+    data = {key: saved[key] for key in _FILTER}
+    if not asked.values["data"].get("env"):
+        if naming.is_object(saved["env"]):
+            problem = f"was trained on {saved['env']}, so name an environment"
+            raise SettingError("init_from", problem)
+        require_trusted(saved["env"])
+        data |= {key: saved[key] for key in _ENVIRONMENT if saved[key]}
+    merged: list[Source] = [({"model": _model(checkpoint, asked), "data": data}, path), *sources]
+    # Kwargs are added to its own, as in `evaluate`, or naming one would drop the robot.
+    for key in data.keys() & {"env_kwargs", "eval_env_kwargs"}:
+        if isinstance(given := asked.values["data"].get(key), Mapping):
+            merged.append(({f"data.{key}": data[key] | dict(given)}, None))
+    return merged
 
 
-def _read_by(reader: str, architecture: Architecture) -> list[Group]:
-    return architecture.observations.read_by(getattr(architecture, f"{reader}_keys"))
-
-
-def _difference(ours: list[Group], theirs: list[Group]) -> str | None:
-    """A lone group may have another name."""
-    is_alone = len(ours) == len(theirs) == 1
-
-    def outline(groups: list[Group]) -> Any:
-        return [(is_alone or group.label, group.outline) for group in groups]
-
-    def words(groups: list[Group]) -> str:
-        return ", ".join(f"{group.label} ({group.outline})" for group in groups)
-
-    return (
-        None
-        if outline(ours) == outline(theirs)
-        else f"{words(ours)} here, and {words(theirs)} there"
-    )
-
-
-def _entries(architecture: Architecture, group: Group) -> np.ndarray:
-    """Where a group lies in the filter."""
-    columns = np.arange(group.columns.start, group.columns.stop)
-    return np.searchsorted(architecture.observations.vector_columns, columns)
+def _model(checkpoint: Checkpoint, asked: Config) -> dict[str, object]:
+    builder = checkpoint["architecture"]["builder"]
+    settings = checkpoint["hyper_parameters"]
+    path = asked.model_path if "class_path" in asked.values["model"] else builder["class_path"]
+    model_class = naming.import_class(path, nn.Module)
+    shape = dict(Stored.of_shape(checkpoint, model_class).model)
+    if path == builder["class_path"]:  # a subclass's own arguments may shape its layers
+        own = builder["arguments"].keys() - model_class.Settings.declared().keys()
+        shape |= {name: settings[name] for name in own if name in settings}
+    if "class_path" in repr(shape):
+        raise SettingError("init_from", "has settings that name classes, which are not trusted")
+    return {"class_path": path, **shape}

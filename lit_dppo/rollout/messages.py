@@ -35,7 +35,6 @@ class Job:
     evaluates: bool = False  # a callback will play evaluation episodes
     checks_independence: bool = False  # first check that copies do not disturb each other
     tracks_actions: bool = False  # report the actions' moments, for the parameter store
-    total_steps: int | None = None  # the run's budget
     info_keys: tuple[str, ...] = ()  # the entries of `info` that the learner gets for each step
     trains: bool = True  # under `exclusive`, other workers evaluate
     # Both enter the seeds, so that a resumed or a replaced worker repeats no seed.

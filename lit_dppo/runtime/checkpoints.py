@@ -14,18 +14,23 @@ from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.checkpoint.migrations import FORMAT_VERSION
 from lit_dppo.envs import naming
 from lit_dppo.runtime.rollouts import Rollouts
+from lit_dppo.runtime.run import Run
 
 
 class Checkpoints:
+    """Both drivers write the same keys, so each resumes the other's runs."""
+
     optimization: Optimization
 
     def __init__(self, agent: Agent, rollouts: Rollouts) -> None:
-        self._agent, self._rollouts = agent, rollouts
+        self._agent = agent
+        self._rollouts = rollouts
         self.call_hooks: Callable[[Checkpoint, bool], None] = lambda *_: None  # under a Trainer
 
-    def describe(self) -> Checkpoint:
+    def describe(self, run: Run) -> Checkpoint:
         """What we add to Lightning's checkpoint. It is the same on every rank."""
-        agent, rollouts = self._agent, self._rollouts
+        agent = self._agent
+        rollouts = self._rollouts
         learner = {"lr_factor": agent.lr_factor, "optimization": self.optimization.describe()}
         return {
             "format_version": FORMAT_VERSION,
@@ -33,18 +38,21 @@ class Checkpoints:
             "hyper_parameters": naming.to_plain(agent.hparams),
             "architecture": naming.to_plain(dataclasses.asdict(agent.architecture)),
             "filter": rollouts.filter.to_plain(),
-            "env": dataclasses.asdict(rollouts.job.spec),
-            "env_metadata": agent.run.env.export_metadata,
+            "env": dataclasses.asdict(rollouts.plan.spec),
+            "env_metadata": run.env.export_metadata,
             "data": dict(rollouts.settings),
-            "config": agent.run.config,
+            "config": run.config,
+            "automatic": sorted(rollouts.plan.automatic),
             "progress": rollouts.progress.to_plain(),
             "learner": learner | agent.buffer.state_dict(),
         }
 
-    def make(self, with_callbacks: bool) -> Checkpoint:
+    def make(self, run: Run, with_callbacks: bool) -> Checkpoint:
         """A copy, which later training leaves alone."""
-        agent, optimization, progress = self._agent, self.optimization, self._rollouts.progress
-        callbacks = agent.run.callbacks if with_callbacks else []
+        agent = self._agent
+        optimization = self.optimization
+        progress = self._rollouts.progress
+        callbacks = run.callbacks if with_callbacks else []
         states = {callback.state_key: callback.state_dict() for callback in callbacks}
         lightning_part = {
             "pytorch-lightning_version": lightning.__version__,
@@ -55,7 +63,7 @@ class Checkpoints:
             "lr_schedulers": [scheduler.state_dict() for scheduler in optimization.schedulers],
             "callbacks": {key: state for key, state in states.items() if state},
         }
-        checkpoint = copy.deepcopy(lightning_part | self.describe())
+        checkpoint = copy.deepcopy(lightning_part | self.describe(run))
         self.call_hooks(checkpoint, with_callbacks)
         return self.on_cpu(checkpoint)
 

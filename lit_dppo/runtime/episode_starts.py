@@ -20,11 +20,15 @@ _LARGE = 0.5  # a difference, in the filter's standard deviations
 
 
 class EpisodeStarts:
+    """Keeps the first observations of the most recent training episodes."""
+
     def __init__(self, layout: Observations) -> None:
-        self._layout, self._recent = layout, collections.deque[np.ndarray](maxlen=_KEPT)
+        self._layout = layout
+        self._recent = collections.deque[np.ndarray](maxlen=_KEPT)
         self._had_ended: np.ndarray | None = None
 
     def add(self, segment: Segment) -> None:
+        """Notes the episodes that begin in this rollout."""
         starts = segment.starts
         starts[0] = False if self._had_ended is None else self._had_ended
         starts &= segment.valid
@@ -36,11 +40,13 @@ class EpisodeStarts:
         """Names an entry in which these evaluation episodes begin otherwise, if there is one."""
         if len(self._recent) < 3 or len(episodes) < 3 or not len(filter.scale):
             return None
-        training, played = np.array(self._recent), np.array([each.start for each in episodes])
+        training = np.array(self._recent)
+        played = np.array([each.start for each in episodes])
         levels = (np.arange(len(played)) + 0.5) / len(played)
         gaps = np.abs(np.quantile(training, levels, axis=0) - np.sort(played, axis=0)).mean(axis=0)
         for column in np.flatnonzero(gaps * filter.scale > _LARGE).tolist():
-            theirs, ours = training[:, column], played[:, column]
+            theirs = training[:, column]
+            ours = played[:, column]
             if _chance(theirs, ours) * len(gaps) < _FALSE_ALARMS:
                 return (
                     f"{self._layout.label(column)} begins at {ours.mean():.3g} +- {ours.std():.2g} "
@@ -52,7 +58,8 @@ class EpisodeStarts:
 def _chance(training: np.ndarray, played: np.ndarray) -> float:
     """At most this often would played values crowd so closely, were both drawn alike."""
     played = np.sort(played[:20])
-    total, least = len(training) + len(played), 1.0
+    total = len(training) + len(played)
+    least = 1.0
     for first in range(len(played)):
         for last in range(first + 2, len(played)):
             inside = ((training >= played[first]) & (training <= played[last])).sum()

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import itertools
-import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,41 +39,6 @@ def claim(out: Path | None, home: Path, continuing: bool = False) -> Iterator[Pa
             if is_new and not any(folder.rglob("checkpoints")):
                 shutil.rmtree(folder)  # so that the corrected command can use the same name
             raise
-
-
-def never_saved(folder: Path) -> bool:
-    """Whether it is a run of ours that ended before its first checkpoint was due."""
-    is_ours = (folder / "config.yaml").is_file() and (folder / ".lock").exists()
-    if not is_ours or any(folder.rglob("last.ckpt")):
-        return False
-    if _has_got_further(folder):
-        others = sorted(map(str, folder.glob("checkpoints/*.ckpt")))
-        advice = f"Resume from {others[0]}" if others else "Restore it, or start anew with --config"
-        raise UsageError(f"{folder} has trained, but has lost its checkpoints/last.ckpt. {advice}.")
-    return True
-
-
-def _has_got_further(folder: Path) -> bool:
-    """Than its first iteration, after which the first checkpoint is written."""
-    if {path.name for path in folder.glob("checkpoints/resume-*.pkl")} - {"resume-1.pkl"}:
-        return True
-    if not (folder / "summary.json").exists():  # it is written before the first rollout
-        return any(folder.glob("checkpoints/*"))
-    try:
-        summary = json.loads((folder / "summary.json").read_text())
-    except ValueError:
-        return True
-    has_ended = summary["status"] not in ("running", "failed")
-    # Format 1 did not count iterations.
-    has_gone_on = summary.get("iterations", 2) > 1 or any(folder.rglob("*.ckpt"))
-    return summary["env_steps"] > 0 and (has_ended or has_gone_on)
-
-
-def is_in_run_folder(checkpoint: Path) -> bool:
-    """Of ours. A stock LightningCLI's is laid out alike, and signs its config."""
-    config = checkpoint.absolute().parent.parent / "config.yaml"
-    is_beside = checkpoint.absolute().parent.name == "checkpoints" and config.is_file()
-    return is_beside and not config.read_bytes().startswith(b"# lightning")
 
 
 def _new_version(home: Path) -> Path:

@@ -13,6 +13,7 @@ _ASKED_FOR = ("lightning.pytorch.profilers", "lightning.pytorch.callbacks")
 
 class _Telling(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        """Shows it as one of our own lines."""
         tell(record.getMessage())
 
 
@@ -28,7 +29,8 @@ def quiet_libraries() -> Iterator[None]:
             logger.setLevel(logging.ERROR if logger.name in _QUIET else logging.INFO)
         for logger in map(logging.getLogger, _ASKED_FOR):
             undo.callback(vars(logger).update, handlers=logger.handlers, propagate=logger.propagate)
-            logger.handlers, logger.propagate = [_Telling()], False
+            logger.handlers = [_Telling()]
+            logger.propagate = False
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"(lightning|jsonargparse|torch|ray|lit_dppo)\b")
         warnings.filterwarnings(

@@ -5,86 +5,130 @@ import dataclasses
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from lit_dppo.data.batches import check_batched
-from lit_dppo.data.collector import Collector, require_room
+from lit_dppo.config.plan import Plan
+from lit_dppo.data.collector import Collector
 from lit_dppo.data.progress import Progress
-from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces import masks
-from lit_dppo.errors import SettingError, tell
+from lit_dppo.errors import SettingError, suggestion, tell
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
 from lit_dppo.runtime.episode_starts import EpisodeStarts
 
 
+class _Seen(NamedTuple):
+    """What one rank tells the others about its share of a rollout."""
+
+    observations: list[Moments]
+    actions: list[Moments]
+    episodes: list[Episode]
+    infos: InfoTotals
+    restarts: int
+
+
 class Rollouts:
+    """Holds the observation normalisation and the counters, which every rollout adds to."""
+
     collector: Collector | None = None
 
-    def __init__(self, job: Job, settings: DataSettings, facts: EnvFacts) -> None:
-        check_batched(settings, job.backend)
-        require_room(job)
-        if settings.first_episode_steps and not (settings.episode_steps or job.episode_limit):
-            problem = f"needs a data.episode_steps to grow to, as {settings.env} has no time limit"
-            raise SettingError("data.first_episode_steps", problem)
-        if settings.stagger_episodes and not (settings.episode_steps or job.episode_limit):
-            problem = (
-                f"needs a data.episode_steps to share out, as {settings.env} has no time limit"
-            )
-            raise SettingError("data.stagger_episodes", problem)
-        self.job, self.settings, self._evaluation_limit = job, settings, facts.evaluation_limit
-        unseen = Moments.empty(len(job.architecture.observations.vector_columns))
-        self.filter = Filter(unseen, settings.filter_min_variance, settings.filter_clip)
+    def __init__(self, plan: Plan, architecture: Architecture, facts: EnvFacts) -> None:
+        self.plan = plan
+        self.settings = plan.data
+        self._facts = facts
+        unseen = Moments.empty(len(architecture.observations.vector_columns))
+        self.filter = Filter(unseen, plan.data.filter_min_variance, plan.data.filter_clip)
         self.unfiltered: np.ndarray | None = None  # entries that an inherited filter has not seen
-        self.progress = Progress(Moments.empty(job.architecture.actions.size))
+        self.progress = Progress(Moments.empty(architecture.actions.size))
         self.seconds_waited = 0.0  # for the latest one
-        self._starts = EpisodeStarts(job.architecture.observations)
+        self._starts = EpisodeStarts(architecture.observations)
         # Evaluation is meant to differ then, or it shares training's simulator.
         self._compares_starts = not (
-            facts.has_curriculum or job.spec.eval_kwargs or job.backend == "tensor"
+            facts.has_curriculum or plan.spec.eval_kwargs or plan.capabilities.runs_in_learner
         )
         self._ended_unstable = collections.deque[bool](maxlen=100)
+        self._info_shapes: dict[str, tuple[int, ...]] = {}
         self._warned_of: set[str] = set()
         # Since they were last logged:
         self.episodes: list[Episode] = []
         self.infos = InfoTotals()
 
-    def start(self, ranks: Ranks, simulator: Any, device: Any) -> Collector:
-        job = dataclasses.replace(self.job, first_iteration=self.progress.iteration)
+    def start(
+        self,
+        architecture: Architecture,
+        ranks: Ranks,
+        device: torch.device,
+        *,
+        evaluates: bool,
+        resumed: bool,
+        fraction_done: float,
+    ) -> Collector:
+        """Starts this rank's workers, once the networks have their final shape."""
+        plan = self.plan
+        data = plan.data
+        is_checked = plan.spec.is_stock or plan.spec.exclusive or resumed
+        job = Job(
+            spec=plan.spec,
+            backend=plan.backend,
+            architecture=architecture,
+            envs=range(data["num_envs"]),
+            total_envs=data["num_envs"],
+            seed=data["seed"],
+            rollout_steps=data["rollout_steps"],
+            whole_episodes=data.whole_episodes,
+            episode_limit=self._facts.episode_limit,
+            staggers=data["stagger_episodes"],
+            sequence_length=plan.model.get("sequence_length", 1),
+            info_keys=tuple(data.info_keys),
+            in_numpy=numpy_actor.can_act(architecture),
+            evaluates=evaluates,
+            checks_independence=plan.capabilities.may_share_state and not is_checked,
+            tracks_actions=bool(data.ray),
+            first_iteration=self.progress.iteration,
+            first_fraction_done=fraction_done,
+        )
         self._earlier_restarts = self.progress.worker_restarts
-        self.collector = Collector(job, self.settings, ranks)
-        self.collector.start(simulator, device)
+        self.collector = Collector(job, data, ranks)
+        self.collector.start(self._facts.simulator, device)
         return self.collector
 
     @property
     def size(self) -> int | None:
-        """The environment steps in each, where that is known."""
-        job = self.job
-        return None if job.whole_episodes else len(job.envs) * job.rollout_steps
+        """The environment steps in each rollout, where that is known."""
+        data = self.settings
+        return None if data.whole_episodes else data["num_envs"] * data["rollout_steps"]
 
     @property
     def budget_spent(self) -> bool:
+        """Whether the run has taken all its steps."""
         return self.progress.env_steps >= (self.settings.steps or math.inf)
 
     def collect(self, snapshot: Snapshot, next_fraction_done: float) -> tuple[Segment, Filter]:
         """This rank's next segment, and the filter that acted in it."""
-        collector, started, overlap = self.collector, time.perf_counter(), self.settings.overlap
+        collector = self.collector
+        started = time.perf_counter()
+        overlap = self.settings.overlap
         assert collector is not None
         episode_steps = self._episode_steps(snapshot.fraction_done)
         steps_after = self.progress.env_steps + (self.size or math.inf)
-        is_sure = overlap and steps_after < (self.settings.steps or math.inf)
+        has_another = overlap and steps_after < (self.settings.steps or math.inf)
         # Its filter is from before the merge, so no worker's rollout depends on another's.
         following = dataclasses.replace(snapshot, fraction_done=next_fraction_done)
         segment, acting_filter = collector.collect(
-            snapshot, episode_steps, following if is_sure else None
+            snapshot, episode_steps, following if has_another else None
         )
         self._merge(segment, collector)
+        if self.settings.info_keys:
+            self._complete_step_info(segment, collector.ranks)
         if overlap and self.budget_spent:
             collector.postponed = following
         elif overlap:
@@ -93,9 +137,10 @@ class Rollouts:
         return segment, acting_filter
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
+        """Evaluation episodes. Warns once if they diverge, or start unlike training's."""
         assert self.collector is not None
         # Without a time limit, allow twice what training has seen, so that play always ends.
-        max_steps = self._evaluation_limit or 2 * max([500, *self.progress.recent_lengths])
+        max_steps = self._facts.evaluation_limit or 2 * max([500, *self.progress.recent_lengths])
         episodes = self.collector.play(snapshot, seeds, max_steps)
         if any(episode.unstable for episode in episodes):
             self._warn_once("instability", stability.notice(self.settings.env))
@@ -118,36 +163,44 @@ class Rollouts:
         self._warned_of.add(topic)
 
     def _episode_steps(self, fraction_done: float) -> int | None:
-        first, last = self.settings.first_episode_steps, self.settings.episode_steps
+        first = self.settings.first_episode_steps
+        last = self.settings.episode_steps
         if first is None:
             return last
-        last = last or self.job.episode_limit
+        last = last or self._facts.episode_limit
         assert last is not None
         return min(last, round(first + fraction_done * (last - first)))
 
     def _merge(self, segment: Segment, collector: Collector) -> None:
-        seen = (segment.observation_moments, segment.action_moments, segment.episodes)
-        shares = collector.ranks.gather((seen, segment.infos, collector.pool.restarts))
-        observed, acted, episodes, restarts = [], [], [], self._earlier_restarts
-        for (its_observed, its_acted, its_episodes), infos, its_restarts in shares:
-            observed += its_observed
-            acted += its_acted
-            episodes += its_episodes
-            restarts += its_restarts
-            self.infos.merge(infos)
+        shares = collector.ranks.gather(
+            _Seen(
+                segment.observation_moments,
+                segment.action_moments,
+                segment.episodes,
+                segment.infos,
+                collector.pool.restarts,
+            )
+        )
+        observed = [moments for share in shares for moments in share.observations]
+        acted = [moments for share in shares for moments in share.actions]
+        episodes = [episode for share in shares for episode in share.episodes]
+        restarts = self._earlier_restarts + sum(share.restarts for share in shares)
+        for share in shares:
+            self.infos.merge(share.infos)
         episodes.sort(key=lambda episode: (episode.step, episode.env))
         self._count_unstable(episodes)
         episodes = [episode for episode in episodes if episode.length]
         self.episodes += episodes
         self._starts.add(segment)
-        architecture = self.job.architecture
+        architecture = collector.job.architecture
         if segment.mask_source and architecture.actions.choices and not architecture.masked:
             self._tell_once("mask", masks.notice(self.settings.env, segment.mask_source))
         if self.unfiltered is not None:
             moments = self.filter.moments.adopting(
                 observed[0].merged(observed[1:]), self.unfiltered
             )
-            self.filter, self.unfiltered = dataclasses.replace(self.filter, moments=moments), None
+            self.filter = dataclasses.replace(self.filter, moments=moments)
+            self.unfiltered = None
         self.filter = self.filter.updated(observed)
         progress = self.progress
         if acted:
@@ -155,6 +208,27 @@ class Rollouts:
         progress.env_steps += int(sum(moments.count for moments in observed))
         progress.worker_restarts = restarts
         progress.add_episodes(episodes)
+
+    def _complete_step_info(self, segment: Segment, ranks: Ranks) -> None:
+        """Gives it zeros for a key that none of its steps had. The first rollout must have all."""
+        own = {key: values.shape[2:] for key, values in segment.step_info.items()}
+        for shapes in ranks.gather(own):
+            self._info_shapes |= shapes
+        for key in self.settings.info_keys:
+            if key not in self._info_shapes:
+                self._report_unseen_info_key(key)
+            if key not in segment.step_info:
+                shape = (*segment.valid.shape, *self._info_shapes.get(key, ()))
+                segment.step_info[key] = np.zeros(shape, np.float32)
+
+    def _report_unseen_info_key(self, key: str) -> None:
+        """After a resume it may only be a rare one, which the run's first rollout did have."""
+        seen = sorted(self.infos)
+        hint = suggestion(key, seen) or f" Its numbers are: {', '.join(seen) or 'none'}."
+        problem = f"names {key}, which no step's info has had so far.{hint}"
+        if self.progress.iteration == 0:
+            raise SettingError("data.info_keys", f"{problem} Report a rare one in every step.")
+        self._warn_once(key, f"data.info_keys {problem}")
 
     def _count_unstable(self, episodes: list[Episode]) -> None:
         self._ended_unstable.extend(episode.unstable for episode in episodes)

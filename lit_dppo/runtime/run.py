@@ -24,8 +24,8 @@ class Run:
     Attributes:
         agent: The LightningModule.
         folder: The run folder. Write there only where `is_first_rank` is true.
-        config: The run's whole config. It is empty in a Trainer of your own.
-        data: The `data` settings as attributes, with `steps` and `seed`.
+        config: The run's whole config, as in `config.yaml`. It is empty in a Trainer of your own.
+        data: The `data` settings as read-only attributes, with `steps` and `seed`.
         progress: Has `iteration`, `env_steps`, `updates`, `seconds` and `return_mean` (of the
             last 100 training episodes, or None). They are the same on every rank.
         status: `running`, and in the end `finished`, `solved`, `interrupted` or `failed`.
@@ -39,15 +39,20 @@ class Run:
         agent: Agent,
         rollouts: Rollouts,
         env: EnvFacts,
-        make_checkpoint: Callable[[bool], Checkpoint],
+        make_checkpoint: Callable[["Run", bool], Checkpoint],
     ) -> None:
-        self.agent, self.data, self.progress = agent, rollouts.settings, rollouts.progress
+        self.agent = agent
+        self.data = rollouts.settings
+        self.progress = rollouts.progress
         self.folder = Path()
         self.config: dict[str, Any] = {}
-        self.status, self.resumed = "running", False
+        self.status = "running"
+        self.resumed = False
 
         # For the drivers and our own callbacks:
-        self.env, self.backend, self.metrics = env, rollouts.job.backend, Metrics(rollouts)
+        self.env = env
+        self.backend = rollouts.plan.backend
+        self.metrics = Metrics(rollouts)
         self.callbacks: list[Callback] = []
         self.stages: dict[str, str] = {}  # short notes for the progress display
         self.last_evaluation: list[Episode] = []
@@ -55,7 +60,8 @@ class Run:
         self.stop_requested = False  # by this rank
         self.heard_signal = 0  # by this rank
         self.signal = 0  # by any rank
-        self._rollouts, self._make_checkpoint = rollouts, make_checkpoint
+        self._rollouts = rollouts
+        self._make_checkpoint = make_checkpoint
 
     @property
     def is_first_rank(self) -> bool:
@@ -106,20 +112,16 @@ class Run:
 
     def snapshot(self) -> Snapshot:
         """A copy of the current policy, for `play`."""
-        progress, agent = self.progress, self.agent
-        weights = numpy_weights(agent.network.actor)
-        exploration = agent.exploration(progress.env_steps)
-        return Snapshot(
-            progress.iteration,
-            weights,
-            self.filter,
-            fraction_done=self.fraction_done,
-            **exploration,
+        weights = numpy_weights(self.agent.network.actor)
+        snapshot = Snapshot(
+            self.progress.iteration, weights, self.filter, fraction_done=self.fraction_done
         )
+        return self.agent.with_exploration(snapshot)
 
     def save(self, name: str) -> Path:
         """Write the checkpoint `checkpoints/<name>.ckpt`. Every rank must call it."""
-        checkpoint, path = self.checkpoint(), self.folder / "checkpoints" / f"{name}.ckpt"
+        checkpoint = self.checkpoint()
+        path = self.folder / "checkpoints" / f"{name}.ckpt"
         if self.is_first_rank:
             write_checkpoint(checkpoint, path)
         return path
@@ -128,21 +130,23 @@ class Run:
 
     @property
     def filter(self) -> Filter:
-        """The observation filter."""
+        """The observation normalisation."""
         return self._rollouts.filter
 
     @filter.setter
     def filter(self, filter: Filter) -> None:
+        """Takes effect from the next rollout."""
         self._rollouts.filter = filter
 
     def checkpoint(self, with_callbacks: bool = True) -> Checkpoint:
         """A copy of the run's state, in memory."""
-        return self._make_checkpoint(with_callbacks)
+        return self._make_checkpoint(self, with_callbacks)
 
     def handle_signals(self, heard_by_rank: Sequence[int]) -> None:
         """Mark the run as interrupted if any rank has had a signal."""
         if any(heard_by_rank):
-            self.status, self.signal = "interrupted", max(heard_by_rank)
+            self.status = "interrupted"
+            self.signal = max(heard_by_rank)
 
 
 class RunCallback(Callback):

@@ -5,7 +5,6 @@ import errno
 import resource
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from lit_dppo.errors import RunError
 
@@ -17,7 +16,7 @@ def explaining_shortages() -> Iterator[None]:
     """TensorBoard's writer meets a full disk in a thread, and raises it again in ours."""
     report = threading.excepthook
 
-    def report_others(failure: Any) -> None:
+    def report_others(failure: threading.ExceptHookArgs) -> None:
         if getattr(failure.exc_value, "errno", None) not in _NO_ROOM:
             report(failure)
 

@@ -4,7 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from lit_dppo.runtime.engine import Engine
 
@@ -20,7 +19,7 @@ def listening_for_signals(engine: Engine) -> Iterator[None]:
     """The handler only leaves a note, which all ranks read at the end of the iteration."""
     run = engine.run
 
-    def hear(number: int, frame: Any) -> None:
+    def hear(number: int, frame: object) -> None:
         if run.heard_signal and number == signal.SIGINT:
             run.status = "interrupted"
             if engine.rollouts.collector:

@@ -17,12 +17,16 @@ _READ_INTERVAL_SECONDS = 2
 
 
 class StoreLink(RunCallback):
+    """Does nothing unless the workers are on Ray."""
+
     order = 4
     store: Any = None  # only rank 0 has one
 
     def on_run_start(self, run: Run) -> None:
+        """After a resume, loads the store with the checkpoint's state."""
         self._evaluation = run.last_evaluation
-        self._updates, self._read_seconds = run.progress.updates, -math.inf
+        self._updates = run.progress.updates
+        self._read_seconds = -math.inf
         if self.store and run.resumed:
             saved = {
                 "state_dict": numpy_weights(run.agent),  # the store's host needs no torch
@@ -33,10 +37,13 @@ class StoreLink(RunCallback):
             self.store.load.remote(saved)
 
     def on_iteration_end(self, run: Run) -> None:
+        """Publishes the weights and counters, and now and then reads the store's streams."""
         if not self.store:
             return
-        progress, latest = run.progress, run.latest
-        weights, states = numpy_weights(run.agent.network), run.filter.moments
+        progress = run.progress
+        latest = run.latest
+        weights = numpy_weights(run.agent.network)
+        states = run.filter.moments
         self.store.publish.remote(progress.iteration, weights, states, progress.action_moments)
         self.store.set_counters.remote(progress.updates, progress.env_steps)
         if progress.updates > self._updates:
@@ -48,6 +55,7 @@ class StoreLink(RunCallback):
             self._read(run)
 
     def on_run_end(self, run: Run) -> None:
+        """Reads the streams a last time."""
         if self.store:
             self._report_evaluation(run)
             self._read(run)

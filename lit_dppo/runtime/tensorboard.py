@@ -1,7 +1,6 @@
 """The run folder's TensorBoard logger, and the hyperparameters that all loggers get."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
@@ -11,6 +10,8 @@ from lit_dppo.runtime.run import Run
 
 
 class RunBoard(TensorBoardLogger):
+    """Writes straight into the run folder."""
+
     def __init__(self, run: Run) -> None:
         # TensorBoard is told to drop what a killed run logged after its last checkpoint.
         purge_step = run.progress.env_steps + 1
@@ -28,7 +29,8 @@ def boards(run: Run) -> list[TensorBoardLogger]:
     return [logger for logger in run.metrics.loggers if isinstance(logger, TensorBoardLogger)]
 
 
-def hyperparameters(run: Run) -> dict[str, Any]:
+def hyperparameters(run: Run) -> dict[str, bool | int | float | str]:
+    """The model's and the data's settings, as loggers take them."""
     settings = {"algorithm": type(run.agent).__name__, **run.agent.settings, **run.data}
     return {
         name: value if isinstance(value, bool | int | float | str) else str(value)

@@ -7,47 +7,11 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
 from helpers import ROOT, TINY, assert_same_result, checkpoint, job_and_snapshot, logged, train
-from lightning.pytorch import Trainer
 from probe_envs import Probe
 
 import lit_dppo
 from lit_dppo.errors import UsageError
 from lit_dppo.rollout.cuts import EpisodeCuts
-
-
-def settings_of(env, steps=1, **options):
-    saved = checkpoint(train(env, steps, config="/dev/null", **options))
-    return saved["hyper_parameters"] | saved["data"]
-
-
-@pytest.mark.parametrize(
-    ("env", "num_envs", "expected"),
-    [
-        ("Hopper-v5", None, (0.88, 0.008, 32)),
-        ("Pendulum-v1", 3, (0.88, 0.024, 342)),
-        ("Pendulum-v1", 64, (0.88, 0.024, 32)),
-        ("CartPole-v1", None, (0.95, 0.01, 64)),
-    ],
-)
-def test_defaults_follow_the_actions_and_the_number_of_copies(env, num_envs, expected):
-    found = settings_of(env, data={"num_envs": num_envs})
-    assert (found["gae_lambda"], found["entropy_weight"], found["rollout_steps"]) == expected
-
-
-@pytest.mark.parametrize(
-    ("given", "lr", "adaptive_kl"),
-    [
-        ({}, 1.5e-3, 0.03),
-        ({"lr": 1e-4}, 1e-4, None),
-        ({"critic_lr": 1e-4}, 1.5e-3, None),
-        ({"lr_schedule": "constant"}, 1.5e-3, None),
-        ({"target_kl": 0.1}, 1.5e-3, None),
-        ({"lr": 1e-4, "adaptive_kl": 0.01}, 1e-4, 0.01),
-    ],
-)
-def test_a_rate_that_you_choose_is_not_steered_unless_you_ask(given, lr, adaptive_kl):
-    found = settings_of("Pendulum-v1", model=given, data=TINY)
-    assert (found["lr"], found["adaptive_kl"]) == (lr, adaptive_kl)
 
 
 def test_a_categorical_policys_rate_only_falls_unless_you_ask():
@@ -62,29 +26,6 @@ def test_a_categorical_policys_rate_only_falls_unless_you_ask():
 def test_only_unbounded_activations_get_a_layer_norm():
     models = [{}, {"activation": "tanh"}, {"layer_norm": False}]
     assert [lit_dppo.PPO(**given).settings.layer_norm for given in models] == [True, False, False]
-
-
-def test_a_subclass_keeps_its_own_default_rollout():
-    class Brief(lit_dppo.PPO):
-        default_num_envs, default_rollout_steps = 2, 8
-
-    assert settings_of("Pendulum-v1", model=Brief())["rollout_steps"] == 8
-
-
-@pytest.mark.parametrize(
-    ("options", "overlap", "staggers"),
-    [
-        ({}, True, True),
-        ({"model": "A2C"}, False, False),
-        ({"data": {"whole_episodes": 1}}, False, False),
-        ({"data": {"timeout_reward": -1}}, True, False),
-        ({"data": {"rollout_steps": 200}}, True, False),
-        ({"data": {"overlap": False, "stagger_episodes": False}}, False, False),
-    ],
-)
-def test_overlap_and_staggering_are_on_where_they_can_help(options, overlap, staggers):
-    found = settings_of("Pendulum-v1", **options | {"data": TINY | options.get("data", {})})
-    assert (found["overlap"], found["stagger_episodes"]) == (overlap, staggers)
 
 
 def test_staggered_episodes_end_in_turn_and_only_whole_ones_are_logged():
@@ -138,27 +79,13 @@ def test_staggering_needs_a_length_to_share_out():
         train("probe_envs:Countdown-v0", 64, data={"stagger_episodes": True})
 
 
-def test_a_program_that_names_no_setting_goes_on_with_a_run_from_the_former_defaults():
-    former = {"hidden_sizes": [64, 64], "activation": "tanh", "optimizer": "adam", "epochs": 5}
-    data = {"num_envs": 16, "rollout_steps": 128, "overlap": False}
-    run = train("Pendulum-v1", 2048, model=former | {"lr": 1e-3}, data=data)
-    path = run / "checkpoints" / "last.ckpt"
-    for iterations in (2, 3):
-        trainer = Trainer(logger=False, enable_checkpointing=False, max_epochs=-1)
-        rollouts = lit_dppo.RolloutData("Pendulum-v1", steps=2048 * iterations, workers=0)
-        trainer.fit(model := lit_dppo.PPO(), rollouts, ckpt_path=path)
-        trainer.save_checkpoint(path := f"{iterations}.ckpt")
-        assert trainer.global_step == 20 * iterations
-        assert (model.settings.lr, model.settings.adaptive_kl) == (1e-3, None)
-
-
 def test_a_config_from_before_layer_norm_still_fits_its_checkpoint(cli):
     shutil.copytree(ROOT / "tests" / "fixtures" / "format_1_runs" / "recurrent_beta", "old")
     cli("run --config old/config.yaml --init-from old --steps 1 --out new")
     assert checkpoint("new")["hyper_parameters"]["layer_norm"] is False
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_keeps_exploring_while_every_step_costs_the_same():
     """Without the layer norm, it learns to hang still and scores -500."""
     run = train("Acrobot-v1", 100_000, seed=1)

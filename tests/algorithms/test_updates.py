@@ -1,10 +1,20 @@
 import pytest
 import torch
 from extra_models import WatchedPPO
-from helpers import TINY, TINY_TD3, assert_same_weights, checkpoint, logged, summary, train
+from helpers import (
+    TINY,
+    TINY_TD3,
+    assert_same_result,
+    assert_same_weights,
+    checkpoint,
+    logged,
+    summary,
+    train,
+)
 from torch import tensor
 from torch.testing import assert_close
 
+import lit_dppo
 from lit_dppo.algorithms import losses
 from lit_dppo.errors import RunError, UsageError
 
@@ -23,6 +33,9 @@ def test_losses_by_hand():
     assert_close(losses.approximate_kl(tensor([1, torch.e])), tensor([0, torch.e - 2]))
     twins = [tensor([4.0, 1]), tensor([2.0, 3])]
     assert_close(losses.q_targets(tensor([1.0, 1]), tensor([0.5, 0]), twins), tensor([2.0, 1]))
+    assert_close(losses.q_loss(torch.stack(twins), tensor([1.0, 1])), tensor([10.0, 4]))
+    assert_close(losses.soft_actor_loss(twins, tensor([2.0, -2]), tensor(0.5)), tensor([-1.0, -2]))
+    assert_close(losses.temperature_loss(tensor(3.0), tensor([2.0, -2]), -1), tensor([-3.0, 9]))
 
 
 def adam_steps(run):
@@ -104,3 +117,29 @@ def test_the_reward_floor_moves_evenly_over_the_run():
     assert targets == pytest.approx([7, 4, 1, 1])
     with pytest.raises(UsageError, match=r"final_reward_min needs a data\.reward_min"):
         train(ENV, 64, data={"final_reward_min": -5})
+
+
+def test_an_idle_weights_momentum_is_zeroed_before_it_becomes_denormal():
+    class Idle(lit_dppo.PPO):
+        def loss(self, batch):
+            return self.network.actor.head.bias.sum() * (1e-25 if self.global_step == 0 else 0)
+
+    model = Idle(optimizer="adam", hidden_sizes=[], epochs=200)
+    saved = checkpoint(train(ENV, 64, data=TINY, model=model))["optimizer_states"][0]
+    [state] = saved["state"].values()
+    assert state["step"] == 200 and not state["exp_avg"].any()  # it would be 1e-35
+
+
+@pytest.mark.slow
+def test_compiling_changes_nothing_that_is_learnt_or_saved():
+    graphs = []
+    adam = {"optimizer": "adam"}
+
+    def backend(graph, _inputs):  # traces as usual, but needs no C++ compiler
+        graphs.append(graph)
+        return graph
+
+    with torch.compiler.set_stance(force_backend=backend):
+        compiled = train("Pendulum-v1", 128, data=TINY, model=adam | {"compile": True})
+    assert graphs
+    assert_same_result(compiled, train("Pendulum-v1", 128, data=TINY, model=adam), tolerance=1e-4)

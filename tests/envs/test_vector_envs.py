@@ -18,6 +18,7 @@ from probe_envs import vector
 
 import lit_dppo
 from lit_dppo.data.replay import Replay
+from lit_dppo.envs.shaping import Shaping
 from lit_dppo.rollout.worker import Worker
 
 NAME = "batched_envs:vectorized"
@@ -81,7 +82,7 @@ def test_replay_never_draws_a_step_that_only_resets(alpha):
     for _ in range(6):
         replay.add(worker.collect(snapshot))
     indices, _ = replay.sample(np.random.default_rng(0), (4, 200), 1.0)
-    drawn = replay.transitions(indices, 1, 1.0, lit_dppo.RolloutData("x")._settings.shaping)
+    drawn = replay.transitions(indices, 1, 1.0, Shaping())
     assert (flat(drawn.next_observations) == flat(drawn.observations) + 1).all()
     assert set(drawn.rewards.ravel()) == {1}
 

@@ -2,25 +2,67 @@
 
 from typing import Any
 
+Checkpoint = dict[str, Any]
 
-def upgrade_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+# Settings that were added later, with the values that describe runs from before.
+_LATER_MODEL = {"layer_norm": False}
+_LATER_DATA = {
+    "eval_env_kwargs": None,
+    "exclusive": False,
+    "index_kwarg": None,
+    "action_mask": False,
+    "info_keys": [],
+    "episode_steps": None,
+    "first_episode_steps": None,
+    "final_reward_min": None,
+}
+# Those that a rule could decide in 0.1.0. Its configs hold `auto` or null for the ones that it did.
+_RULED_MODEL = ("lr", "adaptive_kl", "gae_lambda", "entropy_weight", "layer_norm", "n_step")
+_RULED_DATA = ("rollout_steps", "overlap", "stagger_episodes")
+
+
+def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
+    """With every key and every setting that is written today."""
     if checkpoint["format_version"] == 1:
-        checkpoint = _checkpoint_from_1(checkpoint)
+        checkpoint = _from_format_1(checkpoint)
+    data = _LATER_DATA | checkpoint["data"]
+    data.setdefault("stagger_episodes", bool(data["episode_steps"] or data["first_episode_steps"]))
+    settings = _LATER_MODEL | checkpoint["hyper_parameters"]
+    checkpoint = {"config": {}, "env_metadata": {}} | checkpoint
+    checkpoint |= {"data": data, "hyper_parameters": settings}
+    if "automatic" not in checkpoint:
+        checkpoint["automatic"] = _automatic_settings(checkpoint)
     return checkpoint
 
 
-def _checkpoint_from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+def _automatic_settings(checkpoint: Checkpoint) -> list[str]:
+    """Without a config, as in a user's own Trainer, all were decided anew on each resume."""
+    model = checkpoint["config"].get("model", {}).get("init_args", {})
+    data = checkpoint["config"].get("data", {})
+    names = [name for name in _RULED_MODEL if name in checkpoint["hyper_parameters"]]
+    keys = [f"model.{name}" for name in names if model.get(name, "auto") == "auto"]
+    return keys + [f"data.{name}" for name in _RULED_DATA if data.get(name) is None]
+
+
+def _from_format_1(checkpoint: Checkpoint) -> Checkpoint:
     """Format 1 had the critics in the architecture, filtered pictures, and left normalisers on."""
     architecture = dict(checkpoint["architecture"])
-    q_critics, shared_trunk = architecture.pop("q_critics"), architecture.pop("shared_trunk")
-    if q_critics:
-        class_path, arguments = "lit_dppo.DDPG", {"twin_critics": q_critics == 2}
-    else:
-        class_path, arguments = "lit_dppo.PPO", {"shared_trunk": shared_trunk}
-    builder = {"class_path": class_path, "arguments": arguments, "hooks": []}
-    architecture |= {"pictures": [], "builder": builder}
-    learner = checkpoint.get("learner", {}) | {"optimization": None}  # the rates were always ours
-    env = checkpoint["env"] | {"keeps_normalizer": True}
-    settings = {"layer_norm": False} | checkpoint["hyper_parameters"]
-    changes = {"architecture": architecture, "learner": learner, "env": env}
-    return checkpoint | changes | {"hyper_parameters": settings, "format_version": 2}
+    q_critics = architecture.pop("q_critics")
+    shared_trunk = architecture.pop("shared_trunk")
+    family = "DDPG" if q_critics else "PPO"
+    name = checkpoint["algorithm"] if checkpoint["algorithm"] in ("A2C", "TD3") else family
+    arguments = {"twin_critics": q_critics == 2} if q_critics else {"shared_trunk": shared_trunk}
+    builder = {"class_path": f"lit_dppo.{name}", "arguments": arguments, "hooks": []}
+    return checkpoint | {
+        "format_version": 2,
+        "architecture": architecture | {"pictures": [], "builder": builder},
+        "learner": checkpoint.get("learner", {}) | {"optimization": _optimization(checkpoint)},
+        "env": checkpoint["env"] | {"keeps_normalizer": True},
+    }
+
+
+def _optimization(checkpoint: Checkpoint) -> dict[str, object]:
+    """Format 1 always set the rates itself, and did not record the optimiser's class."""
+    groups = [state["param_groups"] for state in checkpoint.get("optimizer_states", [])]
+    configured = {"groups": groups, "schedulers": []}
+    return {"classes": {}, "configured": configured, "controls_rate": True}

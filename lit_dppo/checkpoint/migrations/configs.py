@@ -4,21 +4,15 @@ from typing import Any
 
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
-    """A run's or a sweep's. Format 1 did not record its recipes, so they are unknown: null."""
-    return {"recipes": None} | _with_later_settings(config)
-
-
-def _with_later_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """PPO's defaults for these differ from what it did before they were settings."""
-    model, data = config.get("model"), config.get("data")
+    """Writes in the settings that were added later, where today's defaults would change the run."""
+    config = {"recipes": None} | config  # format 1 did not record them, so they are unknown
+    model = config.get("model")
     if isinstance(model, dict) and {"clip_range", "activation"} <= set(
         model.get("init_args") or ()
     ):
-        config = config | {
-            "model": model | {"init_args": {"layer_norm": False} | model["init_args"]}
-        }
-    if isinstance(data, dict) and not (
-        data.get("episode_steps") or data.get("first_episode_steps")
-    ):
-        config = config | {"data": {"stagger_episodes": False} | data}
+        config["model"] = model | {"init_args": {"layer_norm": False} | model["init_args"]}
+    data = config.get("data")
+    if isinstance(data, dict):
+        shortens_episodes = bool(data.get("episode_steps") or data.get("first_episode_steps"))
+        config["data"] = {"stagger_episodes": shortens_episodes} | data
     return config

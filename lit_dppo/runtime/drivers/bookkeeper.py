@@ -5,20 +5,21 @@ own loop or strategy is wrapped for the length of the fit.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loops import _TrainingEpochLoop
+from lightning.pytorch.loops.fetchers import _DataFetcher
 from lightning.pytorch.trainer import call
 from torch.utils.data import IterableDataset
 
 from lit_dppo.algorithms.agent import Agent
-from lit_dppo.checkpoint.format import Checkpoint, up_to_date
-from lit_dppo.data.settings import DataSettings
+from lit_dppo.checkpoint.format import Checkpoint, PathLike, up_to_date
+from lit_dppo.data.buffer import Minibatch
 from lit_dppo.errors import UsageError
+from lit_dppo.resume.restore import Resume
 from lit_dppo.runtime.drivers.trainer_saving import TrainerSaving
 from lit_dppo.runtime.engine import Engine
 
@@ -31,7 +32,7 @@ class Iterations(IterableDataset):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Minibatch]:
         return self._engine.minibatches()
 
     def __len__(self) -> int:
@@ -48,7 +49,8 @@ class _WholeIterationLoop(_TrainingEpochLoop):
         """`max_steps`, `max_time` and `should_stop` wait for the end of the iteration."""
         return self._num_ready_batches_reached() and self._is_validation_done
 
-    def run(self, data_fetcher: Any) -> None:
+    def run(self, data_fetcher: _DataFetcher) -> None:
+        """Also runs what Lightning skips when an iteration yields fewer batches than its length."""
         super().run(data_fetcher)
         if not self._num_ready_batches_reached():  # it ended early, which Lightning overlooks
             self.batch_progress.is_last_batch = True
@@ -65,7 +67,8 @@ class _Finisher(Callback):
     def __init__(self, finish: Callable[[], None]) -> None:
         self._finish = finish
 
-    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Finishes the run."""
         self._finish()
 
 
@@ -74,23 +77,35 @@ class Bookkeeper(Callback):
 
     engine: Engine
 
-    def __init__(self, data: DataSettings, engine: Engine | None = None) -> None:
-        self._data, self._given_engine = data, engine
+    def __init__(self, data: Mapping[str, object], engine: Engine | None = None) -> None:
+        self._data = data
+        self._given_engine = engine
         self._undo = contextlib.ExitStack()
-        self._stepped = self._is_trial = False
+        self._stepped = False
+        self._is_trial = False
+        self._ckpt_path: PathLike | None = None
+        self._weights_only: bool | None = None
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def join(self, trainer: Trainer) -> None:
+        """Joins a user's own Trainer, as its `fit` begins."""
+        trainer.callbacks = [self, *trainer.callbacks]
+        self._wrap(trainer, "_run", self._note_checkpoint)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Builds the Engine if there is none, and wraps the Trainer's methods."""
         if not isinstance(pl_module, Agent):
             raise UsageError(f"RolloutData feeds lit_dppo's models, not {type(pl_module).__name__}")
         self._trainer = trainer
         callbacks = [callback for callback in trainer.callbacks if callback is not self]
-        engine = self.engine = self._given_engine or Engine(
-            pl_module, self._data, callbacks, trainer.world_size
-        )
+        engine = self._given_engine
+        if engine is None:
+            resume = self._read(trainer.strategy.load_checkpoint, self._ckpt_path)
+            engine = Engine(pl_module, self._data, callbacks, trainer.world_size, resume)
+        self.engine = engine
         self._undo.callback(engine.close)
         engine.set_callbacks(callbacks)  # with those of `configure_callbacks`
         if not self._given_engine:
-            engine.run.folder = Path(trainer.log_dir)
+            engine.run.folder = Path(trainer.log_dir or "")
             engine.check_world(trainer.world_size, trainer.num_devices)
         engine.checkpoints.call_hooks = self._call_save_hooks
         engine.connect()
@@ -105,63 +120,96 @@ class Bookkeeper(Callback):
         self._undo.callback(setattr, loop, "__class__", type(loop))
         loop.__class__ = _WholeIterationLoop
 
-    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Begins an iteration."""
         self._saving.in_iteration = True
         self.engine.begin_iteration()
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, *_: object) -> None:
+        """Counts an update, unless gradients were only accumulated."""
         if self._stepped:
             self._stepped = False
             self.engine.end_update()
 
-    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Leaves the Trainer as it was found."""
         trainer.callbacks = [c for c in trainer.callbacks if not isinstance(c, _OURS)]
         self._undo.close()
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        """Lightning calls no `teardown` then."""
         self.teardown(trainer, pl_module, "fit")
 
-    def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    def _wrap(self, owner: object, name: str, wrapper: Callable[..., object]) -> None:
         """`wrapper` is given the original, and then its arguments."""
         original = getattr(owner, name)
         setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
         self._undo.callback(delattr, owner, name)
 
-    def _load_checkpoint(self, load: Any, path: Any, weights_only: bool | None = None) -> Any:
+    def _note_checkpoint(
+        self,
+        run: Callable[..., object],
+        model: LightningModule,
+        ckpt_path: PathLike | None = None,
+        weights_only: bool | None = None,
+    ) -> object:
+        """The plan needs the checkpoint in `setup`, which is before Lightning reads it."""
+        self._ckpt_path = ckpt_path
+        self._weights_only = weights_only
+        return run(model, ckpt_path=ckpt_path, weights_only=weights_only)
+
+    def _read(self, load: Callable[..., Checkpoint], path: PathLike | None) -> Resume | None:
+        if not path:
+            return None
+        return Resume(
+            up_to_date(load(path, weights_only=self._weights_only), str(path)), Path(path)
+        )
+
+    def _load_checkpoint(
+        self, load: Callable[..., Checkpoint], path: PathLike, weights_only: bool | None = None
+    ) -> Checkpoint:
         engine = self.engine
-        if engine.restored is None:
-            engine.restore(up_to_date(load(path, weights_only=weights_only), path), Path(path))
-        assert engine.restored is not None
+        if engine.resume is None:  # the rate finder undoes its trial
+            checkpoint = up_to_date(load(path, weights_only=weights_only), str(path))
+            engine.restore(Resume(checkpoint, Path(path)))
+        assert engine.resume is not None
+        checkpoint = engine.resume.checkpoint
         engine.finish_network()
         # Lightning's loops could resume inside an iteration, and our checkpoints lack them.
-        loops = engine.restored.pop("loops", None)
-        loop, progress = self._trainer.fit_loop, engine.run.progress
+        loops = checkpoint.pop("loops", None)
+        loop = self._trainer.fit_loop
+        progress = engine.run.progress
         # A Trainer that has fitted twice has counted more epochs than the second run.
         counted = loops["fit_loop"]["epoch_progress"]["current"]["processed"] if loops else 0
         for epochs in (loop.epoch_progress.current, loop.epoch_progress.total):
             epochs.ready = epochs.started = max(counted, progress.iteration)
             epochs.processed = epochs.completed = epochs.ready
-        updates, epoch_loop = engine.restored["global_step"], loop.epoch_loop
+        updates = checkpoint["global_step"]
+        epoch_loop = loop.epoch_loop
         epoch_loop.manual_optimization.optim_step_progress.total.completed = updates
         epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = updates
         epoch_loop._batches_that_stepped = progress.updates
-        return engine.restored
+        return checkpoint
 
-    def _set_up_strategy(self, set_up: Any, trainer: Any) -> None:
+    def _set_up_strategy(self, set_up: Callable[[Trainer], None], trainer: Trainer) -> None:
         engine = self.engine
         engine.finish_network()
         set_up(trainer)
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         engine.take_optimizers(trainer.optimizers, schedulers)
-        if engine.restored:  # or Lightning would load them again, over any changed option
-            engine.restored.update(optimizer_states=[], lr_schedulers=[])
+        if engine.resume:  # or Lightning would load them again, over any changed option
+            engine.resume.checkpoint.update(optimizer_states=[], lr_schedulers=[])
 
-    def _fit(self, fit: Any) -> None:
-        engine, trainer, run = self.engine, self._trainer, self.engine.run
+    def _fit(self, fit: Callable[[], None]) -> None:
+        engine = self.engine
+        trainer = self._trainer
+        run = self.engine.run
         if self not in trainer.callbacks:
             self._try_out(fit)
             return
-        if trainer.max_epochs > 0:
+        if trainer.max_epochs and trainer.max_epochs > 0:
             run.max_iterations = trainer.max_epochs - trainer.current_epoch + run.progress.iteration
         loop = trainer.fit_loop.epoch_loop
         engine.start(trainer.loggers, lambda: (loop._batches_that_stepped, loop.global_step))
@@ -169,30 +217,33 @@ class Bookkeeper(Callback):
         fit()
         if self._given_engine and not engine.rollouts.budget_spent:
             counts = {"max_steps": trainer.global_step, "max_epochs": trainer.current_epoch}
-            for key in (
-                key for key, count in counts.items() if 0 <= getattr(trainer, key) <= count
-            ):
-                engine.say(f"trainer.{key} is reached. To go on, raise it, or set it to -1.")
+            for key, count in counts.items():
+                if 0 <= getattr(trainer, key) <= count:
+                    engine.say(f"trainer.{key} is reached. To go on, raise it, or set it to -1.")
         self._finish()  # Lightning calls no hook when there is nothing left to train
 
-    def _try_out(self, fit: Any) -> None:
+    def _try_out(self, fit: Callable[[], None]) -> None:
         """The rate finder runs the loop with only its own callback, and then undoes it all."""
         loop = self._trainer.fit_loop.epoch_loop
         self._trainer.callbacks = [*self._trainer.callbacks, self]
         self.engine.start([], lambda: ())
-        self._is_trial, loop.__class__ = True, _TrainingEpochLoop
+        self._is_trial = True
+        loop.__class__ = _TrainingEpochLoop
         try:
             fit()
         finally:
-            self._is_trial, loop.__class__ = False, _WholeIterationLoop
+            self._is_trial = False
+            loop.__class__ = _WholeIterationLoop
 
-    def _before_step(self, clip: Any, *args: Any, **kwargs: Any) -> None:
+    def _before_step(self, clip: Callable[..., None], *args: object, **kwargs: object) -> None:
         self._stepped = True
         self.engine.agent.prepare_gradients()
         clip(*args, **kwargs)
 
-    def _end_epoch(self, end_epoch: Any) -> None:
-        engine, trainer, run = self.engine, self._trainer, self.engine.run
+    def _end_epoch(self, end_epoch: Callable[[], None]) -> None:
+        engine = self.engine
+        trainer = self._trainer
+        run = self.engine.run
         if self._is_trial:
             run.agent.take_recorded()
             run.progress.iteration += 1

@@ -1,9 +1,8 @@
 """The DataModule: where experience comes from, and how much of it."""
 
 import os
-from typing import Any
 
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, Trainer
 
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.errors import UsageError
@@ -21,29 +20,33 @@ class RolloutData(LightningDataModule):
 
     Settings = DataSettings
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         super().__init__()
-        self._given, self._settings = settings, DataSettings.of(settings)
-        self._settings.check_together()
-        spec = self._settings.spec
-        self._settings |= {"env": spec.name, "env_kwargs": spec.kwargs, "wrappers": spec.wrappers}
-        self._settings.eval_env_kwargs = spec.eval_kwargs or None
-        if self._settings.seed is None:
-            self._settings.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        checked = DataSettings.of(settings)
+        checked.check_together()
+        spec = checked.spec  # it names the user's functions and classes
+        checked |= {"env": spec.name, "env_kwargs": spec.kwargs, "wrappers": spec.wrappers}
+        checked.eval_env_kwargs = spec.eval_kwargs or None
+        self._arguments = settings
+        self._given = {key: checked[key] for key in settings}
+        if checked.seed is None:
+            self._given.pop("seed", None)
+            if seed := os.environ.get("PL_GLOBAL_SEED"):
+                self._given["seed"] = int(seed)
 
     @property
-    def trainer(self) -> Any:
+    def trainer(self) -> Trainer | None:
         """The Trainer that is using it, as in Lightning."""
         return self._trainer
 
     @trainer.setter
-    def trainer(self, trainer: Any) -> None:
+    def trainer(self, trainer: Trainer | None) -> None:
         """Lightning sets it as a fit begins. Unlike a hook, this outlives any override."""
         self._trainer = trainer
         if trainer is not None and trainer.state.fn == "fit" and self._bookkeeper is None:
-            trainer.callbacks = [Bookkeeper(self._settings), *trainer.callbacks]
+            Bookkeeper(self._given).join(trainer)
 
-    def train_dataloader(self) -> Any:
+    def train_dataloader(self) -> Iterations:
         """The dataset itself: it yields whole minibatches, so a DataLoader would only add time."""
         if self._bookkeeper is None:
             raise UsageError("pass a lit_dppo.RolloutData as the datamodule of Trainer.fit")

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.strategies import DDPStrategy
+from lightning.fabric.wrappers import _FabricModule
 from lightning.pytorch import LightningModule
+from torch.optim import Optimizer
 
 from lit_dppo.runtime.engine import Engine
 
 
 class FabricDriver:
-    """It calls no Lightning hook but `configure_model`: see `handover` for the rest."""
+    """It calls no Lightning hook. `choice.py` gives a run that has any to the Trainer."""
 
     def __init__(self, engine: Engine, options: dict[str, Any], distributed: bool) -> None:
         unused = ("callbacks", "default_root_dir", "enable_progress_bar")  # the session has them
@@ -24,10 +26,12 @@ class FabricDriver:
             options["strategy"] = DDPStrategy(broadcast_buffers=False)
         # Fabric's own mixed precision does nothing with one rank, and rounds the batch with two.
         self._is_mixed = options.pop("precision", None) == "bf16-mixed"
-        self.engine, self.fabric = engine, Fabric(**options, precision="32-true")
+        self.engine = engine
+        self.fabric = Fabric(**options, precision="32-true")
         self.strategy = self.fabric.strategy
 
     def train(self) -> None:
+        """Runs to the end, and leaves the model free for another driver."""
         self.fabric.launch()
         status = "failed"
         try:
@@ -40,24 +44,25 @@ class FabricDriver:
                 if isinstance(module, LightningModule):
                     module._fabric = module._trainer = None
 
-    def _set_up(self) -> tuple[Any, Any]:
-        engine, fabric, agent = self.engine, self.fabric, self.engine.agent
+    def _set_up(self) -> tuple[_FabricModule, Optimizer]:
+        engine = self.engine
+        fabric = self.fabric
+        agent = self.engine.agent
         engine.connect()
-        agent.configure_model()
         engine.finish_network()
-        if checkpoint := engine.restored:
-            agent.load_state_dict(checkpoint["state_dict"], agent.strict_loading)
-            for callback in engine.run.callbacks:
-                if state := checkpoint.get("callbacks", {}).get(callback.state_key):
-                    callback.load_state_dict(state)
-        model, optimizer = fabric.setup_module(agent), agent.configure_optimizers()
+        if engine.resume:
+            engine.resume.restore_weights_and_callbacks(agent, engine.run.callbacks)
+        model = fabric.setup_module(agent)
+        optimizer = agent.configure_optimizers()
         engine.take_optimizers([optimizer], [])
         engine.start(fabric.loggers, update_counts=lambda: [agent.global_step])
-        return model, fabric.setup_optimizers(optimizer)
+        wrapped = fabric.setup_optimizers(optimizer)
+        assert isinstance(wrapped, Optimizer)
+        return model, wrapped
 
-    def _train(self, model: Any, optimizer: Any) -> None:
+    def _train(self, model: _FabricModule, optimizer: Optimizer) -> None:
         engine = self.engine
-        autocast: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        autocast: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         if self._is_mixed:
             autocast = torch.autocast(self.fabric.device.type, torch.bfloat16, cache_enabled=False)
         while not engine.run.over:

@@ -2,11 +2,11 @@
 
 import functools
 import os
-from typing import Any
 
+from lightning.fabric.loggers import Logger
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from lit_dppo.distributed.hardware import Hardware
+from lit_dppo.distributed.hardware import Hardware, TrainerSettings
 from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.runtime.drivers.datamodule import RolloutData
 from lit_dppo.runtime.drivers.fabric import FabricDriver
@@ -17,7 +17,7 @@ from lit_dppo.runtime.tensorboard import RunBoard
 from lit_dppo.settings import as_list
 
 
-def usable_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def usable_settings(settings: TrainerSettings) -> TrainerSettings:
     """With the options of `fabric run`, and refusing what neither driver can honour."""
     settings = settings | _options_of_fabric_run()
     if str(settings.get("precision")) not in ("None", "32", "32-true", "bf16-mixed"):
@@ -31,8 +31,9 @@ def usable_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_driver(
-    driver: str, engine: Engine, data: RolloutData, settings: dict[str, Any], hardware: Hardware
+    driver: str, engine: Engine, data: RolloutData, settings: TrainerSettings, hardware: Hardware
 ) -> FabricDriver | TrainerDriver:
+    """`driver` is `run` for Fabric, or `fit` for the Trainer."""
     world = hardware.world
     options = settings | {
         **hardware.options,
@@ -61,7 +62,7 @@ def _options_of_fabric_run() -> dict[str, str]:
     return {key: left[key] for key in keys if key in left}
 
 
-def _loggers(run: Run, given: Any) -> list[Any]:
+def _loggers(run: Run, given: object) -> list[Logger]:
     """The run folder's TensorBoard, and any of the user's beside it."""
     if given is False:
         return []

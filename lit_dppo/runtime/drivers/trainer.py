@@ -15,11 +15,14 @@ from lit_dppo.runtime.engine import Engine
 class _FreshTimer(Timer):
     """`max_time` counts from each start, or a resume would stop at once."""
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
+        """Nothing is saved."""
         return {}
 
 
 class TrainerDriver:
+    """`options` are the Trainer's arguments. Those that are left out get a run's defaults."""
+
     def __init__(
         self, engine: Engine, data: RolloutData, options: dict[str, Any], distributed: bool
     ) -> None:
@@ -45,20 +48,25 @@ class TrainerDriver:
         if distributed:
             # Our buffers agree on every rank already.
             options["strategy"] = DDPStrategy(broadcast_buffers=False)
-        self.engine, self.data, self.trainer = engine, data, Trainer(**options)
+        self.engine = engine
+        self.data = data
+        self.trainer = Trainer(**options)
         self.strategy = self.trainer.strategy
         # Its own handlers would exit with status 0, and save nothing.
         vars(self.trainer._signal_connector)["register_signal_handlers"] = lambda: None
 
     def train(self) -> None:
+        """Runs to the end."""
         engine = self.engine
-        path = engine.restored_path if engine.restored else None
+        path = engine.resume.path if engine.resume else None
         self.trainer.fit(engine.agent, datamodule=self.data, ckpt_path=path)
 
 
 def _iterations_in_budget(engine: Engine) -> int:
     """So that a scheduler can read `max_epochs` and `estimated_stepping_batches`."""
-    size, steps, progress = engine.rollouts.size, engine.run.data.steps, engine.run.progress
-    if not (size and steps) or engine.run.backend == "vector":  # its resets may use up steps
+    size = engine.rollouts.size
+    steps = engine.run.data.steps
+    progress = engine.run.progress
+    if not (size and steps) or engine.plan.capabilities.spends_steps_on_resets:
         return -1
     return progress.iteration + max(0, math.ceil((steps - progress.env_steps) / size))

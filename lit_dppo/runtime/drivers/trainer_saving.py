@@ -1,10 +1,12 @@
 """Makes the checkpoints that Lightning itself writes into ones that load and resume."""
 
 from pathlib import Path
-from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import Strategy
 
 from lit_dppo.checkpoint.experience import Experience, write_experience
-from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.checkpoint.format import Checkpoint, PathLike
 from lit_dppo.resume.restore import path_beside
 from lit_dppo.runtime.engine import Engine
 
@@ -16,39 +18,47 @@ class TrainerSaving:
     ModelCheckpoint saves after every one.
     """
 
-    def __init__(self, engine: Engine, strategy: Any) -> None:
-        self._engine, self._strategy = engine, strategy
+    def __init__(self, engine: Engine, strategy: Strategy) -> None:
+        self._engine = engine
+        self._strategy = strategy
         self._paths: list[Path] = []  # saved since the last iteration ended
         self._experience: Experience | None = None
         self._early: list[Path] = []  # saved inside an iteration
         self.in_iteration = False
-        strategy.save_checkpoint, strategy.remove_checkpoint = self._save, self._remove
+        vars(strategy).update(save_checkpoint=self._save, remove_checkpoint=self._remove)
 
     def between_iterations(self) -> None:
+        """Checkpoints from now on are of a whole iteration."""
         self._paths.clear()
         self.in_iteration = False
 
-    def complete_early_saves(self, trainer: Any) -> None:
+    def complete_early_saves(self, trainer: Trainer) -> None:
         """One from inside an iteration lacks its other updates, so it is written again."""
         while self._early:
             trainer.save_checkpoint(self._early.pop())
 
     def at_the_end(self) -> None:
+        """Writes the environments and the replay beside the last iteration's checkpoints."""
         if self._experience is None:
             self._experience = self._engine.gather_experience()
             self._write_experience()
 
-    def _save(self, checkpoint: Checkpoint, filepath: Any, storage_options: Any = None) -> None:
-        strategy, engine = self._strategy, self._engine
+    def _save(
+        self, checkpoint: Checkpoint, filepath: PathLike, storage_options: object = None
+    ) -> None:
+        strategy = self._strategy
+        engine = self._engine
         is_ours = strategy.lightning_module is engine.agent and "state_dict" in checkpoint
         if is_ours:
-            checkpoint = engine.checkpoints.on_cpu(checkpoint) | engine.checkpoints.describe()
+            checkpoint = engine.checkpoints.on_cpu(checkpoint) | engine.checkpoints.describe(
+                engine.run
+            )
         type(strategy).save_checkpoint(strategy, checkpoint, filepath, storage_options)
         if is_ours and "optimizer_states" in checkpoint:
             (self._early if self.in_iteration else self._paths).append(Path(filepath))
             self._write_experience()
 
-    def _remove(self, filepath: Any) -> None:
+    def _remove(self, filepath: PathLike) -> None:
         type(self._strategy).remove_checkpoint(self._strategy, filepath)
         self._early = [path for path in self._early if path != Path(filepath)]
         path_beside(Path(filepath)).unlink(missing_ok=True)

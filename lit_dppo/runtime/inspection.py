@@ -19,7 +19,7 @@ def inspect_for_training(
     """A tensor simulator stays open, with this rank's share of the copies."""
     rank = vars(rank_zero_only)["rank"]  # ranks look at the same time, each with its own number
     with keeping_globals():
-        seed_globals(derive_seed(data.seed or 0, Stream.GLOBALS, rank))
+        seed_globals(derive_seed(data["seed"], Stream.GLOBALS, rank))
         facts = spec.inspect(rank, max(1, len(share(data["num_envs"], world_size, rank))))
     if facts.simulator and needs_bounds:
         bounded = facts.simulator.bounded_actions

@@ -1,0 +1,220 @@
+"""Decides every setting of a run, before anything is built. These functions change nothing.
+
+A setting takes the first value of these:
+
+1. the user's, from a flag, a config file, a recipe or a constructor;
+2. the checkpoint's, where the run goes on from one;
+3. its rule in this file, if it is `auto` (or for rollouts, null);
+4. the default in its `Setting` declaration.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Protocol
+
+from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.data.limits import check_rollouts
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
+from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.rollout.backends import choose_backend
+from lit_dppo.settings import AUTO, BaseSettings
+
+Values = Mapping[str, Any]
+
+DEFAULT_LR = 1.5e-3
+DEFAULT_KL = 0.03
+N_STEP_SECONDS = 0.025  # over shorter horizons, the critics' error exceeds an action's effect
+_ROLLOUT_KEYS = ("num_envs", "rollout_steps", "overlap", "stagger_episodes")
+_NEVER_INHERITED = ("steps", "workers", "ray")  # the budget and the machine are each fit's own
+
+
+class Algorithm(Protocol):
+    """A model, or its class."""
+
+    default_num_envs: int
+    default_rollout_steps: int
+    adapts_rollouts: bool
+
+    @property
+    def Settings(self) -> type[BaseSettings]:
+        """Declares the `model` settings."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """What a run takes from a checkpoint, where the user has said nothing.
+
+    Attributes:
+        model: Settings of the model.
+        data: Settings of the data.
+        automatic: Those that a rule decided in that run, as dotted keys.
+        keeps_normalizer: Its weights have learnt from a normalising wrapper's outputs.
+    """
+
+    model: Values = dataclasses.field(default_factory=dict)
+    data: Values = dataclasses.field(default_factory=dict)
+    automatic: frozenset[str] = frozenset()
+    keeps_normalizer: bool = False
+
+    @classmethod
+    def of_model(cls, checkpoint: Checkpoint) -> "Stored":
+        """A loaded or trained model that is fitted again keeps its own settings."""
+        automatic = frozenset(checkpoint["automatic"])
+        keeps_normalizer = checkpoint["env"]["keeps_normalizer"]
+        return cls(checkpoint["hyper_parameters"], {}, automatic, keeps_normalizer)
+
+    @classmethod
+    def of_run(cls, checkpoint: Checkpoint) -> "Stored":
+        """A resume keeps the data's settings too."""
+        data = {k: v for k, v in checkpoint["data"].items() if k not in _NEVER_INHERITED}
+        return dataclasses.replace(cls.of_model(checkpoint), data=data)
+
+    @classmethod
+    def of_shape(cls, checkpoint: Checkpoint, algorithm: Algorithm) -> "Stored":
+        """Fine-tuning keeps only the settings that shape the networks."""
+        saved = checkpoint["hyper_parameters"]
+        fixed = [name for name, setting in algorithm.Settings.declared().items() if setting.fixed]
+        shape = {name: saved[name] for name in fixed if name in saved and name != "optimizer"}
+        return cls(shape, keeps_normalizer=checkpoint["env"]["keeps_normalizer"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The values that a run uses.
+
+    Attributes:
+        model: Every declared setting of the model.
+        data: Every setting of the data. It is read-only.
+        spec: The environment to build.
+        backend: The name of the simulator back end.
+        automatic: The settings that a rule decided, as dotted keys.
+    """
+
+    model: Values
+    data: DataSettings
+    spec: EnvSpec
+    backend: str
+    automatic: frozenset[str]
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What the back end can do."""
+        return CAPABILITIES[self.backend]
+
+
+def make_plan(
+    algorithm: Algorithm, model: Values, data: Values, facts: EnvFacts, stored: Stored
+) -> Plan:
+    """`model` and `data` hold only what the user gave."""
+    size = len(Actions(facts.action_space).continuous_columns)
+    settings = model_before_environment(algorithm, model, stored)
+    settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
+    rollouts = data_before_environment(algorithm, data, stored)
+    spec = spec_of(rollouts, stored)
+    backend = choose_backend(spec, facts, rollouts.backend, rollouts.action_mask)
+    rollouts = _rollout_rules(algorithm, rollouts, size, CAPABILITIES[backend], facts.episode_limit)
+    check_rollouts(rollouts, CAPABILITIES[backend], facts.episode_limit)
+    return Plan(
+        MappingProxyType(settings),
+        DataSettings.viewing(MappingProxyType(dict(rollouts))),
+        spec,
+        backend,
+        _automatic(algorithm, model, data, stored),
+    )
+
+
+def model_before_environment(
+    algorithm: Algorithm, given: Values, stored: Stored | None = None
+) -> dict[str, Any]:
+    """The model's settings, with `auto` left only where the environment decides."""
+    stored = stored or Stored()
+    defaults = algorithm.Settings.defaults()
+    inherited = {name: value for name, value in stored.model.items() if name in defaults}
+    values = defaults | inherited | dict(given)
+    has_own_rate = (
+        given.get("lr") is not None
+        or given.get("critic_lr") is not None
+        or given.get("target_kl") is not None
+        or given.get("lr_schedule") == "constant"
+    )
+    if has_own_rate and "model.adaptive_kl" in _automatic(algorithm, given, {}, stored):
+        values["adaptive_kl"] = None  # a rate that the user chose is used as it is
+    # An unbounded critic guesses wildly at rare states, and so teaches the actor to avoid them.
+    return _fill(values, AUTO, {"lr": DEFAULT_LR, "layer_norm": values["activation"] != "tanh"})
+
+
+def data_before_environment(algorithm: Algorithm, given: Values, stored: Stored) -> DataSettings:
+    """The data's settings, with enough decided to build the environment."""
+    chosen = {k: v for k, v in given.items() if v is not None or k not in _ROLLOUT_KEYS}
+    inherited = dict(stored.data)
+    if "data.stagger_episodes" in stored.automatic and chosen.get("timeout_reward") is not None:
+        inherited.pop("stagger_episodes", None)  # a cut would earn that reward
+    data = DataSettings.of(inherited | chosen)
+    data.check_together()
+    rules = {"num_envs": algorithm.default_num_envs, "seed": 0}
+    if data.exclusive and data.workers is not None:
+        rules["num_envs"] = max(1, data.workers)
+    if not algorithm.adapts_rollouts:
+        rules["rollout_steps"] = algorithm.default_rollout_steps
+    return DataSettings(_fill(data, None, rules))
+
+
+def spec_of(data: DataSettings, stored: Stored) -> EnvSpec:
+    """The environment, built as the stored weights expect it."""
+    return dataclasses.replace(data.spec, keeps_normalizer=stored.keeps_normalizer)
+
+
+def _model_rules(continuous_actions: int, step_seconds: float | None) -> dict[str, object]:
+    """PPO's settings follow the actions, and SAC's `n_step` the length of a step."""
+    steps = N_STEP_SECONDS / step_seconds if step_seconds else 2
+    rules: dict[str, object] = {"n_step": max(1, round(min(3, steps)))}
+    if continuous_actions:
+        entropy_weight = 0.024 / continuous_actions  # the entropy is a sum over them
+        rules.update(gae_lambda=0.88, entropy_weight=entropy_weight, adaptive_kl=DEFAULT_KL)
+    else:
+        # A near-deterministic policy has almost no KL, so the rate would rise until it diverged.
+        rules.update(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None)
+    return rules
+
+
+def _rollout_rules(
+    algorithm: Algorithm,
+    data: DataSettings,
+    continuous_actions: int,
+    backend: Capabilities,
+    episode_limit: int | None,
+) -> DataSettings:
+    # A categorical policy that is updated often stops trying an action before it has paid off.
+    samples = 1024 if continuous_actions else 2048
+    enough = math.ceil(samples / data["num_envs"])
+    rollout_steps = data.rollout_steps or max(algorithm.default_rollout_steps, enough)
+    adapts = algorithm.adapts_rollouts and not data.whole_episodes
+    can_cut = backend.resets_single_copies and data.timeout_reward is None
+    has_long_episodes = (episode_limit or 0) > rollout_steps and data["num_envs"] > 1
+    rules = {
+        "rollout_steps": rollout_steps,
+        "overlap": adapts and not backend.runs_in_learner,
+        "stagger_episodes": data.shortens_episodes or (adapts and can_cut and has_long_episodes),
+    }
+    return DataSettings(_fill(data, None, rules))
+
+
+def _fill(values: Values, undecided: str | None, rules: Values) -> dict[str, Any]:
+    return {
+        name: rules.get(name, value) if value == undecided else value
+        for name, value in values.items()
+    }
+
+
+def _automatic(algorithm: Algorithm, model: Values, data: Values, stored: Stored) -> frozenset[str]:
+    """An inherited value counts as the user's if it was theirs in the stored run."""
+    ruled = [name for name, value in algorithm.Settings.defaults().items() if value == AUTO]
+    keys = {f"model.{name}" for name in ruled if name not in model}
+    keys |= {f"data.{name}" for name in _ROLLOUT_KEYS if data.get(name) is None}
+    inherited = {f"model.{name}" for name in stored.model} | {f"data.{k}" for k in stored.data}
+    return frozenset(keys - (inherited - stored.automatic))

@@ -1,0 +1,60 @@
+"""Picks the recipe for an environment and a model, or for the ones that they extend."""
+
+import contextlib
+from pathlib import Path
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec as Registration
+
+from lit_dppo.config.merging import MODELS, Config, read_document
+from lit_dppo.config.recipes import recipe_named
+from lit_dppo.envs import naming
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import UsageError
+
+# The tasks whose recipes suit a subclass. The others' rely on a registered reward threshold.
+_TASK_PACKAGES = ("lit_dppo.tasks.", "gymnasium.envs.mujoco.")
+
+
+def recipe_for(asked: Config) -> tuple[dict[str, object], Path] | None:
+    """The recipe `<environment>_<model>`. A subclass of either gets that of its base."""
+    env = asked.values["data"].get("env")
+    if not env:
+        return None
+    with contextlib.suppress(UsageError):  # a bad name is reported when the run is built
+        algorithm = _algorithm(asked.model_path)
+        if path := recipe_named(f"{str(env).removeprefix('lit_dppo.tasks:')}_{algorithm}"):
+            return read_document(path), path
+        source = EnvSpec.of(env).source()
+        for task in _tasks_extended_by(source):
+            if path := recipe_named(f"{task}_{algorithm}"):
+                document = read_document(path)
+                if not _has_length_to_grow_to(source, document["data"]):
+                    document["data"].pop("first_episode_steps", None)
+                return document, path
+    return None
+
+
+def _algorithm(model_path: str) -> str | None:
+    """The name of the one of our algorithms that the model is, or extends."""
+    if (name := model_path.removeprefix("lit_dppo.")) in MODELS:
+        return name
+    for base in naming.import_class(model_path, object).__mro__:
+        if base.__module__.startswith("lit_dppo."):
+            return base.__name__
+    return None
+
+
+def _tasks_extended_by(source: object) -> list[str]:
+    """The ids of the registered tasks among an environment class's bases, nearest first."""
+    env_class = source.entry_point if isinstance(source, Registration) else source
+    if not isinstance(env_class, type):
+        return []
+    bases = [f"{base.__module__}:{base.__qualname__}" for base in env_class.__mro__]
+    tasks = [base for base in bases if base.startswith(_TASK_PACKAGES)]
+    return [id for task in tasks for id, known in gym.registry.items() if known.entry_point == task]
+
+
+def _has_length_to_grow_to(source: object, data: dict[str, object]) -> bool:
+    """An unregistered class has no time limit."""
+    return "episode_steps" in data or bool(getattr(source, "max_episode_steps", None))

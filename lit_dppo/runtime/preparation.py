@@ -1,0 +1,68 @@
+"""Looks at the environment, makes the run's plan, and builds the model's networks to fit."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.config.plan import (
+    Plan,
+    Stored,
+    data_before_environment,
+    make_plan,
+    model_before_environment,
+    spec_of,
+)
+from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.seeds import Stream, derive_seed
+from lit_dppo.envs.spaces.nested import in_order_of
+from lit_dppo.networks.architecture import Architecture
+from lit_dppo.resume.restore import Resume
+from lit_dppo.resume.warm_start import WarmStart
+from lit_dppo.runtime.inspection import inspect_for_training
+
+
+def prepare(
+    agent: Agent,
+    data: Mapping[str, object],
+    world_size: int,
+    origin: Resume | WarmStart | None,
+    cleanup: contextlib.ExitStack,
+) -> tuple[Plan, EnvFacts]:
+    """A tensor simulator stays open, until `cleanup` closes it."""
+    stored = _stored_settings(agent, origin)
+    model = agent.given_settings()
+    known_data = data_before_environment(agent, data, stored)
+    needs_bounds = agent.needs_bounded_actions(model_before_environment(agent, model, stored))
+    facts = inspect_for_training(spec_of(known_data, stored), known_data, needs_bounds, world_size)
+    if facts.simulator:
+        cleanup.callback(facts.simulator.close)
+    checkpoint = origin.checkpoint if origin else agent.loaded_checkpoint
+    earlier = Architecture(**checkpoint["architecture"]) if checkpoint else None
+    if earlier:  # the weights read the entries in their own order
+        facts = dataclasses.replace(
+            facts,
+            observation_space=in_order_of(facts.observation_space, earlier.observations.space),
+            action_space=in_order_of(facts.action_space, earlier.actions.space),
+        )
+
+    plan = make_plan(agent, model, data, facts, stored)
+    agent.follow(plan)
+
+    architecture = agent.describe(facts, plan.data.action_mask)
+    if earlier:
+        architecture = architecture.with_units_of(earlier)
+    if isinstance(origin, WarmStart):
+        origin.check(architecture)
+    if not (hasattr(agent, "network") and agent.architecture.has_layers_of(architecture)):
+        agent.build(architecture, derive_seed(plan.data["seed"], Stream.WEIGHTS))
+    agent.architecture = architecture
+    return plan, facts
+
+
+def _stored_settings(agent: Agent, origin: Resume | WarmStart | None) -> Stored:
+    if isinstance(origin, Resume):
+        return Stored.of_run(origin.checkpoint)
+    if origin:
+        return Stored.of_shape(origin.checkpoint, agent)
+    return Stored.of_model(agent.loaded_checkpoint) if agent.loaded_checkpoint else Stored()

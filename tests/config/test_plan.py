@@ -1,0 +1,177 @@
+"""Which value a setting takes: the user's, the checkpoint's, a rule's or the default."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import torch
+import yaml
+from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+from helpers import TINY, assert_same_result, checkpoint, train
+from lightning.pytorch import Trainer
+
+import lit_dppo
+from lit_dppo.config.plan import Stored, make_plan
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.request import make_request
+from lit_dppo.tasks import Quadruped
+
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+SMALL = {"hidden_sizes": [8]}
+
+
+def planned(env, algorithm="PPO", model=None, **data):
+    facts = EnvSpec(env).inspect()
+    plan = make_plan(
+        getattr(lit_dppo, algorithm), model or {}, {"env": env} | data, facts, Stored()
+    )
+    return dict(plan.model) | dict(plan.data)
+
+
+@pytest.mark.parametrize(
+    ("env", "num_envs", "expected"),
+    [
+        ("Hopper-v5", None, (0.88, 0.008, 32, 0.03)),
+        ("Pendulum-v1", 3, (0.88, 0.024, 342, 0.03)),
+        ("Pendulum-v1", 64, (0.88, 0.024, 32, 0.03)),
+        ("CartPole-v1", None, (0.95, 0.01, 64, None)),
+    ],
+)
+def test_defaults_follow_the_actions_and_the_number_of_copies(env, num_envs, expected):
+    found = planned(env, num_envs=num_envs)
+    keys = ("gae_lambda", "entropy_weight", "rollout_steps", "adaptive_kl")
+    assert tuple(found[key] for key in keys) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "lr", "adaptive_kl"),
+    [
+        ({}, 1.5e-3, 0.03),
+        ({"lr": 1e-4}, 1e-4, None),
+        ({"critic_lr": 1e-4}, 1.5e-3, None),
+        ({"lr_schedule": "constant"}, 1.5e-3, None),
+        ({"target_kl": 0.1}, 1.5e-3, None),
+        ({"lr": 1e-4, "adaptive_kl": 0.01}, 1e-4, 0.01),
+    ],
+)
+def test_a_rate_that_you_choose_is_not_adapted_unless_you_ask(given, lr, adaptive_kl):
+    found = planned("Pendulum-v1", model=given)
+    assert (found["lr"], found["adaptive_kl"]) == (lr, adaptive_kl)
+
+
+@pytest.mark.parametrize(
+    ("options", "overlap", "staggers"),
+    [
+        ({}, True, True),
+        ({"algorithm": "A2C"}, False, False),
+        ({"whole_episodes": 1}, False, False),
+        ({"timeout_reward": -1}, True, False),
+        ({"rollout_steps": 200}, True, False),
+        ({"overlap": False, "stagger_episodes": False}, False, False),
+    ],
+)
+def test_overlap_and_staggering_are_on_where_they_can_help(options, overlap, staggers):
+    found = planned("Pendulum-v1", **options)
+    assert (found["overlap"], found["stagger_episodes"]) == (overlap, staggers)
+
+
+def test_config_yaml_shows_the_values_that_were_used_and_repeats_the_run():
+    run = train("Pendulum-v1", 128, data=TINY, model=SMALL)
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    saved = checkpoint(run)
+    assert config["model"]["init_args"] == saved["hyper_parameters"]
+    assert config["model"]["init_args"]["entropy_weight"] == 0.024
+    assert config["data"]["overlap"] is config["data"]["stagger_episodes"] is True
+    assert_same_result(run, lit_dppo.train(config=run / "config.yaml"))
+
+
+@pytest.mark.parametrize(("given", "after"), [({}, None), ({"adaptive_kl": 0.03}, 0.03)])
+def test_a_rate_given_on_a_resume_is_adapted_only_if_you_had_asked(given, after):
+    run = train("Pendulum-v1", 64, data=TINY, model=SMALL | given)
+    lit_dppo.train(resume=run, steps=128)
+    assert checkpoint(run)["hyper_parameters"]["adaptive_kl"] == 0.03
+    lit_dppo.train(resume=run, steps=192, model={"lr": 1e-4})
+    assert checkpoint(run)["hyper_parameters"]["adaptive_kl"] == after
+
+
+def test_an_edit_to_a_decided_value_in_config_yaml_wins():
+    run = train("Pendulum-v1", 64, data=TINY, model=SMALL)
+    file = run / "config.yaml"
+    file.write_text(file.read_text().replace("gae_lambda: 0.88", "gae_lambda: 0.5"))
+    assert (
+        checkpoint(lit_dppo.train(resume=run, steps=128))["hyper_parameters"]["gae_lambda"] == 0.5
+    )
+
+
+class Wider(lit_dppo.PPO):
+    def configure_model(self):
+        width = self.settings.hidden_sizes[-1]
+        self.network.actor.trunk = torch.nn.Linear(self.architecture.observations.size, width)
+
+
+@pytest.mark.parametrize("model_class", [lit_dppo.PPO, Wider])
+def test_a_setting_that_is_not_given_takes_the_checkpoints_value(model_class):
+    model = SMALL | {"class_path": model_class, "epochs": 6, "lr": 1e-3, "shared_trunk": True}
+    model["lr_schedule"] = "constant"
+    data = TINY | {"env_kwargs": {"g": 3.0}, "reward_scale": 0.5}
+    path = train("Pendulum-v1", 64, model=model, data=data) / "checkpoints" / "last.ckpt"
+    whole = train("Pendulum-v1", 128, model=model, data=data)
+
+    trainer = Trainer(max_epochs=2, **QUIET)
+    trainer.fit(model_class(), lit_dppo.RolloutData("Pendulum-v1", workers=0), ckpt_path=path)
+    trainer.save_checkpoint("bare/checkpoints/last.ckpt")
+    assert_same_result(whole, "bare")
+    assert lit_dppo.load("bare").value([1, 0, 0]) == lit_dppo.load(whole).value([1, 0, 0])
+
+    trainer = Trainer(max_epochs=2, **QUIET)
+    trainer.fit(
+        model_class(epochs=3), lit_dppo.RolloutData("Pendulum-v1", workers=0), ckpt_path=path
+    )
+    assert trainer.global_step == 6 + 3
+
+
+class Impatient(lit_dppo.PPO):
+    def __init__(self, gamma: float = 0.5, **kwargs):
+        kwargs.setdefault("epochs", 1)
+        super().__init__(gamma=gamma, **kwargs)
+
+
+def test_a_subclass_of_a_model_gets_the_recipe_but_for_its_own_defaults(capsys):
+    used = checkpoint(train("Hopper-v5", 1, model=Impatient, data=TINY))["hyper_parameters"]
+    assert (used["hidden_sizes"], used["adaptive_kl"]) == ([64, 64], 0.02)
+    assert (used["gamma"], used["epochs"]) == (0.5, 1)
+    printed = capsys.readouterr().err
+    assert "Using the recipe Hopper-v5_ppo." in printed
+    assert "Impatient keeps its own epochs, gamma" in printed
+
+
+def test_an_instance_is_told_of_the_recipe_that_it_goes_without(capsys):
+    train("Hopper-v5", 1, model=lit_dppo.PPO(**SMALL), data=TINY)
+    assert "an instance, so the recipe Hopper-v5_ppo is not used" in capsys.readouterr().err
+
+
+class MyRobot(Quadruped):
+    pass
+
+
+class MyHopper(HopperEnv):
+    pass
+
+
+def test_a_subclass_of_a_task_gets_its_recipe(monkeypatch, cli):
+    def request(env):
+        return make_request("run", [], [{"data.env": env}])
+
+    registration = gym.envs.registration.EnvSpec("Mine-v0", MyHopper, max_episode_steps=99)
+    monkeypatch.setitem(gym.registry, "Mine-v0", registration)
+    assert request(MyRobot).recipe == "Quadruped-v0_ppo"
+    assert request("Mine-v0").config.values["data"]["first_episode_steps"] == 300
+    assert request(MyHopper).recipe == "Hopper-v5_ppo"
+    assert "first_episode_steps" not in request(MyHopper).config.values["data"]  # no time limit
+    assert request("probe_envs:Endless-v0").recipe is None
+
+    Path("my_dog.py").write_text("from lit_dppo.tasks import Quadruped\nclass Dog(Quadruped): ...")
+    flags = "--steps 1 --data.num_envs 2 --workers 0 --eval-every 0 --out run"
+    assert "Using the recipe Quadruped-v0_ppo." in cli(f"run --env my_dog:Dog {flags}").err
+    assert checkpoint("run")["hyper_parameters"]["gamma"] == 0.95
+    assert checkpoint("run")["data"]["env"] == "my_dog:Dog"
