@@ -10,7 +10,6 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -23,9 +22,10 @@ from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.wrappers import layers
 from lit_dppo.errors import UsageError, describe
 
-_QUICK, _THOROUGH = (16, 0.1), (1000, 0.5)  # the most steps and seconds of one trace
+_QUICK = (16, 0.1)  # the most steps and seconds of one trace
+_THOROUGH = (1000, 0.5)
 _SECONDS_FOR_ONE_STEP = 2  # a trace has two at least, unless the first takes longer than this
-_CONFIRMATIONS = 4  # so that a coin that no seed controls is not taken for a neighbour
+_CONFIRMATIONS = 4  # so that unseeded randomness is not mistaken for interference
 _ADVICE = (
     "Set data.exclusive to true, which gives each copy a process of its own. If they share a file "
     "or a port, name a kwarg for each copy's number in data.index_kwarg."
@@ -33,6 +33,7 @@ _ADVICE = (
 
 
 def same_object_error(name: str) -> UsageError:
+    """For a function that hands out one environment again and again."""
     return UsageError(
         f"every call of {name} returned the same object, but each copy needs its own. "
         "Build the environment inside the function."
@@ -42,7 +43,7 @@ def same_object_error(name: str) -> UsageError:
 def require_independent(
     spec: EnvSpec, numbers: tuple[int, int], heartbeat: Heartbeat, thorough: bool = False
 ) -> None:
-    """Opens copies of its own, with these `numbers`, and closes them again."""
+    """Refuse copies that disturb each other. It opens and closes two, with these `numbers`."""
     tracer = _Tracer(heartbeat, *(_THOROUGH if thorough else _QUICK))
 
     def alone() -> np.ndarray:
@@ -85,12 +86,15 @@ def outlives_reset(spec: EnvSpec, wear: Callable[[EnvCopy], object]) -> bool:
 
 class _Tracer:
     def __init__(self, heartbeat: Heartbeat, most_steps: int, seconds: float) -> None:
-        self._most_steps, self._seconds = most_steps, seconds
-        self._heartbeat, self._actions = heartbeat, list[object]()
+        self._heartbeat = heartbeat
+        self._most_steps = most_steps
+        self._seconds = seconds
+        self._actions: list[object] = []
 
     def trace(self, copy: EnvCopy, neighbour: EnvCopy | None = None) -> np.ndarray:
         """A row for each step. The first trace decides how many there are, by their time."""
-        layout, is_first = Observations(copy.env.observation_space, pictures=()), not self._actions
+        layout = Observations(copy.env.observation_space, pictures=())
+        is_first = not self._actions
         if is_first:
             space = copying.deepcopy(copy.env.action_space)
             space.seed(0)
@@ -101,7 +105,8 @@ class _Tracer:
             return np.append(layout.vectors(layout.encode([observation]))[0], rest)
 
         seed_globals(0)
-        rows, neighbour_has_ended = [row(copy.reset(seed=0), 0, 0)], True
+        rows = [row(copy.reset(seed=0), 0, 0)]
+        neighbour_has_ended = True
         started = time.perf_counter()
         for step, action in enumerate(self._actions):
             limit = self._seconds if step > 1 else _SECONDS_FOR_ONE_STEP
@@ -126,9 +131,9 @@ class _Tracer:
 
 @contextlib.contextmanager
 def _keeping_generators(copy: EnvCopy) -> Iterator[None]:
-    """Puts back those in its spaces, attributes, classes and modules, which copies may share."""
+    """Restores the random generators in its spaces, attributes, classes and modules."""
     classes = {cls for layer in layers(copy.env) for cls in type(layer).__mro__}
-    holders: list[Any] = [*layers(copy.env), *classes]
+    holders: list[object] = [*layers(copy.env), *classes]
     holders += filter(None, {sys.modules.get(cls.__module__) for cls in classes})
     for holder in holders:  # it grows
         members = [*getattr(holder, "__dict__", {}).values()]
@@ -136,7 +141,7 @@ def _keeping_generators(copy: EnvCopy) -> Iterator[None]:
             members += parts.values() if isinstance(parts, dict) else parts
         holders += [member for member in members if isinstance(member, gym.Space)]
     kept = [
-        (holder, name, member, _state_of(member))
+        (holder, name, member, getattr(member, "bit_generator", member).__getstate__())
         for holder in holders
         for name, member in getattr(holder, "__dict__", {}).items()
         if type(member) in (np.random.Generator, np.random.RandomState, random.Random)
@@ -145,10 +150,6 @@ def _keeping_generators(copy: EnvCopy) -> Iterator[None]:
     for holder, name, generator, state in kept:
         setattr(holder, name, generator)  # seeding may have replaced it
         getattr(generator, "bit_generator", generator).__setstate__(state)
-
-
-def _state_of(generator: Any) -> Any:
-    return getattr(generator, "bit_generator", generator).__getstate__()
 
 
 def _second(spec: EnvSpec, number: int, first: EnvCopy) -> EnvCopy:

@@ -1,64 +1,69 @@
 """Tells the kinds of simulator apart by what a builder takes, and by what it gives back."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Protocol, TypeGuard
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from lit_dppo.envs.wrappers import is_task, layers
-from lit_dppo.errors import UsageError
+from lit_dppo.errors import UsageError, describe
 
 _HARMLESS = gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
 
 
-def is_tensor_simulator(thing: Any) -> bool:
+class Batch(Protocol):
+    """A `VectorEnv` or a tensor simulator."""
+
+    num_envs: int
+
+
+def is_tensor_simulator(thing: object) -> bool:
     """Whether an object or a class has the methods of rsl_rl's `VecEnv`."""
     own = thing if isinstance(thing, type) else type(thing)
     return all(callable(getattr(own, name, None)) for name in ("get_observations", "step"))
 
 
-def is_batched(thing: Any) -> bool:
+def is_batched(thing: object) -> TypeGuard[Batch]:
+    """Whether a built simulator steps several copies at once."""
     if isinstance(thing, VectorEnv):
         return True
-    return is_tensor_simulator(thing) and all(
-        hasattr(thing, n) for n in ("num_envs", "num_actions")
-    )
+    sizes = ("num_envs", "num_actions")
+    return is_tensor_simulator(thing) and all(hasattr(thing, size) for size in sizes)
 
 
-def may_build_a_batch(builder: Any) -> bool:
-    """Whether to call it with `num_envs`. Names may come from a checkpoint, so this is strict."""
+def may_build_a_batch(builder: object) -> bool:
+    """Whether to call it with `num_envs`. A checkpoint may name these, so this is strict."""
     if isinstance(builder, type):
-        is_plain = issubclass(builder, gym.Env) and "num_envs" not in _parameters(builder)
+        is_plain = issubclass(builder, gym.Env) and not takes(builder, "num_envs")
         return issubclass(builder, VectorEnv) or (is_tensor_simulator(builder) and not is_plain)
-    return callable(builder) and "num_envs" in _parameters(builder)
+    return takes(builder, "num_envs")
 
 
-def takes_any_keyword(builder: Any) -> bool:
+def takes(builder: object, argument: str | None) -> bool:
+    """Whether a class or a function has an argument of that name."""
+    return argument in _parameters(builder)
+
+
+def takes_any_keyword(builder: object) -> bool:
+    """Whether it has `**kwargs`."""
     kinds = [parameter.kind for parameter in _parameters(builder).values()]
     return inspect.Parameter.VAR_KEYWORD in kinds
 
 
-def build(builder: Callable[..., Any], kwargs: dict[str, Any], count: int, name: str) -> Any:
+def build(
+    builder: Callable[..., object], kwargs: Mapping[str, object], count: int, name: str
+) -> object:
     """An ordinary environment, or a batch of `count`."""
-    if may_build_a_batch(builder) and "num_envs" not in kwargs:
-        built = builder(num_envs=count, **kwargs)
-        default = getattr(_parameters(builder).get("num_envs"), "default", inspect.Parameter.empty)
-        if not is_batched(built) and default not in (inspect.Parameter.empty, count):
-            close(built)  # the name means something else to it
-            built = builder(**kwargs)
+    if "num_envs" in kwargs:
+        built = builder(**kwargs)
+    elif may_build_a_batch(builder):
+        built = _build_with_count(builder, kwargs, count)
+    elif takes_any_keyword(builder):
+        built = _build_open_ended(builder, kwargs, count, name)
     else:
-        is_open = takes_any_keyword(builder) and "num_envs" not in kwargs
-        try:
-            built = builder(**kwargs)
-        except TypeError as error:
-            if not (is_open and "num_envs" in str(error)):
-                raise
-            built = builder(num_envs=count, **kwargs)
-        if is_batched(built) and built.num_envs != count and is_open:
-            close(built)
-            built = builder(num_envs=count, **kwargs)
+        built = builder(**kwargs)
     if is_batched(built) and ("num_envs" in kwargs or built.num_envs != count):
         close(built)
         raise UsageError(
@@ -69,18 +74,50 @@ def build(builder: Callable[..., Any], kwargs: dict[str, Any], count: int, name:
 
 
 def can_step_as_a_task(env: gym.Env) -> bool:
-    """Whether it is a MujocoTask with nothing around it that a batch would pass over."""
+    """Whether it is a MujocoTask with nothing around it that a batch would skip."""
     *outer, core = layers(env)
     return is_task(core) and core._can_batch and all(type(layer) in _HARMLESS for layer in outer)
 
 
-def close(simulator: Any) -> None:
-    """rsl_rl's interface has no `close`, though most simulators do."""
-    getattr(simulator, "close", lambda: None)()
+def close(simulator: object) -> None:
+    """Close it if it can be: rsl_rl's interface has no `close`, though most simulators do."""
+    if hasattr(simulator, "close"):
+        simulator.close()
 
 
-def _parameters(builder: Any) -> Any:
+def _build_with_count(
+    builder: Callable[..., object], kwargs: Mapping[str, object], count: int
+) -> object:
+    built = builder(num_envs=count, **kwargs)
+    parameter = _parameters(builder).get("num_envs")
+    if is_batched(built) or not parameter or parameter.default in (parameter.empty, count):
+        return built
+    close(built)  # one environment came back, so `num_envs` means something else to it
+    return builder(**kwargs)
+
+
+def _build_open_ended(
+    builder: Callable[..., object], kwargs: Mapping[str, object], count: int, name: str
+) -> object:
+    """`**kwargs` does not show whether it wants `num_envs`, so it is first called without."""
     try:
-        return inspect.signature(builder).parameters
+        built = builder(**kwargs)
+    except (TypeError, KeyError) as without:  # the two ways in which a keyword is missed
+        try:
+            return builder(num_envs=count, **kwargs)
+        except (TypeError, KeyError) as error:
+            raise UsageError(
+                f"cannot build {name}: {describe(without)}. Called as a batch, with "
+                f"num_envs={count}: {describe(error)}"
+            ) from without
+    if is_batched(built) and built.num_envs != count:
+        close(built)
+        return builder(num_envs=count, **kwargs)
+    return built
+
+
+def _parameters(builder: object) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(builder).parameters if callable(builder) else {}
     except (TypeError, ValueError):  # some built-in callables have none
         return {}

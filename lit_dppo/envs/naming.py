@@ -23,7 +23,8 @@ _REGISTRY = "<registry>"
 _remembered: dict[str, Any] = {}
 
 
-def remember(thing: Any, name: str | None = None) -> str:
+def remember(thing: object, name: str | None = None) -> str:
+    """Keep it under `name`, or else under a unique name that is made from its own."""
     if name is None:
         qualified = getattr(thing, "__qualname__", type(thing).__qualname__)
         name = base = f"{getattr(thing, '__module__', '__main__')}.{qualified}"
@@ -38,16 +39,19 @@ def class_path(cls: type) -> str:
     return f"lit_dppo.{cls.__name__}" if cls.__module__.startswith("lit_dppo.") else remember(cls)
 
 
-def recall(name: str) -> Any:
+def recall(name: str) -> object:
+    """What is remembered under that name, or None."""
     return _remembered.get(name)
 
 
-def to_plain(value: Any) -> Any:
+def to_plain(value: object) -> Any:
     """`value` as data that YAML and checkpoints hold. Other objects become `<their name>`."""
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(to_plain, value))
+    if isinstance(value, list):
+        return [to_plain(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(to_plain(item) for item in value)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, os.PathLike):
@@ -57,22 +61,23 @@ def to_plain(value: Any) -> Any:
     return remember(value, f"{_OBJECT}{remember(value)}>")
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     """Whether a value from `to_plain` means the same in another process."""
     return not any(map(is_object, _texts(value)))
 
 
-def is_object(value: Any) -> bool:
+def is_object(value: object) -> bool:
     """Whether it stands for an object that only the process that named it has."""
     return isinstance(value, str) and value.startswith(_OBJECT)
 
 
-def from_plain(value: Any) -> Any:
+def from_plain(value: object) -> Any:
+    """Undo `to_plain`, which needs the objects to be remembered in this process."""
     if isinstance(value, dict):
         return {key: from_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(from_plain, value))
-    if not is_object(value):
+    if not (isinstance(value, str) and is_object(value)):
         return value
     if value not in _remembered:
         raise UsageError(
@@ -123,7 +128,7 @@ def import_class(path: str, base: type) -> Any:
     return found
 
 
-def pack(settings: Any) -> bytes:
+def pack(settings: object) -> bytes:
     """The remembered objects that `settings` names, with the code of the user's own modules."""
     named = {text: _remembered[text] for text in _texts(settings) if text in _remembered}
     # A function may make an id that its module registered, and that module is not run again.
@@ -133,7 +138,7 @@ def pack(settings: Any) -> bytes:
     return dumps(named)
 
 
-def dumps(named: Mapping[str, Any]) -> bytes:
+def dumps(named: Mapping[str, object]) -> bytes:
     """For `pickle.loads` in another process. The names serve the message when that fails."""
     own = {module for module in list(sys.modules.values()) if is_users_own(module)}
     # Ray's hosts lack the user's files, so they travel by value. What cannot (a module that
@@ -155,14 +160,15 @@ def dumps(named: Mapping[str, Any]) -> bytes:
 
 
 def unpack(packed: bytes) -> None:
+    """Remember what `pack` sent, and register the ids that came with it."""
     _remembered.update(cloudpickle.loads(packed))
     gym.registry.update(_remembered.get(_REGISTRY, {}) | gym.registry)
 
 
-def _added_registrations() -> dict[str, Any]:
+def _added_registrations() -> dict[str, object]:
     """Without Gymnasium's own, and without any that would make a worker import a package."""
 
-    def travels(entry: Any) -> bool:
+    def travels(entry: object) -> bool:
         if isinstance(entry, str):
             return not entry.startswith(("gymnasium.", "lit_dppo."))
         module = getattr(entry, "__module__", "")
@@ -172,7 +178,7 @@ def _added_registrations() -> dict[str, Any]:
     return _remembered.get(_REGISTRY, {}) | own  # a rank passes on what it was sent
 
 
-def _texts(settings: Any) -> Iterator[str]:
+def _texts(settings: object) -> Iterator[str]:
     if isinstance(settings, str):
         yield settings
     elif isinstance(settings, Mapping | list | tuple):

@@ -5,7 +5,6 @@ import importlib
 import os
 import subprocess
 import sys
-from typing import Any
 
 from lit_dppo.errors import UsageError
 
@@ -19,6 +18,7 @@ _CHOOSERS = ("mujoco.rendering.classic.gl_context", "mujoco.gl_context", "dm_con
 
 
 def has_display() -> bool:
+    """Whether a window can be opened."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
@@ -28,27 +28,31 @@ def lacks_renderer() -> bool:
 
 
 def choose_renderer() -> None:
-    """Each is tried in another process, because a failed OpenGL set-up cannot be undone."""
-    for name in ("egl", "osmesa") if lacks_renderer() else ():
+    """Set MUJOCO_GL to a headless renderer that works, if one is needed."""
+    if not lacks_renderer():
+        return
+    for name in ("egl", "osmesa"):
+        # Each is tried in another process, because a failed OpenGL set-up cannot be undone.
         environment = os.environ | {"MUJOCO_GL": name, "PYOPENGL_PLATFORM": name}
         command = [sys.executable, "-P", "-c", _TEST]
         if subprocess.run(command, env=environment, capture_output=True).returncode == 0:
             os.environ["MUJOCO_GL"] = name
             for module in filter(None, map(sys.modules.get, _CHOOSERS)):
                 importlib.reload(module)
-            vars(sys.modules["mujoco"])["GLContext"] = _context_class(name)
+            context_class = importlib.import_module(f"mujoco.{name}").GLContext
+            vars(sys.modules["mujoco"])["GLContext"] = context_class
             return
 
 
 def choose_when_needed() -> None:
     """For an environment that makes a `mujoco.Renderer` unasked, as one with a camera does."""
-    renderer: Any = getattr(sys.modules["mujoco"], "Renderer", None) if lacks_renderer() else None
+    renderer = getattr(sys.modules["mujoco"], "Renderer", None) if lacks_renderer() else None
     if renderer is None or hasattr(renderer.__init__, "__wrapped__"):
         return
     construct = renderer.__init__
 
     @functools.wraps(construct)
-    def choose_first(*arguments: Any, **options: Any) -> None:
+    def choose_first(*arguments: object, **options: object) -> None:
         choose_renderer()
         if lacks_renderer():
             raise UsageError(NO_RENDERER)
@@ -57,9 +61,7 @@ def choose_when_needed() -> None:
     renderer.__init__ = choose_first
 
 
-def is_opengl_failure(error: BaseException) -> bool:
-    return any(word in str(error) for word in ("OpenGL", "gladLoadGL", "GLFW"))
-
-
-def _context_class(name: str) -> type:
-    return importlib.import_module(f"mujoco.{name}").GLContext
+def may_be_opengl_failure(error: BaseException) -> bool:
+    """Whether it has a type that a missing OpenGL context raises. MuJoCo's has other uses too."""
+    package = type(error).__module__.partition(".")[0]
+    return package in ("glfw", "OpenGL") or isinstance(error, sys.modules["mujoco"].FatalError)

@@ -5,7 +5,6 @@ import enum
 import random
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,8 @@ _HALF = 2**30  # EnvPool takes 31-bit seeds: training has the upper half, evalua
 
 
 class Stream(enum.IntEnum):
+    """What random numbers are for. Each purpose draws independently of the others."""
+
     TRAINING = 0
     ACTIONS = 1
     MINIBATCHES = 2
@@ -24,6 +25,7 @@ class Stream(enum.IntEnum):
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:
+    """The generator of one stream. `position` tells apart its ranks, copies or episodes."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *position)))
 
 
@@ -37,18 +39,22 @@ def derive_seed(seed: int, stream: Stream, *position: int) -> int:
 
 
 def seed_globals(seed: int) -> None:
+    """Seed the global generators of Python, NumPy and torch."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
 
 
-def globals_state() -> tuple[Any, ...]:
+def globals_state() -> tuple:
+    """The states of Python's, NumPy's and torch's generators. The last is None without torch."""
     torch = sys.modules.get("torch")
-    return random.getstate(), np.random.get_state(), torch and torch.get_rng_state().numpy()
+    torch_state = torch.get_rng_state().numpy() if torch else None
+    return random.getstate(), np.random.get_state(), torch_state
 
 
-def restore_globals(state: tuple[Any, ...]) -> None:
+def restore_globals(state: tuple) -> None:
+    """Put back what `globals_state` gave."""
     python, numpy, *rest = state
     random.setstate(python)
     np.random.set_state(numpy)
@@ -58,6 +64,7 @@ def restore_globals(state: tuple[Any, ...]) -> None:
 
 @contextlib.contextmanager
 def keeping_globals() -> Iterator[None]:
+    """Leave the global generators as they were found."""
     state = globals_state()
     try:
         yield

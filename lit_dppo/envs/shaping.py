@@ -7,6 +7,8 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class Shaping:
+    """The `data.reward_*` settings, and how the end of an episode is bootstrapped."""
+
     scale: float = 1.0
     minimum: float | None = None
     maximum: float | None = None
@@ -15,7 +17,7 @@ class Shaping:
     final_minimum: float | None = None
 
     def at(self, fraction_done: float) -> "Shaping":
-        """With the floor that holds so far into the run."""
+        """With the reward floor that applies at this point of the run."""
         if self.minimum is None or self.final_minimum is None:
             return self
         floor = self.minimum + fraction_done * (self.final_minimum - self.minimum)

@@ -3,27 +3,25 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from lit_dppo.envs import kinds, naming, registry, rendering, trust
-from lit_dppo.envs.copies import OLD_API, EnvCopy
+from lit_dppo.envs import kinds, naming, old_api, registry, rendering, trust
+from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import set_progress
+from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.normalizers import Bypass, bypass_normalizers
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.state.simulations import silence_mujoco
 from lit_dppo.envs.vectors import VectorView
-from lit_dppo.envs.wrappers import Bypass, bypass_normalizers
-from lit_dppo.errors import SettingError, UsageError, describe, install_hint
-
-_EXTRAS = {"box2d": "box2d", "pygame": "video"}  # a package, and our extra that has it
+from lit_dppo.errors import SettingError, UsageError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,25 +39,25 @@ class EnvSpec:
     @classmethod
     def of(
         cls,
-        name: str | Callable[..., Any],
-        kwargs: dict[str, Any] | None = None,
-        wrappers: Sequence[Any] | None = None,
-        **options: Any,
+        name: str | Callable[..., object],
+        kwargs: Mapping[str, object] | None = None,
+        wrappers: Sequence[object] | None = None,
+        **options: object,
     ) -> "EnvSpec":
+        """From what a user gives, which may hold classes, functions and other objects."""
         name = name if isinstance(name, str) else name_of(name)
         plain_wrappers = [plain_wrapper(item) for item in wrappers or []]
         return cls(name, naming.to_plain(kwargs or {}), plain_wrappers, **naming.to_plain(options))
 
     def for_evaluation(self) -> "EnvSpec":
+        """With `eval_kwargs` laid over the kwargs."""
         return dataclasses.replace(self, kwargs=self.kwargs | self.eval_kwargs, eval_kwargs={})
 
     @property
     def is_stock(self) -> bool:
         """Whether it is Gymnasium's own code throughout, whose copies are known to behave."""
-        paths = [
-            getattr(self.source(), "entry_point", ""),
-            *(w["class_path"] for w in self.wrappers),
-        ]
+        paths = [wrapper["class_path"] for wrapper in self.wrappers]
+        paths.append(getattr(self.source(), "entry_point", ""))
         return all(str(path).startswith("gymnasium.") for path in paths)
 
     def source(self) -> registry.Source:
@@ -70,38 +68,41 @@ class EnvSpec:
         """Whether the environment or one of its wrappers has an argument of that name."""
         return any(_takes(builder, name) for builder in (self.source(), *self._wrapper_classes()))
 
-    def make(self, number: int = 0, **extra: Any) -> gym.Env:
-        """`number` is for `index_kwarg`, and must differ between the copies that are open.
+    def make(self, number: int = 0, render_mode: str | None = None) -> gym.Env:
+        """One copy. `number` is for `index_kwarg`, and must differ between the open copies.
 
         A batched simulator is built with one row, and seen as an ordinary environment.
         """
-        return self._as_env(self._build(number, extra)[0], number, extra)
+        built, _ = self._build(number, render_mode=render_mode)
+        return self._as_env(built, number, render_mode)
 
     def make_batch(self, count: int, number: int = 0) -> Any:
-        """For a batched simulator: the thing itself."""
-        return self._build(number, {}, count)[0]
+        """A batched simulator itself, with `count` copies: a `VectorEnv` or a tensor simulator."""
+        built, _ = self._build(number, count)
+        return built
 
     def open(self, number: int = 0) -> EnvCopy:
-        """For trying it out, at the beginning of any curriculum."""
+        """A copy to try out, at the beginning of any curriculum."""
         copy = EnvCopy(self.make(number), self.name)
         set_progress(copy.env, 0.0)
         return copy
 
-    def open_or_explain(self, number: int = 0, **extra: Any) -> EnvCopy:
-        """With any failure turned into a message for the user."""
+    def open_or_explain(self, number: int = 0, render_mode: str | None = None) -> EnvCopy:
+        """A copy, with any failure to build it turned into a message for the user."""
         with self._explaining():
-            return EnvCopy(self.make(number, **extra), self.name)
+            return EnvCopy(self.make(number, render_mode), self.name)
 
     def inspect(self, number: int = 0, training_count: int | None = None) -> EnvFacts:
-        """With `training_count`, a tensor simulator has that size, and stays open in the facts.
+        """Build it once, to read its facts.
 
-        Some can be built only once in a process.
+        With `training_count`, a tensor simulator has that size and stays open in the facts,
+        because some can be built only once in a process.
         """
         source = self.source()  # its module may change the working directory, and rely on that
         with contextlib.chdir(os.getcwd()), keeping_globals(), self._explaining():
-            built, bypass = self._build(number, {}, training_count or 1)
+            built, bypass = self._build(number, training_count or 1)
             trust.record_builder(self.name, source)
-            env = self._as_env(built, number, {})
+            env = self._as_env(built, number)
             facts = EnvFacts.of(env, bypass)
             if training_count and facts.kind == "tensor":
                 return dataclasses.replace(facts, simulator=vars(env)["simulator"])
@@ -113,48 +114,87 @@ class EnvSpec:
         """Each copy is built from here, even if an earlier one has changed the directory."""
         return os.getcwd()
 
-    def _wrapper_classes(self) -> list[Any]:
+    def _wrapper_classes(self) -> list[type[gym.Wrapper]]:
         return [naming.import_class(each["class_path"], gym.Wrapper) for each in self.wrappers]
 
-    def _build(self, number: int, extra: dict[str, Any], count: int = 1) -> tuple[Any, Bypass]:
-        source, classes = self.source(), self._wrapper_classes()
-        kwargs = naming.from_plain(self.kwargs) | extra
+    def _build(
+        self, number: int, count: int = 1, render_mode: str | None = None
+    ) -> tuple[object, Bypass]:
+        source = self.source()
+        classes = self._wrapper_classes()
+        kwargs = naming.from_plain(self.kwargs)
         arguments = [naming.from_plain(wrapper["init_args"]) for wrapper in self.wrappers]
         if key := self.index_kwarg:
             pairs = zip([source, *classes], [kwargs, *arguments], strict=True)
-            for own in [own for taker, own in pairs if _takes(taker, key)] or [kwargs]:
+            numbered = [own for taker, own in pairs if _takes(taker, key)]
+            for own in numbered or [kwargs]:
                 own[key] = (own.get(key) or 0) + number
         os.chdir(self._home)
         if "mujoco" in sys.modules or "mujoco" in str(getattr(source, "entry_point", "")):
             _prepare_mujoco()
         with warnings.catch_warnings(action="ignore"):  # `lit-dppo check` reports these
             if isinstance(source, Registration):
-                env = gym.make(source, **{"disable_env_checker": True, **kwargs})
+                env: object = self._make_registered(source, kwargs, render_mode)
             else:
-                env = kinds.build(source, kwargs, count, self.name)
-            if kinds.is_batched(env) and self.wrappers:
-                kinds.close(env)
-                problem = f"are for single environments. Wrap {self.name} in a function instead."
-                raise SettingError("data.wrappers", problem)
-            if not (isinstance(env, gym.Env) or kinds.is_batched(env)):
-                is_old = any(base.__module__ == "gym.core" for base in type(env).__mro__)
-                problem = f"gave a {type(env).__name__}, not a gymnasium.Env, VectorEnv or VecEnv"
-                raise UsageError(f"{self.name} {OLD_API if is_old else problem}")
+                env = self._call(source, kwargs, count, render_mode)
             for wrapper, wrapper_class, own in zip(self.wrappers, classes, arguments, strict=True):
+                if not isinstance(env, gym.Env) or kinds.is_batched(env):
+                    kinds.close(env)
+                    advice = f"Wrap {self.name} in a function instead."
+                    raise SettingError("data.wrappers", f"are for single environments. {advice}")
                 naming.remember(wrapper_class, wrapper["class_path"])
                 env = wrapper_class(env, **own)
         if "mujoco" in sys.modules:  # it may have been imported only now
             _prepare_mujoco()
         return env, bypass_normalizers(env, self.keeps_normalizer)
 
-    def _as_env(self, built: Any, number: int, extra: dict[str, Any]) -> gym.Env:
-        if not kinds.is_batched(built):
+    def _make_registered(
+        self, registration: Registration, kwargs: dict, render_mode: str | None
+    ) -> gym.Env:
+        if render_mode:
+            kwargs["render_mode"] = render_mode
+        try:
+            return gym.make(registration, **{"disable_env_checker": True, **kwargs})
+        except TypeError as error:
+            entry = registration.entry_point
+            if isinstance(entry, type) and not issubclass(entry, gym.Env):
+                raise old_api.refusal(self.name) from error
+            raise
+
+    def _call(
+        self, builder: Callable[..., object], kwargs: dict, count: int, render_mode: str | None
+    ) -> object:
+        takes_mode = kinds.takes(builder, "render_mode") or kinds.takes_any_keyword(builder)
+        if render_mode and takes_mode:
+            kwargs["render_mode"] = render_mode
+        built = kinds.build(builder, kwargs, count, self.name)
+        if not (isinstance(built, gym.Env) or kinds.is_batched(built)):
+            if old_api.is_old_class(type(built)):
+                raise old_api.refusal(self.name)
+            wanted = "a gymnasium.Env, VectorEnv or VecEnv"
+            raise UsageError(f"{self.name} gave a {type(built).__name__}, not {wanted}")
+        if render_mode and not takes_mode:
+            self._set_render_mode(built, render_mode)
+        return built
+
+    def _set_render_mode(self, env: object, mode: str) -> None:
+        """For a builder with no such argument. Gymnasium's environments read it as they render."""
+        if not isinstance(env, gym.Env) or mode not in env.metadata.get("render_modes", []):
+            kinds.close(env)
+            raise UsageError(
+                f"{self.name} cannot render as {mode}. Give it a render_mode argument, and list "
+                'that mode in the environment\'s metadata["render_modes"].'
+            )
+        env.unwrapped.render_mode = mode
+
+    def _as_env(self, built: object, number: int, render_mode: str | None = None) -> gym.Env:
+        if isinstance(built, gym.Env) and not kinds.is_batched(built):
             return built
-        if not kinds.is_tensor_simulator(built):
+        if isinstance(built, gym.vector.VectorEnv) and not kinds.is_tensor_simulator(built):
             return VectorView(built, self.name)
         from lit_dppo.envs.tensors import TensorView
 
-        return TensorView(built, self.name, rebuild=lambda: self._build(number, extra)[0])
+        return TensorView(built, self.name, lambda: self._build(number, 1, render_mode)[0])
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -166,18 +206,8 @@ class EnvSpec:
             raise UsageError(f"cannot build {self.name}: {explain(error)}") from error
 
 
-def explain(error: BaseException) -> str:
-    """Why an environment failed."""
-    if isinstance(error, gym.error.DependencyNotInstalled):
-        return _missing_dependency(error)
-    if rendering.is_opengl_failure(error) and rendering.lacks_renderer():
-        return rendering.NO_RENDERER
-    if "inherit from the gymnasium.Env" in str(error) or "`gym.Env` to" in str(error):
-        return f"it {OLD_API}"
-    return describe(error)
-
-
-def name_of(env: Callable[..., Any]) -> str:
+def name_of(env: Callable[..., object]) -> str:
+    """A name for a class or a function that was passed from Python."""
     if not callable(env):
         raise UsageError(
             f"env must be an id, or a function that returns a new environment; got {env!r}"
@@ -188,11 +218,12 @@ def name_of(env: Callable[..., Any]) -> str:
     return naming.to_plain(env)
 
 
-def plain_wrapper(wrapper: Any) -> dict[str, Any]:
+def plain_wrapper(wrapper: object) -> dict[str, object]:
     """A wrapper given as a class, a name or a mapping, as `{class_path, init_args}`."""
     if not isinstance(wrapper, dict):
         wrapper = {"class_path": wrapper}
-    path, arguments = wrapper.get("class_path"), wrapper.get("init_args") or {}
+    path = wrapper.get("class_path")
+    arguments = wrapper.get("init_args") or {}
     if isinstance(path, type):
         path = naming.remember(path)
     known_keys = set(wrapper) <= {"class_path", "init_args"}
@@ -210,14 +241,7 @@ def _prepare_mujoco() -> None:
     rendering.choose_when_needed()
 
 
-def _takes(source: Any, name: str | None) -> bool:
+def _takes(source: registry.Source, name: str | None) -> bool:
     """Whether a registration, class or function has an argument of that name."""
     entry = source.entry_point if isinstance(source, Registration) else source
-    return callable(entry) and name in inspect.signature(entry).parameters
-
-
-def _missing_dependency(error: BaseException) -> str:
-    """Gymnasium's own advice, and ours where one of our extras has the package."""
-    extras = [extra for word, extra in _EXTRAS.items() if word in str(error).lower()]
-    ours = f" Our {extras[0]} extra has it. {install_hint(extras[0])}" if extras else ""
-    return f"{str(error).rstrip('.')}.{ours}"
+    return kinds.takes(entry, name)

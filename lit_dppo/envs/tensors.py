@@ -21,6 +21,8 @@ Groups = dict[str, Any]  # of tensors with a row for each copy, or of further gr
 
 
 class TensorStep(NamedTuple):
+    """One step of every copy, still on the simulator's device."""
+
     observations: Groups  # after an episode's end, the next one's first
     rewards: Tensor
     ended: Tensor
@@ -30,10 +32,15 @@ class TensorStep(NamedTuple):
 
 
 class TensorSimulator:
-    """Nothing here waits for the device, or leaves it."""
+    """One interface over the versions of `VecEnv`. Nothing here waits for the device, or leaves it.
+
+    `env` is the user's object, in which every method but `get_observations` and `step` is optional.
+    """
 
     def __init__(self, env: Any, name: str) -> None:
-        self.env, self.name, self.count = env, name, env.num_envs
+        self.env = env
+        self.name = name
+        self.count: int = env.num_envs
         self.device = torch.device(getattr(env, "device", "cpu"))
         limit = getattr(env, "max_episode_length", None)
         longest = float(torch.as_tensor(limit).max()) if limit is not None else 0
@@ -46,20 +53,23 @@ class TensorSimulator:
 
     @property
     def bounded_actions(self) -> spaces.Box:
-        """For algorithms that need bounds, which the interface lacks: its own, or -1 to 1."""
+        """For algorithms that need bounds: the simulator's own if it has any, or else -1 to 1."""
         shape = self.action_space.shape
         for name in ("single_action_space", "action_space"):
             own = getattr(self.env, name, None)
             if isinstance(own, spaces.Box) and own.is_bounded():
-                low, high = (end.reshape(-1, *shape)[0] for end in (own.low, own.high))
+                low = own.low.reshape(-1, *shape)[0]
+                high = own.high.reshape(-1, *shape)[0]
                 return spaces.Box(low.astype(np.float32), high.astype(np.float32))
         return spaces.Box(-1, 1, shape, np.float32)
 
     def observe(self) -> Groups:
+        """The current observations of every copy."""
         observed = self.env.get_observations()
         return _groups(*observed) if isinstance(observed, tuple) else _groups(observed, {})
 
     def step(self, actions: Tensor) -> TensorStep:
+        """Step every copy. Those whose episode ends have reset when this returns."""
         observations, rewards, dones, extras = self.env.step(actions.to(self.device))
         ended = dones.reshape(self.count) != 0
         timed_out = extras.get("time_outs")
@@ -71,11 +81,13 @@ class TensorSimulator:
         return TensorStep(groups, rewards, ended, timed_out & ended, finals, extras)
 
     def seed(self, seed: int) -> None:
+        """Seed torch, and the simulator if it has a `seed` method."""
         torch.manual_seed(seed)
         if callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
 
     def close(self) -> None:
+        """Close the simulator, once however often this is called."""
         if not self.is_closed:
             self.is_closed = True
             kinds.close(self.env)
@@ -84,17 +96,23 @@ class TensorSimulator:
 class TensorView(BatchView):
     """For `evaluate`, `play` and `check`. `rebuild` serves one that has no `reset`."""
 
-    def __init__(self, batch: Any, name: str, rebuild: Callable[[], Any]) -> None:
-        self.batch, self._rebuild = batch, rebuild
-        self.simulator = simulator = TensorSimulator(batch, name)
-        self.observation_space = simulator.observation_space
-        self.action_space, self.max_episode_steps = simulator.action_space, simulator.episode_limit
-        self._inner = batch if hasattr(batch, "render") else getattr(batch, "unwrapped", batch)
+    def __init__(self, batch: object, name: str, rebuild: Callable[[], object]) -> None:
+        self.batch = batch
+        self._rebuild = rebuild
+        self.simulator = TensorSimulator(batch, name)
+        self.observation_space = self.simulator.observation_space
+        self.action_space = self.simulator.action_space
+        self.max_episode_steps = self.simulator.episode_limit
+        env = self.simulator.env
+        self._inner = env if hasattr(env, "render") else getattr(env, "unwrapped", env)
         self.metadata = dict(getattr(self._inner, "metadata", {"render_modes": []}))
         self._is_at_start = True
 
     @torch.no_grad()
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, object] | None = None
+    ) -> tuple[object, dict[str, object]]:
+        """Begin an episode. A simulator with no `reset` is built anew if it is inside one."""
         super().reset(seed=seed)
         if not (self.simulator.can_reset or self._is_at_start):
             self.simulator.close()
@@ -103,15 +121,17 @@ class TensorView(BatchView):
         if seed is not None:
             self.simulator.seed(seed)
         if self.simulator.can_reset:
-            self.batch.reset()
+            self.simulator.env.reset()
         self._observation = _first_row(self.simulator.observe())
         self._is_at_start = True
         return self._observation, {}
 
     @torch.no_grad()
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[object, float, bool, bool, dict[str, object]]:
+        """At an episode's end this gives the final observation, as far as it is known."""
         step = self.simulator.step(torch.tensor(np.array([action], np.float32)))
-        ended, timed_out = bool(step.ended[0]), bool(step.timed_out[0])
+        ended = bool(step.ended[0])
+        timed_out = bool(step.timed_out[0])
         self._is_at_start = ended
         self._observation = self._observation | _first_row(
             step.finals if ended else step.observations
@@ -120,22 +140,25 @@ class TensorView(BatchView):
         observation = copy.deepcopy(self._observation)
         return observation, float(step.rewards[0]), ended and not timed_out, timed_out, info
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
+        """Whatever the simulator draws."""
         return self._inner.render()
 
     def close(self) -> None:
+        """Close the simulator."""
         self.simulator.close()
 
 
-def map_groups(change: Callable[[Tensor], Any], groups: Groups) -> Groups:
+def map_groups(change: Callable[[Tensor], object], groups: Groups) -> Groups:
+    """The same groups, with `change` applied to each tensor."""
     return {
         name: map_groups(change, part) if isinstance(part, dict) else change(part)
         for name, part in groups.items()
     }
 
 
-def _groups(observations: Any, extras: dict[str, Any]) -> Groups:
-    """Before version 3, rsl_rl had the policy's alone, and the other groups among the extras."""
+def _groups(observations: Tensor | Groups, extras: dict) -> Groups:
+    """rsl_rl 2 returns only the policy's group, and has the others among the extras."""
     if isinstance(observations, Tensor):
         return {**extras.get("observations", {}), "policy": observations}
     return {
@@ -144,7 +167,7 @@ def _groups(observations: Any, extras: dict[str, Any]) -> Groups:
     }
 
 
-def _space_of(observed: Any, count: int, name: str) -> spaces.Space:
+def _space_of(observed: Tensor | Groups, count: int, name: str) -> spaces.Space:
     if isinstance(observed, dict):
         return spaces.Dict({key: _space_of(part, count, name) for key, part in observed.items()})
     if observed.shape[:1] != (count,):
@@ -152,13 +175,13 @@ def _space_of(observed: Any, count: int, name: str) -> spaces.Space:
         raise UsageError(f"{name} {problem}")
     if observed.dtype == torch.uint8:
         return spaces.Box(0, 255, observed.shape[1:], np.uint8)
-    dtype: Any = np.float64 if observed.dtype == torch.float64 else np.float32
+    dtype: type[np.floating] = np.float64 if observed.dtype == torch.float64 else np.float32
     return spaces.Box(-np.inf, np.inf, observed.shape[1:], dtype)
 
 
-def _first_row(groups: Groups) -> Any:
+def _first_row(groups: Groups) -> Groups:
     return row_of(map_groups(lambda rows: rows.cpu().numpy().copy(), groups), 0)
 
 
-def _is_one_number(value: Any) -> bool:
+def _is_one_number(value: object) -> bool:
     return isinstance(value, Tensor) and value.numel() == 1

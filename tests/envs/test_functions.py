@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from batched_envs import Counting
 from helpers import TINY, TINY_FLAGS, assert_same_result, checkpoint, command, logged, train
+from PIL import Image
 
 import lit_dppo
 from lit_dppo.envs import naming, trust
@@ -116,6 +118,26 @@ def test_ranks_workers_and_a_new_process_find_it():
     flags = f"""--env mine:make --env-kwargs '{{"length": 7}}' {TINY_FLAGS} --steps 64"""
     command(f"fit {flags} --devices 2 --workers 2 --out run")
     assert json.loads(command("evaluate run --json"))["mean"] == 7
+
+
+def test_play_sets_the_render_mode_where_a_function_takes_none(cli):
+    run = train("mine:pendulum", 64, data=TINY)
+    cli(f"play {run} --max-steps 2 --video clip.gif")
+    assert Image.open("clip.gif").size == (320, 320)
+    with pytest.raises(UsageError, match="mine:make cannot render as human"):
+        EnvSpec("mine:make").make(render_mode="human")
+
+
+@pytest.mark.parametrize(
+    "builder", [lambda **kwargs: Counting(**kwargs), lambda **kwargs: Counting(kwargs["num_envs"])]
+)
+def test_an_open_ended_function_that_misses_num_envs_gets_it(builder):
+    assert EnvSpec.of(builder).make_batch(3).num_envs == 3
+
+
+def test_a_bad_kwarg_of_an_open_ended_function_is_named():
+    with pytest.raises(UsageError, match=r"mine:open_ended: TypeError: .*'width' \(mine.py"):
+        EnvSpec("mine:open_ended", {"width": 3}).inspect()
 
 
 def test_another_user_must_name_it_once_which_keeps_its_settings(cli, evaluate, monkeypatch):

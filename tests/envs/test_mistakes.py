@@ -3,19 +3,23 @@
 import decimal
 import fractions
 import re
+import sys
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
 from helpers import QUICK, TINY, TINY_FLAGS, checkpoint, train
-from report_envs import Aim
+from report_envs import Aim, OldStep
 
 import lit_dppo
 from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.spaces.observations import Observations
+from lit_dppo.envs.spec import EnvSpec
 
 
 @pytest.mark.parametrize(
@@ -82,8 +86,74 @@ def test_other_rewards_are_refused(reward):
     ],
 )
 def test_a_broken_interface_is_named(flags, words, cli):
-    for said in (cli(f"run --env {flags} --workers 0", 2).err, cli(f"check --env {flags}", 1).out):
+    trained = cli(f"run --env {flags} --workers 0", 2).err
+    checked = cli(f"check --env {flags} --steps 20", 1).out
+    for said in (trained, checked):
         assert all(re.search(word, said) for word in words), said
+
+
+class NoSeed(Aim):
+    def reset(self):
+        return super().reset()
+
+
+class NoOptions(Aim):
+    def reset(self, seed=None):
+        return super().reset(seed=seed)
+
+
+class BareObservation(Aim):
+    def reset(self, **options):
+        return super().reset(**options)[0]
+
+
+@pytest.mark.parametrize("core", [NoSeed, NoOptions, BareObservation, OldStep])
+def test_the_old_api_is_recognised_under_wrappers(core):
+    env = gym.wrappers.TimeLimit(gym.wrappers.FlattenObservation(core()), 5)
+    copy = EnvCopy(env, "Old")
+    with pytest.raises(ValueError, match="Old follows the old Gym API"):
+        copy.reset(seed=0)
+        copy.step(np.zeros(1, np.float32))
+
+
+def test_an_adapter_of_the_old_api_works_and_keeps_its_own_errors():
+    class Adapter(gym.Wrapper):
+        def step(self, action):
+            observation, reward, done, info = self.env.step(action)
+            return observation, reward, done, False, info
+
+    copy = EnvCopy(gym.wrappers.TimeLimit(Adapter(OldStep()), 1), "Adapted")
+    copy.reset(seed=0)
+    assert copy.step(np.zeros(1, np.float32)).truncated
+    copy = EnvCopy(gym.wrappers.TransformReward(Adapter(OldStep()), lambda _: int("x")), "Adapted")
+    copy.reset(seed=0)
+    with pytest.raises(ValueError, match="invalid literal"):
+        copy.step(np.zeros(1, np.float32))
+
+
+def test_a_class_of_the_old_package_is_refused(monkeypatch):
+    old = type("Old", (type("Env", (), {"__module__": "gym.core"}),), {})
+    monkeypatch.setitem(gym.registry, "Old-v0", gym.envs.registration.EnvSpec("Old-v0", old))
+    for env in ("Old-v0", lambda: old()):
+        with pytest.raises(ValueError, match="old Gym API"):
+            EnvSpec.of(env).inspect()
+
+
+def test_a_missing_package_names_our_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    env = gym.make("Pendulum-v1", render_mode="rgb_array")
+    env.reset()
+    with pytest.raises(gym.error.DependencyNotInstalled) as caught:
+        env.render()
+    assert explain(caught.value).endswith('pip install "lit-dppo[video]"')
+
+
+def test_advice_on_renderers_follows_the_errors_type_and_hides_nothing(monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    said = explain(mujoco.FatalError("no context"))
+    assert said.startswith("FatalError: no context") and "apt-get install libegl1" in said
+    assert explain(ValueError("my OpenGL shader")) == "ValueError: my OpenGL shader"
 
 
 @pytest.mark.parametrize(

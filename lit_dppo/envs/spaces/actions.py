@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from lit_dppo.envs.spaces.nested import Path, name_of, parts_of, pick, shaped_like
 from lit_dppo.errors import UsageError
@@ -15,18 +16,22 @@ _NO_INTEGER_BOUND = 2**31 - 3
 
 @dataclasses.dataclass(frozen=True)
 class Part:
+    """A Box or a discrete space inside the action space, and its columns in the flat vector."""
+
     path: Path
-    space: Any
+    space: spaces.Space
     columns: slice
     choices: list[int]  # for each of its entries; none in a Box
 
     @property
     def name(self) -> str:
+        """Such as `arm/0`, or `action` for a space of one part."""
         return name_of(self.path, "action")
 
     @property
     def is_integer(self) -> bool:
-        return self.space.dtype.kind != "f"
+        """Whether its values are rounded."""
+        return self.space.dtype is not None and self.space.dtype.kind != "f"
 
 
 class Actions:
@@ -38,13 +43,18 @@ class Actions:
     """
 
     def __init__(self, space: spaces.Space, shift_half_bounded: bool = True) -> None:
-        self.space, self.size = space, 0
+        self.space = space
+        self.size = 0
         self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self.parts: list[Part] = []
         units = []
         for path, part in parts_of(space):
-            choices = [] if isinstance(part, spaces.Box) else np.ravel(_choices(part)[0]).tolist()
-            units.append(_choice_units(part) if choices else _box_units(part, shift_half_bounded))
+            if isinstance(part, spaces.Box):
+                choices = []
+                units.append(_box_units(part, shift_half_bounded))
+            else:
+                choices = np.ravel(_choices(part)[0]).tolist()
+                units.append(_choice_units(part))
             columns = slice(self.size, self.size + len(units[-1][0]))
             self.parts.append(Part(path, part, columns, choices))
             self.size = columns.stop
@@ -64,7 +74,7 @@ class Actions:
             return _typed(flat, self.parts[0])
         return shaped_like(self.space, (_typed(flat[:, p.columns], p) for p in self.parts))
 
-    def flatten(self, action: Any) -> np.ndarray:
+    def flatten(self, action: object) -> np.ndarray:
         """One action's values, in the order of the columns."""
         return np.concatenate([np.ravel(pick(action, part.path)) for part in self.parts])
 
@@ -75,17 +85,21 @@ class Actions:
 
 def _typed(values: np.ndarray, part: Part) -> np.ndarray:
     values = np.rint(values) if part.is_integer else values
-    return values.astype(part.space.dtype).reshape(len(values), *part.space.shape)
+    return values.astype(part.space.dtype).reshape(len(values), *(part.space.shape or ()))
 
 
-def _box_units(space: Any, shift_half_bounded: bool) -> np.ndarray:
+def _box_units(space: spaces.Box, shift_half_bounded: bool) -> np.ndarray:
     """Rows of low, high, offset, scale, and whether each entry is bounded."""
-    low, high = (np.ravel(end).astype(float) for end in (space.low, space.high))
+    low = np.ravel(space.low).astype(float)
+    high = np.ravel(space.high).astype(float)
     # An integer Box holds an infinite bound as the largest number of its type.
-    limit = _NO_INTEGER_BOUND if shift_half_bounded and space.dtype.kind != "f" else _NO_BOUND
+    is_integer = space.low.dtype.kind != "f"
+    limit = _NO_INTEGER_BOUND if shift_half_bounded and is_integer else _NO_BOUND
     bounded = (low > -limit) & (high < limit)
-    first, last = np.where(bounded, low, -1), np.where(bounded, high, 1)
-    offset, scale = (last + first) / 2, (last - first) / 2
+    first = np.where(bounded, low, -1)
+    last = np.where(bounded, high, 1)
+    offset = (last + first) / 2
+    scale = (last - first) / 2
     if shift_half_bounded:
         offset = np.where(bounded, offset, np.clip(0, low + 1, high - 1))
     return np.array([low, high, offset, scale, bounded])
@@ -96,7 +110,8 @@ def _choice_units(space: spaces.Space) -> np.ndarray:
     return np.array([start, start + counts - 1, start, *np.ones((2, len(start)))])
 
 
-def _choices(space: spaces.Space) -> tuple[Any, Any]:
+def _choices(space: spaces.Space) -> tuple[ArrayLike, ArrayLike]:
+    """The number of choices of each entry, and its first choice."""
     if isinstance(space, spaces.Discrete):
         return space.n, space.start
     if isinstance(space, spaces.MultiDiscrete):

@@ -8,11 +8,11 @@ from gymnasium import spaces
 
 from lit_dppo.errors import UsageError
 
-Path = tuple[Any, ...]  # the keys and indices that lead to a part
+Path = tuple[str | int, ...]  # the keys and indices that lead to a part
 
 
 def parts_of(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    """Those that are neither a Dict nor a Tuple, in the space's order."""
+    """The parts that are neither a Dict nor a Tuple, in the space's order."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for step, part in children_of(space):
             yield from parts_of(part, (*path, step))
@@ -20,23 +20,26 @@ def parts_of(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, space
         yield path, space
 
 
-def children_of(space: spaces.Space) -> Iterable[tuple[Any, spaces.Space]]:
+def children_of(space: spaces.Space) -> Iterable[tuple[str | int, spaces.Space]]:
+    """The direct parts of a Dict or a Tuple, each with its key or index."""
     if isinstance(space, spaces.Dict):
         return space.items()
     return enumerate(space) if isinstance(space, spaces.Tuple) else ()
 
 
 def name_of(path: Path, of_whole: str) -> str:
+    """Such as `arm/camera`. The empty path is called `of_whole`."""
     return "/".join(map(str, path)) or of_whole
 
 
 def pick(whole: Any, path: Path) -> Any:
+    """The part of an observation or an action that `path` leads to."""
     for step in path:
         whole = whole[step]
     return whole
 
 
-def shaped_like(space: spaces.Space, parts: Iterator[Any]) -> Any:
+def shaped_like(space: spaces.Space, parts: Iterator[object]) -> object:
     """Dicts and tuples around a value for each of `parts_of`."""
     if isinstance(space, spaces.Dict):
         return {key: shaped_like(part, parts) for key, part in space.items()}
@@ -89,14 +92,16 @@ def space_to_plain(space: spaces.Space) -> dict[str, Any]:
 
 
 def space_from_plain(plain: dict[str, Any]) -> spaces.Space:
+    """Undo `space_to_plain`."""
     parts = [space_from_plain(part) for part in plain.get("parts", [])]
-    dtype: Any = np.dtype(plain.get("dtype"))
+    dtype = np.dtype(plain.get("dtype")).type
     match plain["type"]:
         case "Box":
-            low, high = np.array(plain["low"], dtype), np.array(plain["high"], dtype)
+            low = np.array(plain["low"], dtype)
+            high = np.array(plain["high"], dtype)
             return spaces.Box(low, high, dtype=dtype)
         case "Discrete":
-            other: Any = {} if dtype == np.int64 else {"dtype": dtype}  # Gymnasium 1.2.0 has none
+            other: dict = {} if dtype is np.int64 else {"dtype": dtype}  # Gymnasium 1.2.0 has none
             return spaces.Discrete(plain["n"], start=plain["start"], **other)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(plain["nvec"], dtype, start=plain["start"])

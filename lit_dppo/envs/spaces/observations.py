@@ -1,7 +1,8 @@
 """Observations as named groups, one for each part of the space.
 
 They travel as NumPy records with a field per group, so `records["camera"]` has that part's own
-shape. Pictures stay bytes. Every other group is a *vector*: floats, which the filter standardises.
+shape. Pictures stay bytes. Every other group is a *vector*: floats, which go through observation
+normalisation (the filter).
 """
 
 import dataclasses
@@ -21,6 +22,8 @@ MASK = "<action mask>"  # the field of a record that says which actions may answ
 
 @dataclasses.dataclass(frozen=True)
 class Group:
+    """One part of the observation space: a Box, a picture or a discrete space."""
+
     name: str
     path: Path
     space: spaces.Space
@@ -35,6 +38,7 @@ class Group:
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of its field in a record."""
         if self.is_picture:
             return np.dtype(self.space.dtype)
         # The filter needs the precision of a float64 observation that is far from zero.
@@ -42,18 +46,20 @@ class Group:
 
     @functools.cached_property
     def picture_scale(self) -> float:
-        """What brings a picture between 0 and 1."""
+        """The factor that brings a picture between 0 and 1."""
         assert isinstance(self.space, spaces.Box)
         return 1 / max(1, int(self.space.high.max()))
 
     @property
     def label(self) -> str:
+        """Such as `observation['arm']`, for messages."""
         return "observation" + "".join(f"[{step!r}]" for step in self.path)
 
-    def pick(self, observation: Any) -> Any:
+    def pick(self, observation: object) -> Any:
+        """This group's part of an observation, or of a batch of them."""
         return pick(observation, self.path)
 
-    def checked(self, observation: Any) -> Any:
+    def checked(self, observation: object) -> Any:
         """`pick`, refusing a missing entry and a wrong shape. Axes of length 1 do not matter."""
         try:
             value = self.pick(observation)
@@ -72,11 +78,12 @@ class Group:
 
     @property
     def outline(self) -> str:
-        """What a policy relies on. Bounds may differ."""
+        """Its kind and shape, in words. A policy relies on these, and not on the bounds."""
         if isinstance(self.space, spaces.Box):
             return f"a Box of shape {tuple(n for n in self.shape if n != 1) or (1,)}"
         plain = space_to_plain(self.space)
-        return " ".join(f"{key}={value}" for key, value in plain.items() if key != "dtype")[5:]
+        details = [f"{key}={value}" for key, value in plain.items() if key not in ("type", "dtype")]
+        return " ".join([plain["type"], *details])
 
 
 class Observations:
@@ -89,7 +96,9 @@ class Observations:
         self, space: spaces.Space, pictures: Sequence[str] | None = None, mask_size: int = 0
     ) -> None:
         space_to_plain(space)  # refuses what has no fixed size
-        self.space, self.size, self.mask_size = space, 0, mask_size
+        self.space = space
+        self.size = 0
+        self.mask_size = mask_size
         self.groups: list[Group] = []
         for path, part in parts_of(space):
             name = name_of(path, "observation")
@@ -100,24 +109,28 @@ class Observations:
             self.groups.append(Group(name, path, part, columns, is_picture))
             self.size = columns.stop
         fields = [(group.name, group.dtype, group.shape) for group in self.groups]
-        self.dtype = np.dtype(fields + [(MASK, np.dtype(bool), (mask_size,))] * bool(mask_size))
+        if mask_size:
+            fields.append((MASK, np.dtype(bool), (mask_size,)))
+        self.dtype = np.dtype(fields)
         self.pictures = [group for group in self.groups if group.is_picture]
         self._vectors = [group for group in self.groups if not group.is_picture]
         self.vector_columns = _columns_of(self._vectors)
-        self._tuples = [(Group("", p, t, slice(0), False), len(t)) for p, t in _tuples(space)]
+        self._tuples = [
+            (Group("", path, part, slice(0), False), len(part)) for path, part in _tuples(space)
+        ]
         # The usual case, which the methods that run in every step take a shorter way for.
         self._is_one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._scalar_type = self.groups[0].dtype if self._is_one_vector else None
 
-    def encode(self, observations: Sequence[Any]) -> np.ndarray:
+    def encode(self, observations: Sequence[object]) -> np.ndarray:
         """A record for each of an environment's own observations."""
         records = np.empty(len(observations), self.dtype)
         for row, observation in enumerate(observations):
             self.write(records, row, observation)
         return records
 
-    def write(self, records: np.ndarray, row: int, observation: Any) -> None:
-        """Copies at once, because environments may reuse their arrays."""
+    def write(self, records: np.ndarray, row: int, observation: object) -> None:
+        """Fill one record. It copies the values, because environments may reuse their arrays."""
         if self._is_one_vector and getattr(observation, "shape", None) == (self.size,):
             records["observation"][row] = observation
             return
@@ -127,7 +140,8 @@ class Observations:
                     f"{whole.label} has {len(found)} parts, but its space has {length}"
                 )
         for group in self.groups:
-            value, field = group.checked(observation), records[group.name]
+            value = group.checked(observation)
+            field = records[group.name]
             if not isinstance(group.space, spaces.Box):
                 value = spaces.flatten(group.space, value)
             value = np.asarray(value).reshape(field.shape[1:])
@@ -145,7 +159,7 @@ class Observations:
             field[...] = flat[..., group.columns].reshape(field.shape)
         return records
 
-    def from_batch(self, batch: Any, count: int) -> np.ndarray:
+    def from_batch(self, batch: object, count: int) -> np.ndarray:
         """A copy of observations whose parts each have `count` rows, as in a vector environment."""
         records = np.empty(count, self.dtype)
         for group in self.groups:
@@ -168,7 +182,7 @@ class Observations:
         return records
 
     def vectors(self, records: np.ndarray) -> np.ndarray:
-        """All that is no picture, side by side."""
+        """Every group but the pictures, side by side."""
         if self._is_one_vector:
             return records["observation"]
         parts = [_flat(records, group) for group in self._vectors]
@@ -177,7 +191,7 @@ class Observations:
         return np.concatenate(parts, axis=-1) if parts else np.zeros((*records.shape, 0))
 
     def inputs(self, records: np.ndarray, filter: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """What networks read: filtered vectors and scaled pictures, flat, in the space's order."""
+        """What networks read: normalised vectors and scaled pictures, flat and in order."""
         filtered = filter(self.vectors(records))
         if not self.pictures:
             return filtered
@@ -205,8 +219,9 @@ class Observations:
         return _columns_of(self.read_by(keys)).tolist()
 
     def mismatch(self, other: "Observations") -> str | None:
-        """The first part that `other` lacks, adds or has otherwise. The order does not matter."""
-        ours, theirs = ({g.label: g.outline for g in each.groups} for each in (self, other))
+        """The first part that `other` lacks, adds or shapes differently. Order does not matter."""
+        ours = {group.label: group.outline for group in self.groups}
+        theirs = {group.label: group.outline for group in other.groups}
         for label in [*ours, *theirs]:
             if ours.get(label) != theirs.get(label):
                 return f"{label} is {theirs.get(label, 'absent')}, not {ours.get(label, 'absent')}"
