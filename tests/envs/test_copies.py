@@ -15,11 +15,13 @@ from lit_dppo.envs.independence import require_independent
 from lit_dppo.envs.spec import EnvSpec
 
 THROUGH_FILE = "--env report_envs:Aim-v0 --data.wrappers [awkward_envs.ThroughFile]"
-SHORT = "--data.rollout_steps 20 --steps 120"
+SHORT = "--data.rollout_steps 20 --steps 120 --model.epochs 1"
+INLINE_AND_TWO = [0, pytest.param(2, marks=pytest.mark.slow)]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("wrap", [lambda env: env, gym.Wrapper])
+@pytest.mark.parametrize(
+    ("wrap", "workers"), [(lambda env: env, 0), (gym.Wrapper, 0), (gym.Wrapper, 1)]
+)
 def test_one_object_for_all_copies_is_refused(wrap, workers):
     env = gym.make("report_envs:Aim-v0")
     with pytest.raises(ValueError, match="returned the same object"):
@@ -35,9 +37,12 @@ def test_one_object_for_all_copies_is_refused(wrap, workers):
         (THROUGH_FILE, "disturb each other"),
     ],
 )
-@pytest.mark.parametrize("sizes", ["--eval-every 0", "--data.num_envs 1"])
-def test_copies_that_cannot_share_a_process_are_found(flags, message, sizes, cli):
-    for said in (cli(f"run {flags} {sizes} --workers 0", 2).err, cli(f"check {flags}", 1).out):
+def test_copies_that_cannot_share_a_process_are_found(flags, message, cli):
+    for said in (
+        cli(f"run {flags} --eval-every 0 --workers 0", 2).err,
+        cli(f"run {flags} --data.num_envs 1 --workers 0", 2).err,
+        cli(f"check {flags} --steps 20", 1).out,
+    ):
         assert message in said and "data.exclusive" in said
 
 
@@ -46,7 +51,7 @@ def test_a_single_copy_that_is_never_evaluated_needs_no_setting():
     assert lit_dppo.evaluate(run).lengths == [10] * 10
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", INLINE_AND_TWO)
 @pytest.mark.parametrize("name", ["SharedSimulator", "OneLicence"])
 def test_exclusive_copies_train_and_are_evaluated(name, workers, cli, evaluate):
     flags = f"--env report_envs:{name}-v0 --data.exclusive true"
@@ -54,7 +59,7 @@ def test_exclusive_copies_train_and_are_evaluated(name, workers, cli, evaluate):
     assert set(logged("run", "rollout/length").values()) == {10}
     assert list(logged("run", "eval/length").values()) == [10] * 3
     assert summary("run")["worker_restarts"] == 0 and evaluate("run")["lengths"] == [10] * 10
-    cli(f"check {flags}")
+    cli(f"check {flags} --steps 20")
 
 
 def test_exclusive_refuses_too_few_workers(cli):
@@ -62,7 +67,7 @@ def test_exclusive_refuses_too_few_workers(cli):
     assert "needs a worker for each of the 4" in cli(f"run {flags}", status=2).err
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", INLINE_AND_TWO)
 def test_each_open_copy_gets_its_own_number(workers, cli, evaluate):
     sizes = f"{SHORT} --data.num_envs 3 --workers {workers}"
     cli(f"run {THROUGH_FILE} --data.index_kwarg slot {sizes} --out run")

@@ -7,6 +7,7 @@ from lit_dppo.analysis.diagnosis import diagnose
 from lit_dppo.envs.spec import EnvSpec
 
 DATA = {"num_envs": 10, "rollout_steps": 100}
+FEW_UPDATES = {"hidden_sizes": [8], "epochs": 1, "minibatch_size": 1000}
 WAYS = {
     "ordinary": ("report_envs:Level-v0", None),
     "vector": ("batched_envs:vectorized", {"id": "Level-v0", "mode": "SameStep"}),
@@ -17,7 +18,7 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_training_rises_with_the_budget_across_a_resume_and_evaluation_is_at_the_top(way, capsys):
     env, kwargs = WAYS[way]
-    options = {"env_kwargs": kwargs, "data": DATA, "eval_every": 1000}
+    options = {"env_kwargs": kwargs, "data": DATA, "model": FEW_UPDATES, "eval_every": 1000}
     run = train(env, 5000, trainer={"max_epochs": 2}, **options)
     lit_dppo.train(resume=run, trainer={"max_epochs": 100})
     assert list(logged(run, "rollout/return").values()) == pytest.approx([0, 2, 4, 6, 8])
@@ -48,6 +49,7 @@ class AtReset(gym.RewardWrapper):
         return self.level
 
 
+@pytest.mark.slow
 def test_a_wrapper_is_told_before_its_first_reset_in_training_check_and_play(cli, capsys):
     run = train("Pendulum-v1", 64, data=TINY | {"wrappers": [AtReset]}, eval_every=64)
     assert set(logged(run, "eval/return").values()) == {200}
@@ -58,10 +60,13 @@ def test_a_wrapper_is_told_before_its_first_reset_in_training_check_and_play(cli
     assert "return 5.0" in cli(f"play {run} --max-steps 5 --video clip.gif").err
 
 
+@pytest.mark.slow
 def test_eval_env_kwargs_reach_evaluation_the_gate_and_play_but_not_training(cli):
     data = DATA | {"eval_env_kwargs": {"max_episode_steps": 25}}
     trainer = {"callbacks": [lit_dppo.EvaluationGate(target=5)]}
-    run = train("report_envs:Wage-v0", 9000, data=data, eval_every=1000, trainer=trainer)
+    run = train(
+        "report_envs:Wage-v0", 3000, data=data, model=FEW_UPDATES, eval_every=1000, trainer=trainer
+    )
     assert set(logged(run, "rollout/return").values()) == {10}
     assert set(logged(run, "eval/return").values()) == {25} == {lit_dppo.evaluate(run).mean}
     assert lit_dppo.evaluate(run, env_kwargs={"max_episode_steps": 3}).mean == 3

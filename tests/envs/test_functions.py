@@ -114,9 +114,9 @@ def test_later_commands_need_no_flag(name, kwargs, length, monkeypatch):
 
 
 @pytest.mark.slow
-def test_ranks_workers_and_a_new_process_find_it():
+def test_ranks_workers_and_a_new_process_find_it(cli):
     flags = f"""--env mine:make --env-kwargs '{{"length": 7}}' {TINY_FLAGS} --steps 64"""
-    command(f"fit {flags} --devices 2 --workers 2 --out run")
+    cli(f"fit {flags} --devices 2 --workers 2 --out run")
     assert json.loads(command("evaluate run --json"))["mean"] == 7
 
 
@@ -209,6 +209,7 @@ def test_a_checkpoint_cannot_name_any_function(line, cli):
         assert Path("victim").exists(), name
 
 
+@pytest.mark.slow
 def test_load_and_export_call_nothing(cli):
     forge(train("mine:make", 64, data=TINY), "mine:clean_up", {"path": "victim"})
     lit_dppo.load("forged.ckpt").act([0.0])

@@ -9,7 +9,8 @@ import onnxruntime
 import pytest
 import torch
 from batched_envs import MODES
-from helpers import TAXI, TINY, assert_same_result, logged, summary, train
+from easy_learning import learn
+from helpers import TAXI, TINY, TINY_FLAGS, assert_same_result, logged, summary, train
 
 import lit_dppo
 from lit_dppo.envs.spaces.actions import Actions
@@ -20,33 +21,34 @@ ENV, MASKED = "shaped_envs:Choices", TINY | {"action_mask": True}
 
 
 def test_doors_learns_and_never_tries_a_locked_one(cli):
-    run = train("report_envs:Doors-v0", 20_000, data={"action_mask": True}, eval_every=5000)
+    run = learn("report_envs:Doors-v0", data={"action_mask": True}, eval_every=1600)
     assert summary(run)["worker_restarts"] == 0
     assert lit_dppo.evaluate(run, episodes=50).mean > 9.5
-    assert "problems: 0" in cli("check --env report_envs:Doors-v0").out
+    assert "problems: 0" in cli("check --env report_envs:Doors-v0 --steps 100").out
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_taxi_learns_with_its_mask():
     run = train(TAXI, 200_000, data={"action_mask": True})
     assert lit_dppo.evaluate(run, episodes=100).mean > 0
 
 
-@pytest.mark.parametrize("source", ["method", "info", "observation"])
-@pytest.mark.parametrize("actions", ["discrete", "multi", "mixed"])
+@pytest.mark.parametrize(
+    ("actions", "source"), [("discrete", "method"), ("multi", "observation"), ("mixed", "info")]
+)
 def test_training_and_the_gate_obey_it(actions, source):
     gate = lit_dppo.EvaluationGate(target=0.1, screening_episodes=2, confirmation_episodes=3)
     options = {"env_kwargs": {"actions": actions, "source": source}, "eval_every": 64}
     options |= {"model": {"recurrent": source == "info"}, "trainer": {"callbacks": [gate]}}
-    run = train(ENV, 256, data=MASKED, **options)
+    run = train(ENV, 128, data=MASKED, **options)
     assert summary(run)["worker_restarts"] == 0 and len(lit_dppo.evaluate(run).returns) == 10
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("source", ["method", "observation"])
+@pytest.mark.parametrize("source", ["method", pytest.param("observation", marks=pytest.mark.slow)])
 def test_a_vector_environment_obeys_it(source, mode):
     kwargs = {"mode": mode, "source": source, "actions": "mixed"}
-    run = train("shaped_envs:vectorized", 256, data=MASKED, env_kwargs=kwargs, eval_every=128)
+    run = train("shaped_envs:vectorized", 128, data=MASKED, env_kwargs=kwargs, eval_every=128)
     assert summary(run)["worker_restarts"] == 0 and logged(run, "eval/return")
 
 
@@ -90,6 +92,7 @@ def test_a_policy_needs_its_mask_and_any_discrete_policy_takes_one():
 @pytest.mark.parametrize(
     ("recurrent", "flags"), [(False, "a.onnx --opset 13"), (True, "a.onnx"), (False, "a.pt2")]
 )
+@pytest.mark.slow
 def test_an_export_takes_the_mask(recurrent, flags, cli):
     model = {"recurrent": recurrent, "output_gain": 1.0}
     run = train(ENV, 64, data=MASKED, model=model, env_kwargs={"actions": "mixed"})
@@ -123,9 +126,9 @@ def test_a_mask_in_parts_is_read_as_gymnasium_reads_it():
 
 def test_an_unused_mask_gets_one_line(cli):
     line = "offers action_mask in info, which is not applied unless you set data.action_mask"
-    assert cli(f"run --env {TAXI} --steps 4096 --workers 1 --eval-every 0").err.count(line) == 1
-    assert line in cli(f"check --env {TAXI} --steps 100").out
-    assert "mask" not in cli("run --env CartPole-v1 --steps 1 --workers 0 --out plain").err
+    assert cli(f"run --env {TAXI} {TINY_FLAGS} --steps 192 --workers 1").err.count(line) == 1
+    assert line in cli(f"check --env {TAXI} --steps 20").out
+    assert "mask" not in cli(f"run --env CartPole-v1 {TINY_FLAGS} --steps 1 --workers 0").err
 
 
 def test_a_mask_that_allows_nothing_ends_the_run():

@@ -11,8 +11,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from easy_learning import STEPS, learn
 from gymnasium import spaces
-from helpers import QUICK, TINY, TINY_FLAGS, checkpoint, train
+from helpers import TINY, TINY_FLAGS, checkpoint, train
 from report_envs import Aim, OldStep
 
 import lit_dppo
@@ -33,7 +34,7 @@ from lit_dppo.envs.spec import EnvSpec
     ],
 )
 def test_it_learns(env, kwargs):
-    assert lit_dppo.evaluate(train(env, 20_000, env_kwargs=kwargs, model=QUICK)).mean > -1
+    assert lit_dppo.evaluate(learn(env, env_kwargs=kwargs)).mean > -1
 
 
 def test_a_stored_policy_keeps_its_action_units():
@@ -44,8 +45,9 @@ def test_a_stored_policy_keeps_its_action_units():
     assert lit_dppo.load(lit_dppo.train(resume="run", steps=128)).act([0.0])[0] == 5
 
 
+@pytest.mark.slow
 def test_a_close_that_raises_is_a_warning(capsys):
-    run = train("report_envs:BadClose-v0", 20_000, model=QUICK, workers=1, eval_every=20_000)
+    run = learn("report_envs:BadClose-v0", workers=1, eval_every=STEPS)
     assert "close() raised OSError: the simulator has gone already" in capsys.readouterr().err
     assert lit_dppo.evaluate(run).mean > -1
 
@@ -176,12 +178,14 @@ def test_an_observation_that_does_not_fit_is_refused(space, observation, message
         Observations(space).encode([observation])
 
 
-def test_dict_entries_are_matched_by_name(cli):
-    env, swapped = "report_envs:KeyOrder-v0", {"swapped": True}
-    run = train(env, 20_000, model=QUICK)
+@pytest.mark.slow
+def test_dict_entries_are_matched_by_name():
+    env = "report_envs:KeyOrder-v0"
+    swapped = {"swapped": True}
+    run = learn(env)
     score = lit_dppo.evaluate(run)
     assert score.mean > -1 and lit_dppo.evaluate(run, env_kwargs=swapped) == score
-    resumed = lit_dppo.train(resume=run, env_kwargs=swapped, steps=21_000, out="resumed")
+    resumed = lit_dppo.train(resume=run, env_kwargs=swapped, steps=STEPS + 160, out="resumed")
     loaded = lit_dppo.PPO.load_from_checkpoint(run / "checkpoints" / "last.ckpt", lr=0)
     tuned = train(env, 64, env_kwargs=swapped, model=loaded, data=TINY)
     assert min(each.mean for each in lit_dppo.evaluate([resumed, tuned])) > -1
@@ -205,6 +209,7 @@ def test_other_keys_or_shapes_are_refused_by_name(parts, message):
         lit_dppo.evaluate(train("report_envs:KeyOrder-v0", 64, data=TINY), env=lambda: other)
 
 
+@pytest.mark.slow
 def test_a_scalar_box_is_exported_as_the_manual_says(cli):
     run = train("report_envs:Scalars-v0", 64, data=TINY)
     cli(f"export {run} --to policy.onnx")

@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from easy_learning import learn
 from gymnasium.vector.utils import batch_space
-from helpers import QUICK, TINY, TINY_TD3, job_and_snapshot, logged, train
+from helpers import TINY, TINY_TD3, job_and_snapshot, logged, train
 from shaped_envs import Choices
 
 import lit_dppo
@@ -16,7 +17,7 @@ ENV = "shaped_envs:Choices"
 
 
 def test_gear_and_pedal_learns():
-    run = train("report_envs:GearAndPedal-v0", 20_000, model=QUICK)
+    run = learn("report_envs:GearAndPedal-v0")
     assert lit_dppo.evaluate(run, episodes=50).mean > -1
 
 
@@ -47,14 +48,14 @@ def test_a_mixed_distribution_by_hand():
     ("kind", "model"),
     [
         ("mixed", {"class_path": "A2C", "distribution": "beta"}),
-        ("mixed", {"bounds_weight": 1.0}),
-        ("boxes", {}),
+        pytest.param("mixed", {"bounds_weight": 1.0}, marks=pytest.mark.slow),
+        pytest.param("boxes", {}, marks=pytest.mark.slow),
         ("boxes", TINY_TD3 | {"class_path": "TD3"}),
     ],
 )
 def test_each_algorithm_gives_valid_actions(kind, model, cli):
     kwargs = {"actions": kind, "source": None}
-    run = train(ENV, 192, data=TINY, model=model, env_kwargs=kwargs, eval_every=128)
+    run = train(ENV, 128, data=TINY, model=model, env_kwargs=kwargs, eval_every=128)
     policy, space = lit_dppo.load(run), Choices.ACTIONS[kind]
     assert logged(run, "eval/return") and policy.action_space == space
     assert space.contains(policy.act([0, 0])) and space.contains(policy.act([0, 0], False))

@@ -73,7 +73,14 @@ class Drawn(gym.Env):
         return self.reset()[0], action.sum(), True, False, {}
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *range(1, 4),
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 4, 5, 6, 7)),
+        *(pytest.param(seed, marks=pytest.mark.long) for seed in range(8, 16)),
+    ],
+)
 def test_actions_are_valid_key_order_never_matters_and_the_export_agrees(seed, tmp_path):
     options = {"data": {"num_envs": 2, "rollout_steps": 16}, "model": {"output_gain": 1.0}}
     run = train(Drawn, 64, env_kwargs={"seed": seed}, **options)

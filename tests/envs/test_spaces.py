@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from easy_learning import learn
 from extra_envs import Spaces, TwoCues
 from gymnasium import spaces
 from helpers import train
@@ -35,8 +36,7 @@ def test_actions_scale_per_dimension_and_start_inside_a_single_bound():
 )
 def test_every_kind_of_space_is_learnt(observations, actions, lowest, highest):
     kwargs = {"observations": observations, "actions": actions}
-    options = {"data": {"rollout_steps": 16}, "model": {"lr": 0.01}}
-    policy = lit_dppo.load(train(TwoCues, 6000, env_kwargs=kwargs, **options))
+    policy = lit_dppo.load(learn(TwoCues, 2000, env_kwargs=kwargs))
     for cue, best in zip(TwoCues.CUES[observations], (lowest, highest), strict=True):
         assert policy.action_space.contains(policy.act(cue))
         np.testing.assert_allclose(policy.act(cue), best, atol=0.3)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import FarAim, HighWage, Holder, normalised
-from helpers import QUICK, TAXI, TINY, checkpoint, logged, train
+from easy_learning import learn
+from helpers import TAXI, TINY, checkpoint, logged, train
 from report_envs import Aim
 
 import lit_dppo
@@ -13,6 +14,7 @@ from lit_dppo.checkpoint.migrations.checkpoints import upgrade_checkpoint
 from lit_dppo.envs.spec import EnvSpec
 
 OTHER_OBSERVATIONS = "evaluation sees quite other observations"
+FEW_UPDATES = "--model.epochs 1 --model.minibatch_size 1024"
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ def test_scores_are_in_the_tasks_own_units(env, wrappers, score, capsys):
 
 
 def test_a_policy_learnt_under_normalisers_needs_only_its_file():
-    run = train(lambda: normalised(FarAim()), 20_000, model=QUICK)
+    run = learn(lambda: normalised(FarAim()))
     assert lit_dppo.evaluate(run, env=lambda: gym.wrappers.TimeLimit(FarAim(), 10)).mean > -1
 
 
@@ -84,16 +86,25 @@ def test_a_stored_policy_keeps_the_normaliser_that_it_learnt_through(capsys):
         "--env extra_envs:Drifting-v0",
     ],
 )
+@pytest.mark.slow
 def test_other_state_that_outlives_a_reset_is_reported(flags, cli):
-    assert "some state outlives a reset" in cli(f"check {flags}").out
-    said = cli(f"run {flags} --steps 6000 --workers 0 --eval-every 4000").err
+    assert "some state outlives a reset" in cli(f"check {flags} --steps 200").out
+    said = cli(f"run {flags} --steps 6000 --workers 0 --eval-every 4000 {FEW_UPDATES}").err
     assert said.count(OTHER_OBSERVATIONS) == 1
 
 
 @pytest.mark.parametrize(
-    "env", ["Hopper-v5", "CartPole-v1", "FrozenLake-v1", TAXI, "report_envs:GlobalDice-v0"]
+    "env",
+    [
+        "CartPole-v1",
+        "FrozenLake-v1",
+        "report_envs:GlobalDice-v0",
+        pytest.param("Hopper-v5", marks=pytest.mark.slow),
+        pytest.param(TAXI, marks=pytest.mark.slow),
+    ],
 )
 def test_an_ordinary_environment_raises_no_alarm(env, cli):
     assert "no state was seen to outlive a reset" in cli(f"check --env {env} --steps 50").out
-    said = cli(f"run --env {env} -c /dev/null --steps 4096 --workers 0 --eval-every 1").err
+    sizes = f"--steps 2048 --data.rollout_steps 32 --eval-every 1 {FEW_UPDATES}"
+    said = cli(f"run --env {env} -c /dev/null --workers 0 {sizes}").err
     assert "Warning" not in said
