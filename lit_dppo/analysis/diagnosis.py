@@ -11,13 +11,14 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from lit_dppo.analysis.traces import Trace, random_trace
+from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
 from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals, seed_globals
 from lit_dppo.envs.spaces import masks
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spaces.observations import Observations
-from lit_dppo.envs.spec import EnvSpec, explain
+from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state.env_state import EnvState, UnsavableState
 from lit_dppo.envs.wrappers import episode_limit
 from lit_dppo.errors import UsageError, describe

@@ -15,9 +15,10 @@ from lit_dppo.deploy.policy import Policy
 from lit_dppo.envs import rendering
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import set_progress
+from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spaces.masks import allows_nothing
-from lit_dppo.envs.spec import EnvSpec, explain
+from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import RunError, UsageError, import_extra, tell
 from lit_dppo.rollout import stability
 

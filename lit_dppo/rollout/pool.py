@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
+from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.spaces.masks import EmptyMaskError
-from lit_dppo.envs.spec import explain
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
 from lit_dppo.rollout.stability import UnstableError
