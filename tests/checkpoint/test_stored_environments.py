@@ -89,7 +89,7 @@ def test_a_replay_gains_the_later_columns_without_taking_memory():
     saved = {"format_version": 2, "replay": replay, "states": []}
     upgrade_experience(saved, Observations(gym.spaces.Box(0, 1)))
     assert saved["seconds"] is None
-    for name, dtype in {"skipped": bool}.items():
+    for name, dtype in {"skipped": bool, "extra_rewards": np.float32}.items():
         column = replay["arrays"][name]
         assert (column.shape, column.dtype, column.strides) == (rewards.shape, dtype, (0,))
         assert column[0] == 0

@@ -8,7 +8,7 @@ from lit_dppo.checkpoint.migrations.environments import upgrade_environments
 from lit_dppo.envs.spaces.observations import Observations
 
 # Columns that a replay has gained, and their type. Every old transition has zero in them.
-_LATER_COLUMNS: dict[str, type[np.generic]] = {"skipped": np.bool_}
+_LATER_COLUMNS: dict[str, type[np.generic]] = {"skipped": np.bool_, "extra_rewards": np.float32}
 
 
 def upgrade_experience(saved: dict[str, Any], layout: Observations) -> dict[str, Any]:
