@@ -17,6 +17,7 @@ from helpers import (
     TINY_TD3,
     assert_same_result,
     assert_same_weights,
+    checkpoint,
     command,
     summary,
     train,
@@ -56,15 +57,21 @@ CASES = {
     "td3": (DRIFTING, TINY_TD3 | {"class_path": "TD3", "n_step": 3}, 0),
     "sac": (DRIFTING, TINY_TD3 | {"class_path": "SAC", "optimizer": "adam"}, 0),
 }
+# The drivers differ only in how they move batches and call the optimizer.
+UNDER_BOTH_DRIVERS = ["soap", "pictures", "recurrent", "ddpg"]
+SOAP_FINDS_AXES = [1, 5, 13, 25, 41, 81]  # at these updates
 
 
 class Aim:
     """A tensor simulator on the device: answer a target, for ten steps."""
 
-    num_actions, max_episode_length, device = 1, 10, DEVICE
+    num_actions = 1
+    max_episode_length = 10
+    device = DEVICE
 
     def __init__(self, num_envs):
-        self.num_envs, self.targets = num_envs, torch.zeros(num_envs, 1, device=DEVICE)
+        self.num_envs = num_envs
+        self.targets = torch.zeros(num_envs, 1, device=DEVICE)
         self.reset()
 
     def reset(self):
@@ -75,7 +82,8 @@ class Aim:
         return {"policy": self.targets}
 
     def step(self, actions):
-        rewards, self.steps = -(actions - self.targets).abs()[:, 0], self.steps + 1
+        rewards = -(actions - self.targets).abs()[:, 0]
+        self.steps += 1
         ended = torch.ones_like(rewards) * (self.steps == 10) > 0
         if self.steps == 10:
             self.reset()
@@ -83,23 +91,34 @@ class Aim:
 
 
 class Watch(lit_dppo.RunCallback):
-    """Counts the waits from one update's end to the next, inside an iteration."""
+    """Counts each update's waits, from the end of the one before it.
+
+    An iteration's first update is counted from its loss on, since its rollout has to be copied.
+    """
 
     def __init__(self, stop_at=None):
-        self.stop_at, self.waits = stop_at, []
+        self.stop_at = stop_at
+        self.waits = []
+        self._before = None
 
     def on_run_start(self, run):
         assert all(weight.device == DEVICE for weight in run.agent.state_dict().values())
-        self._before, after_update = None, run.agent.after_update
+        loss = run.agent.loss
+        after_update = run.agent.after_update
 
-        def counting():
+        def begin_counting(batch):
+            if self._before is None:
+                self._before = State.waits
+            return loss(batch)
+
+        def count():
             after_update()
-            if self._before is not None:
-                self.waits.append(State.waits - self._before)
+            self.waits.append(State.waits - self._before)
             self._before = State.waits
 
         if not IS_REAL:
-            run.agent.after_update = counting
+            run.agent.loss = begin_counting
+            run.agent.after_update = count
 
     def on_iteration_end(self, run):
         self._before = None
@@ -124,43 +143,72 @@ def assert_saved_on_cpu(run):
     assert paths and places == {"cpu"}
 
 
-@drivers
-@pytest.mark.parametrize("case", CASES)
-def test_it_learns_what_the_cpu_learns_and_seldom_waits(case, driver):
-    env, model, most_waits = CASES[case]
-    watch, options = Watch(), {"model": model, "data": TINY | {"overlap": True}}
-    there = train_there(env, 192, driver, watch, **options)
-    here = train(env, 192, trainer={"accelerator": "cpu"}, **options)
+def assert_seldom_waited(case, watch, run):
+    assert len(watch.waits) == checkpoint(run)["global_step"] > 0
+    exempt = SOAP_FINDS_AXES if case == "soap" else []
+    waits = [count for update, count in enumerate(watch.waits, 1) if update not in exempt]
+    assert max(waits) == CASES[case][2], "an update waited for the device"
+
+
+@pytest.mark.parametrize(
+    ("case", "driver"),
+    [(case, "run") for case in CASES] + [(case, "fit") for case in UNDER_BOTH_DRIVERS],
+)
+def test_it_learns_what_the_cpu_learns_and_seldom_waits(case, driver, subtests):
+    env, model, _ = CASES[case]
+    watch = Watch()
+    options = {"model": model, "data": TINY | {"overlap": True}}
+    there = train_there(env, 128, driver, watch, **options)
+    here = train(env, 128, trainer={"accelerator": "cpu"}, **options)
     # Where SOAP's axes are not unique, or cuDNN computes in TF32, rounding decides more.
     is_loose = case == "soap" or (IS_REAL and case in ("recurrent", "a2c", "pictures"))
     assert_same_result(here, there, tolerance=2e-2 if is_loose else 1e-3)
     assert_saved_on_cpu(there)
-    if watch.waits and case != "soap":
-        assert max(watch.waits) == most_waits
+    if IS_REAL:
+        with subtests.test("waits"):
+            pytest.skip("only the simulated device counts waits")
+    else:
+        assert_seldom_waited(case, watch, there)
+
+
+@simulated
+@pytest.mark.parametrize("case", ["gaussian", "a2c", "td3"])
+def test_a_planted_wait_is_caught(case):
+    class Planter(Watch):
+        def on_run_start(self, run):
+            loss = run.agent.loss
+            run.agent.loss = lambda batch: loss(batch) + 0 * batch.actions.sum().item()
+            super().on_run_start(run)
+
+    env, model, _ = CASES[case]
+    watch = Planter()
+    run = train_there(env, 128, watch=watch, model=model, data=TINY)
+    with pytest.raises(AssertionError, match="an update waited"):
+        assert_seldom_waited(case, watch, run)
 
 
 @simulated
 def test_soap_waits_only_when_it_finds_new_axes():
     watch = Watch()
-    train_there(DRIFTING, 64, watch=watch, data=TINY, model=CASES["soap"][1] | {"epochs": 45})
-    assert [step for step, waits in enumerate(watch.waits, 1) if waits] == [4, 12, 24, 40, 80]
+    train_there(DRIFTING, 64, watch=watch, data=TINY, model=CASES["soap"][1] | {"epochs": 42})
+    assert [update for update, waits in enumerate(watch.waits, 1) if waits] == SOAP_FINDS_AXES
 
 
-@drivers
-@pytest.mark.parametrize("case", ["soap", "td3"])
+@pytest.mark.parametrize(("case", "driver"), [("soap", "run"), ("soap", "fit"), ("td3", "run")])
 def test_a_run_resumes_on_the_device_and_on_the_cpu(case, driver):
     env, model, _ = CASES[case]
-    whole = train_there(env, 256, driver, model=model, data=TINY)
+    whole = train_there(env, 192, driver, model=model, data=TINY)
     for name in ("there", "here"):
-        train_there(env, 256, driver, Watch(stop_at=2), model=model, data=TINY, out=name)
-    train_there(None, 256, driver, resume="there")
-    train(None, 256, resume="here", trainer={"accelerator": "cpu"})
+        train_there(env, 192, driver, Watch(stop_at=2), model=model, data=TINY, out=name)
+    train_there(None, 192, driver, resume="there")
+    train(None, 192, resume="here", trainer={"accelerator": "cpu"})
     assert_same_result(whole, "there", tolerance=1e-5)
     assert_same_result(whole, "here", tolerance=2e-2)
 
 
-@drivers
-@pytest.mark.parametrize("model", [SMALL | {"recurrent": True}, CASES["td3"][1]])
+@pytest.mark.parametrize(
+    ("model", "driver"), [(CASES["recurrent"][1], "fit"), (CASES["td3"][1], "run")]
+)
 def test_a_tensor_simulator_repeats_with_its_seed(model, driver):
     options = {"model": model, "data": TINY, "workers": None, "eval_every": 128}
     first, second = (train_there(Aim, 192, driver, **options) for _ in range(2))
@@ -171,7 +219,8 @@ def test_a_tensor_simulator_repeats_with_its_seed(model, driver):
 @simulated
 def test_a_tensor_simulators_steps_never_wait():
     def waits_of(steps):
-        before, data = State.waits, {"num_envs": 4, "rollout_steps": steps}
+        before = State.waits
+        data = {"num_envs": 4, "rollout_steps": steps}
         train_there(Aim, 4 * steps, model={"class_path": "A2C"}, data=data, workers=None)
         return State.waits - before
 

@@ -2,17 +2,19 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import BIN, command
+from forked import Forked
 
 pytestmark = pytest.mark.slow
 
+PYTEST = "import pytest; sys.exit(pytest.main())"
+
 
 @pytest.mark.parametrize(
-    ("device", "selection"),
-    [("simulated", ""), ("simulated_32", "-k 'seldom and run and (beta or soap or td3)'")],
+    ("device", "selection", "least"),
+    [("simulated", "", 25), ("simulated_32", "-k 'seldom and run and (beta or soap or td3)'", 3)],
 )
-def test_the_device_checks_pass_on_a_simulated_one(device, selection):
+def test_the_device_checks_pass_on_a_simulated_one(device, selection, least):
     checks = Path(__file__).with_name("on_device.py")
-    line = f"-m pytest -q -p no:cacheprovider --basetemp checks {checks} {selection}"
-    printed = command(line, program=[BIN / "python"], TEST_DEVICE=device)
-    assert int(re.search(r"(\d+) passed", printed)[1]) >= 3
+    line = f"-q -p no:cacheprovider --basetemp checks {checks} {selection}"
+    printed = Forked(line, PYTEST, TEST_DEVICE=device).finish()
+    assert int(re.search(r"(\d+) passed", printed)[1]) >= least
