@@ -1,11 +1,25 @@
 """Hosts as network namespaces with no way out. Ray is only ever started inside one."""
 
 import contextlib
+import ctypes
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
+from forked import Forked
 from helpers import wait_until
+
+_CLONE_NEWNET = 0x40000000
+
+
+def enter(namespace):
+    """Move this process, which must have no other thread, into a network namespace."""
+    with open(namespace) as file:
+        if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), f"cannot enter {namespace}")
+    for thread in Path("/proc/self/task").iterdir():
+        assert os.readlink(thread / "ns" / "net") == os.readlink(namespace)
 
 
 class Host:
@@ -20,7 +34,8 @@ class Host:
         own = Path("/proc/self/ns/net").readlink()
         self.namespace = Path(f"/proc/{self.holder.pid}/ns/net")
         wait_until(lambda: self.namespace.readlink() != own)
-        variables = [f"HOME={home}", "RAY_USAGE_STATS_ENABLED=0"]
+        self.variables = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
+        variables = [f"{name}={value}" for name, value in self.variables.items()]
         self.enter = ["nsenter", f"--net={self.namespace}", "env", *variables]
         self.run("ip link set lo up")
 
@@ -28,6 +43,11 @@ class Host:
         return subprocess.run(
             [*self.enter, *line.split()], check=True, capture_output=True, text=True
         ).stdout
+
+    def fork(self, line="", setup="", **environment):
+        """A `Forked` command on this host."""
+        entry = f"import networks_of_hosts; networks_of_hosts.enter('{self.namespace}')"
+        return Forked(line, f"{entry}\n{setup}", **self.variables, **environment)
 
     def attempts_to_leave(self):
         """Every packet or connection that found no route."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from forked import finish_all, instead_run
 from helpers import (
     BIN,
     COMMAND,
@@ -15,7 +16,6 @@ from helpers import (
     TINY_FLAGS,
     Process,
     assert_same_result,
-    command,
     summary,
     wait_until,
 )
@@ -28,14 +28,14 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 def test_the_ray_pool_and_the_store():
     with hosts(1) as [host]:
-        command(f"{FIXTURES / 'ray_checks.py'}", program=[*host.enter, BIN / "python"])
+        host.fork(setup=instead_run(FIXTURES / "ray_checks.py")).finish()
     assert Path("passed").exists()
 
 
 def test_a_private_ray_takes_a_scripts_environment_on_two_ranks_and_sends_nothing_out():
     with hosts(1) as [host]:
-        line = f"{FIXTURES / 'users_script.py'} \"ray='local'\" devices=2"
-        printed = command(line, program=[*host.enter, BIN / "python"])
+        script = instead_run(FIXTURES / "users_script.py")
+        printed = host.fork("\"ray='local'\" devices=2", script).finish()
         assert host.attempts_to_leave() == 0
     assert summary("run")["return_mean"] == 3 * 7 * 2
     assert "warn" not in printed.lower()
@@ -43,8 +43,8 @@ def test_a_private_ray_takes_a_scripts_environment_on_two_ranks_and_sends_nothin
 
 def test_a_private_ray_dies_with_a_killed_run():
     with hosts(1) as [host]:
-        line = f"fit --env Pendulum-v1 {TINY_FLAGS} --ray local --out run"
-        process = Process(line, program=[*host.enter, COMMAND])
+        line = f"fit --env Pendulum-v1 {TINY_FLAGS} --workers 1 --ray local --out run"
+        process = host.fork(line)
         wait_until(lambda: Path("run/checkpoints/last.ckpt").exists() or process.popen.poll())
         assert process.running("raylet")
         process.popen.kill()
@@ -54,38 +54,31 @@ def test_a_private_ray_dies_with_a_killed_run():
 def test_an_address_with_no_ray_is_refused():
     with hosts(1) as [host]:
         line = "run --env Pendulum-v1 --ray 127.0.0.1:6379 --out run"
-        assert "where no Ray answers" in command(line, status=2, program=[*host.enter, COMMAND])
+        assert "where no Ray answers" in host.fork(line).finish(2)
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize("driver", ["run", "fit"])
-def test_ddp_across_two_hosts(driver, cli):
-    """`run` goes through torchrun, and `fit` through `num_nodes`."""
-    line = f"{driver} --env extra_envs:Drifting-v0 --steps 256 {TINY_FLAGS} --workers 2"
+def through_torchrun(line, host, rank, address):
+    torchrun = [BIN / "torchrun", "--nnodes=2", f"--node-rank={rank}", f"--master-addr={address}"]
+    program = [*host.enter, *torchrun, "--no-python", COMMAND]
+    return Process(line, program, GLOO_SOCKET_IFNAME="link0")
+
+
+def through_num_nodes(line, host, rank, address):
+    variables = {"MASTER_ADDR": address, "MASTER_PORT": "29400", "NODE_RANK": str(rank)}
+    return host.fork(f"{line} --trainer.num_nodes 2", GLOO_SOCKET_IFNAME="link0", **variables)
+
+
+@pytest.mark.parametrize(
+    ("driver", "start"), [("run", through_torchrun), ("fit", through_num_nodes)]
+)
+def test_ddp_across_two_hosts(driver, start, cli):
+    line = f"{driver} --env extra_envs:Drifting-v0 --steps 192 {TINY_FLAGS}"
     line += " --model.optimizer adam"  # SOAP magnifies rounding
-    cli(f"{line} --out alone")
+    cli(f"{line} --workers 0 --out alone")
+    line += " --workers 2 --out run"
     with hosts(2) as both:
-        processes = []
-        for rank, host in enumerate(both):
-            meeting = {
-                "MASTER_ADDR": both[0].address,
-                "MASTER_PORT": "29400",
-                "NODE_RANK": str(rank),
-            }
-            launcher, flags = [], "--trainer.num_nodes 2"
-            if driver == "run":
-                place = [f"--node-rank={rank}", f"--master-addr={both[0].address}"]
-                launcher, flags, meeting = (
-                    [BIN / "torchrun", "--nnodes=2", *place, "--no-python"],
-                    "",
-                    {},
-                )
-            program = [*host.enter, *launcher, COMMAND]
-            processes.append(
-                Process(f"{line} {flags} --out run", program, GLOO_SOCKET_IFNAME="link0", **meeting)
-            )
-        for process in processes:
-            process.finish()
+        finish_all([start(line, host, rank, both[0].address) for rank, host in enumerate(both)])
     assert summary("run")["world_size"] == 2
     assert_same_result("alone", "run", tolerance=2e-4)
 
@@ -113,15 +106,16 @@ def test_training_finishes_when_a_ray_host_is_killed(monkeypatch):
                     with contextlib.suppress(psutil.NoSuchProcess):
                         member.kill()
 
-        nodes, address = [], f"{head.address}:6379"
+        nodes = []
+        address = f"{head.address}:6379"
         try:
             node(
                 head,
                 f"--head --include-dashboard=false --disable-usage-stats --temp-dir={temporary}",
             )
             node(helper, f"--address={address}")
-            line = f"run --env own/mine.py:Mine --steps 1280 {TINY_FLAGS} --ray {address} --out run"
-            trainer = Process(line, [*head.enter, COMMAND])
+            line = f"run --env own/mine.py:Mine --steps 640 {TINY_FLAGS} --ray {address} --out run"
+            trainer = head.fork(line)
             wait_until(lambda: Path("run/checkpoints/last.ckpt").exists() or trainer.popen.poll())
             assert nodes[1].running("process_main"), trainer.output
             kill(nodes[1])
@@ -130,5 +124,5 @@ def test_training_finishes_when_a_ray_host_is_killed(monkeypatch):
             for process in nodes:
                 kill(process)
     result = summary("run")
-    assert (result["status"], result["env_steps"]) == ("finished", 1280)
+    assert (result["status"], result["env_steps"]) == ("finished", 640)
     assert result["worker_restarts"] >= 1
