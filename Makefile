@@ -9,7 +9,7 @@ CORE := tests/envs tests/tasks
 # The tests start many interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-long test-core test-oldest test-gpu test-slurm lint docs
+.PHONY: train test test-quick test-long test-oldest test-gpu test-slurm lint docs
 
 train: .venv/.core
 	$(BIN)/lit-dppo run --env HalfCheetah-v5
@@ -23,11 +23,8 @@ test-quick: $(DEV)
 test-long: $(DEV)
 	$(PYTEST) -m long --timeout 1800
 
-test-core: $(DEV)
-	$(PYTEST) $(QUICK) $(CORE)
-
-test-oldest: .venv/oldest/.dev
-	$(MAKE) test-core BIN=.venv/oldest/bin
+test-oldest: $(DEV) .venv/oldest/.installed
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(PYTEST) $(QUICK) $(CORE)
 
 test-gpu: $(DEV)
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a GPU, and this torch ({}) finds none.".format(torch.__version__) or 0)'
@@ -56,9 +53,8 @@ docs: .venv/.dev
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-.venv/oldest/.dev: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv/oldest
-	.venv/oldest/bin/pip install --quiet --no-compile --constraint constraints.txt \
-		--editable ".[box2d,envpool,export,video]" gymnasium==1.2.0 mujoco==3.3.0 \
-		pytest pytest-timeout pytest-xdist "rsl-rl-lib>=6,<7"
+# Only these two packages, which go in front of the environment's own.
+.venv/oldest/.installed: Makefile | $(DEV)
+	rm -rf .venv/oldest
+	$(BIN)/pip install --quiet --no-deps --target .venv/oldest gymnasium==1.2.0 mujoco==3.3.0
 	touch $@
