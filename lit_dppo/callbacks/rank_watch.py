@@ -16,7 +16,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch.distributed import distributed_c10d
+from torch.distributed import ProcessGroup, distributed_c10d
 
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.errors import tell
@@ -156,9 +156,13 @@ class RankWatch(RunCallback):
 
 def collectives_started(ranks: Ranks) -> int:
     """How many this rank has started, in DDP's process group and in our own."""
-    count = 0
-    for group in (distributed_c10d.GroupMember.WORLD, ranks.group):
-        if group is not None:
-            with contextlib.suppress(RuntimeError):  # gloo and NCCL count, but MPI does not
-                count += group._get_sequence_number_for_group()
-    return count
+    return _count(distributed_c10d.GroupMember.WORLD) + _count(ranks.group)
+
+
+def _count(group: ProcessGroup | None) -> int:
+    if group is None:
+        return 0
+    try:
+        return group._get_sequence_number_for_group()  # type: ignore[attr-defined]  # not in stubs
+    except RuntimeError:  # gloo and NCCL count, but MPI does not
+        return 0

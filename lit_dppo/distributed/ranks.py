@@ -23,7 +23,6 @@ class Ranks:
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank = distributed.get_rank() if joined else 0
         self.size = distributed.get_world_size() if joined else 1
-        self.waits = 0  # barriers entered so far
         self.group = None
         if joined and distributed.get_backend() != "gloo":
             self.group = distributed.new_group(backend="gloo")  # these messages live on the CPU
@@ -53,7 +52,6 @@ class Ranks:
         """A barrier. It waits in Python, so a second Ctrl-C is heard while a rank lags."""
         if self.size == 1:
             return
-        self.waits += 1
         done = threading.Event()
         with _exchanging():
             work = distributed.barrier(self.group, async_op=True)

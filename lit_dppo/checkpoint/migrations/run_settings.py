@@ -33,8 +33,9 @@ def with_decided_values(
 
 def without_unused(settings: Mapping[str, object]) -> dict[str, object]:
     """Drops what is null, false or empty, so that it equals a key that a release did not have."""
-    return {key: value for key, value in settings.items() if not _is_unused(value)}
+    return {key: value for key, value in settings.items() if not _is_unused(key, value)}
 
 
-def _is_unused(value: object) -> bool:
-    return value is None or value is False or value in ([], (), {})
+def _is_unused(key: str, value: object) -> bool:
+    is_empty = key.startswith("data.") and value in ([], (), {})
+    return value is None or value is False or is_empty
