@@ -13,6 +13,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from lit_dppo.errors import tell
 from lit_dppo.runtime.run import Run, RunCallback
 
 _TICK_SECONDS = 2
+_TICKS_TO_PASS_ON_A_SIGNAL = 4
 _SILENT_SECONDS = 16  # without a heartbeat
 _LEAST_WAIT_SECONDS = 30  # for a rank that has a heartbeat, but does not join the others
 
@@ -137,7 +139,7 @@ class RankWatch(RunCallback):
             reported = missing
             number = max(self._signal, *(heartbeat.signal for heartbeat in heartbeats))
             if missing and number:
-                self._exit(number)
+                self._exit(number, is_missing=ranks.rank in missing)
 
     def _patience(self) -> float:
         """Three usual iterations, or before the first has ended, the time that a step may take."""
@@ -146,10 +148,12 @@ class RankWatch(RunCallback):
             return max(_LEAST_WAIT_SECONDS, self._run.data.step_timeout)
         return max(_LEAST_WAIT_SECONDS, 3 * progress.seconds / progress.iteration)
 
-    def _exit(self, signal_number: int) -> None:
+    def _exit(self, signal_number: int, is_missing: bool) -> None:
         try:
             self._run.status = "interrupted"
             self._write_summary(self._run)
+            if is_missing:  # the others must exit first, or their wait would end in an error
+                time.sleep(_TICKS_TO_PASS_ON_A_SIGNAL * _TICK_SECONDS)
         finally:
             os._exit(128 + signal_number)
 
