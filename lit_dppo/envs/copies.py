@@ -1,7 +1,7 @@
 """One open copy of an environment. Training, evaluation, `play` and `check` all step this."""
 
 import functools
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
-    info: dict[str, Any]
+    info: dict[str, object]
 
 
 class EnvCopy:

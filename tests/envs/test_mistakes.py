@@ -21,6 +21,7 @@ from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import install_hint
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,7 @@ def test_a_missing_package_names_our_extra(monkeypatch):
     env.reset()
     with pytest.raises(gym.error.DependencyNotInstalled) as caught:
         env.render()
-    assert explain(caught.value).endswith('pip install "lit-dppo[video]"')
+    assert explain(caught.value).endswith(f"Our video extra has it. {install_hint('video')}")
 
 
 def test_advice_on_renderers_follows_the_errors_type_and_hides_nothing(monkeypatch):
