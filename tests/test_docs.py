@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, command
+from forked import Forked
+from helpers import ROOT
 
 import lit_dppo
 
@@ -71,8 +72,10 @@ def run_examples(cli, monkeypatch):
                     if briefly:
                         arguments, is_cut = cheaper(arguments)
                         was_cut_short |= is_cut
-                    # Earlier tests may have left OpenGL contexts in this process.
-                    (command if arguments.startswith("play ") else cli)(arguments)
+                    if arguments.startswith("play "):
+                        Forked(arguments).finish()  # earlier tests may have left OpenGL contexts
+                    else:
+                        cli(arguments)
 
     yield run
     for name in modules:  # another page may have a file of the same name

@@ -6,6 +6,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 from awkward_envs import slider_file
+from forked import Forked
 from helpers import TINY, command, train
 from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -34,9 +35,8 @@ def train_a_slider_in_a_new_process(eager, flags=""):
     """With `eager` it makes its own `mujoco.Renderer` as it is built, and else when it draws."""
     kwargs = json.dumps({"xml": slider_file(), "eager": eager})
     sizes = "--data.num_envs 2 --data.rollout_steps 16 --steps 32 --workers 1"
-    command(
-        f"run --env awkward_envs:BareSlider-v0 --env-kwargs '{kwargs}' {sizes} {flags} --out run"
-    )
+    line = f"run --env awkward_envs:BareSlider-v0 --env-kwargs '{kwargs}' {sizes} {flags} --out run"
+    Forked(line).finish()
 
 
 def assert_shows_the_ball(gif):
@@ -48,7 +48,7 @@ def assert_shows_the_ball(gif):
 @pytest.mark.usefixtures("renderer")
 def test_a_renderer_that_is_built_with_the_environment_needs_no_display():
     train_a_slider_in_a_new_process(eager=True)
-    command("play run --max-steps 3 --video clip.gif")
+    Forked("play run --max-steps 3 --video clip.gif").finish()
     assert_shows_the_ball("clip.gif")
 
 
@@ -66,7 +66,7 @@ def test_a_users_own_renderer_films_evaluations_without_a_display():
 def test_mujoco_records_an_mp4_without_a_display():
     run = train("HalfCheetah-v5", 64, data=TINY, model={"output_gain": 1.0})
     printed = command(f"play {run} --max-steps 3 --video='-a clip.mp4'")
-    assert len(printed.splitlines()) == 2, printed
+    assert len(printed.splitlines()) == 2, printed  # and nothing from OpenGL as Python exits
     about, *frames = imageio_ffmpeg.read_frames("file:-a clip.mp4")
     assert (about["size"], about["fps"], len(frames)) == ((480, 480), 20, 3)
     assert frames[0] != frames[-1] and np.frombuffer(frames[0], np.uint8).std() > 10
