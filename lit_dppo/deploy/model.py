@@ -33,7 +33,7 @@ class LoadedModel:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.env = EnvSpec.of(**checkpoint["env"]).for_evaluation()
-        self.env_metadata = checkpoint.get("env_metadata", {})
+        self.env_metadata = checkpoint["env_metadata"]
         self.architecture = Architecture(**checkpoint["architecture"])
         self.actor = rebuild_actor(self.architecture).eval().requires_grad_(False)
         self.actor.load_state_dict(_weights_under("network.actor.", checkpoint))
