@@ -206,13 +206,9 @@ class BiasedTD3(lit_dppo.TD3):
         torch.nn.init.constant_(self.network.actor.head.bias, 0.7)
 
 
-class PropertyPPO(lit_dppo.PPO):
-    @property
-    def share_done(self):
-        return self.current_epoch / self.trainer.max_epochs
-
-    def loss(self, batch):
-        return (1 - self.share_done) * super().loss(batch)
+class HookedScout(lit_dppo.RunCallback):
+    def on_train_start(self, trainer, pl_module):
+        CALLS["on_train_start"] += 1
 
 
 class LazyPPO(lit_dppo.PPO):

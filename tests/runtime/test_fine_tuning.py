@@ -31,7 +31,7 @@ def test_it_takes_weights_filter_shape_and_task_with_fresh_counters(driver, mode
     said = cli(
         f"{driver} --init-from source --data.env_kwargs.g 12 --steps 32 {flags} --out new"
     ).err
-    assert "Starting from the weights and the filter of source" in said
+    assert "Starting from the weights and the observation normalisation of source" in said
     before, after = checkpoint(source), checkpoint("new")
     for stored in (before, after):
         for name in ("network.value_mean", "network.value_std"):

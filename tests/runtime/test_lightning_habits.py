@@ -37,7 +37,11 @@ def driver(request):
     return request.param
 
 
-@pytest.fixture(params=["run", "fit", "own"])
+# With a subclass or a Trainer's key, `run` uses the Trainer just as `fit` does.
+EVERY_WAY = pytest.mark.parametrize("go", ["run", "fit", "own"], indirect=True)
+
+
+@pytest.fixture(params=["run", "own"])
 def go(request, cli):
     """Trains into the folder `out`. `trainer` holds Trainer arguments, as a config has them."""
 
@@ -92,27 +96,22 @@ def test_hooks_are_called_and_need_no_super(go, base, settings):
 
 
 @pytest.mark.parametrize(
-    "hook", [*habits.ONCE, *habits.EACH_ITERATION, *habits.EACH_UPDATE, "on_save_checkpoint"]
-)
-def test_run_notices_any_one_hook(hook, cli):
-    name = habits.overriding(lit_dppo.PPO, hook).__name__
-    habits.CALLS.clear()
-    said = cli(f"run {FLAGS} --steps 1 --model lightning_habits.{name}").err
-    assert habits.CALLS[hook] > 0 and f"{name}.{hook} needs Lightning's Trainer" in said
-
-
-@pytest.mark.parametrize(
-    ("model", "hands_over"),
+    ("flags", "cause"),
     [
-        ("lightning_habits.LoggingPPO", True),
-        ("lightning_habits.PropertyPPO", True),
-        ("extra_models.PulledPPO", False),
-        ("PPO", False),
+        ("--model lightning_habits.LoggingPPO", "LoggingPPO"),
+        ("--trainer.callbacks+=lightning_habits.BatchCounter", "BatchCounter"),
+        ("--trainer.callbacks+=lightning_habits.HookedScout", "HookedScout.on_train_start"),
+        ("--trainer.max_epochs 1", "trainer.max_epochs"),
+        ("--optimizer SGD", "PPO.configure_optimizers"),
+        ("--model SAC --trainer.callbacks+=lit_dppo.FilterFreeze", None),
     ],
 )
-def test_run_hands_over_only_when_it_must(model, hands_over, cli):
-    said = cli(f"run {FLAGS} --steps 1 --model {model}").err
-    assert ("needs Lightning's Trainer" in said) == hands_over
+def test_run_uses_the_trainer_for_all_but_our_own_classes(flags, cause, cli):
+    said = cli(f"run {FLAGS} --steps 1 {flags}").err
+    if cause:
+        assert f"Because of {cause}, this run uses Lightning's Trainer." in said
+    else:
+        assert "Trainer" not in said
 
 
 def test_a_models_and_a_plain_callbacks_state_are_resumed(go):
@@ -123,9 +122,10 @@ def test_a_models_and_a_plain_callbacks_state_are_resumed(go):
     assert checkpoint("rest")["callbacks"]["BatchCounter"] == {"batches": 5 * UPDATES}
 
 
+@EVERY_WAY
 def test_a_run_callback_plays_logs_saves_and_stops(go):
     said = go(steps=9 * ITERATION, trainer={"callbacks": ["lightning_habits.Scout"]})
-    assert "needs Lightning's Trainer" not in (said or "")
+    assert "Lightning's Trainer" not in (said or "")
     assert checkpoint("run")["progress"]["iteration"] == 3
     assert checkpoint("run", "scouted")["progress"]["iteration"] == 2
     ((step, length),) = logged("run", "scout/length").items()
@@ -174,7 +174,7 @@ def test_instances_reach_every_rank():
 def test_an_own_optimiser_and_schedule_are_honoured_and_resumed(go, model, settings):
     said = go(model, "whole", **settings)
     assert final_rate("whole") == pytest.approx(0.01 / 2**4)
-    assert said is None or "The learning rate is yours" in said
+    assert said is None or "You control the learning rate" in said
     go(model, "half", 2 * ITERATION, **settings)
     go(model, "rest", resume="half", **settings)
     assert_same_weights(weights("rest"), weights("whole"))
@@ -200,8 +200,8 @@ def test_a_finished_cosine_is_stretched_over_a_longer_budget(go):
     assert logged("long", "train/lr")[5 * ITERATION] == pytest.approx(expected)
 
 
-def test_a_schedule_may_compute_in_numpy(driver, cli):
-    cli(f"{driver} {FLAGS} --steps 128 --model lightning_habits.NumpySchedulePPO --out run")
+def test_a_schedule_may_compute_in_numpy(cli):
+    cli(f"run {FLAGS} --steps 128 --model lightning_habits.NumpySchedulePPO --out run")
     assert final_rate("run") == pytest.approx(0.01 * np.exp(-2))
 
 
@@ -222,22 +222,22 @@ SECTIONS = "--optimizer AdamW --optimizer.lr 0.01 --lr_scheduler StepLR --lr_sch
 SECTIONS += " --lr_scheduler.gamma 0.5"
 
 
-def test_the_optimizer_and_lr_scheduler_sections_are_honoured_and_resumed(driver, cli):
-    cli(f"{driver} {FLAGS} {SECTIONS} --steps 256 --out whole")
+def test_the_optimizer_and_lr_scheduler_sections_are_honoured_and_resumed(cli):
+    cli(f"run {FLAGS} {SECTIONS} --steps 256 --out whole")
     assert final_rate("whole") == pytest.approx(0.01 / 2**4)
     assert checkpoint("whole")["optimizer_states"][0]["param_groups"][0]["weight_decay"] == 0.01
-    cli(f"{driver} {FLAGS} {SECTIONS} --steps 128 --out half")
-    cli(f"{driver} --resume half --steps 256 --out rest")
+    cli(f"run {FLAGS} {SECTIONS} --steps 128 --out half")
+    cli(f"run --resume half --steps 256 --out rest")
     assert_same_weights(weights("rest"), weights("whole"))
-    cli(f"{driver} --resume half --steps 256 --optimizer.lr 0.1 --out faster")
+    cli(f"run --resume half --steps 256 --optimizer.lr 0.1 --out faster")
     assert final_rate("faster") == pytest.approx(0.1 / 2**4)
-    assert "optimizer" in cli(f"{driver} --resume half --steps 256 --optimizer SGD", status=2).err
+    assert "optimizer" in cli(f"run --resume half --steps 256 --optimizer SGD", status=2).err
 
 
-def test_a_scheduler_alone_may_watch_our_figures(driver, cli):
+def test_a_scheduler_alone_may_watch_our_figures(cli):
     plateau = "--lr_scheduler lightning.pytorch.cli.ReduceLROnPlateau --lr_scheduler.patience 0"
     plateau += " --lr_scheduler.monitor train/entropy --lr_scheduler.threshold 0.9"
-    cli(f"{driver} {FLAGS} {plateau} --steps 256 --out run")
+    cli(f"run {FLAGS} {plateau} --steps 256 --out run")
     assert final_rate("run") == pytest.approx(1.5e-3 * 0.1**3)
 
 
@@ -279,6 +279,7 @@ def test_self_log_and_the_rate_monitor_count_environment_steps(go):
     assert logged("run", "lr-Adam/actor") == pytest.approx(rates)
 
 
+@EVERY_WAY
 def test_other_loggers_get_the_hyperparameters(go):
     table = {"class_path": "CSVLogger", "init_args": {"save_dir": "table", "name": ""}}
     habits.Notebook.hyperparameters.clear()
@@ -290,8 +291,8 @@ def test_other_loggers_get_the_hyperparameters(go):
         assert [row["step"] for row in csv.DictReader(file) if row["train/kl"]] == ["64", "256"]
 
 
-def test_the_profiler_reports(driver, cli):
-    printed = cli(f"{driver} {FLAGS} --steps 128 --trainer.profiler simple --out run")
+def test_the_profiler_reports(cli):
+    printed = cli(f"run {FLAGS} --steps 128 --trainer.profiler simple --out run")
     reports = [printed.out, printed.err, *(path.read_text() for path in Path("run").glob("*.txt"))]
     assert any("run_training_batch" in report for report in reports)
 
@@ -349,9 +350,9 @@ def test_a_trainer_that_has_fitted_twice_counts_all_its_epochs():
     assert trainer.global_step == 6 * UPDATES
 
 
-def test_a_resume_at_its_limit_says_how_to_go_on(driver, cli):
-    cli(f"{driver} {FLAGS} --steps 256 --trainer.max_steps 5 --out run")
-    assert "trainer.max_steps is reached" in cli(f"{driver} --resume run").err
+def test_a_resume_at_its_limit_says_how_to_go_on(cli):
+    cli(f"run {FLAGS} --steps 256 --trainer.max_steps 5 --out run")
+    assert "trainer.max_steps is reached" in cli(f"run --resume run").err
 
 
 # Own layers
@@ -383,9 +384,9 @@ def test_targets_begin_as_the_changed_networks(go):
 
 
 @pytest.mark.slow
-def test_own_layers_learn_in_workers_and_export(driver, cli):
-    options = "--model extra_models.ResidualPPO --workers 1 --eval-every 0"
-    cli(f"{driver} --env probe_envs:FarFromZero-v0 {options} --steps 3e4 --out run")
+def test_own_layers_learn_in_workers_and_export(cli):
+    options = "--model extra_models.ResidualPPO --workers 1 --eval-every 0 --model.hidden_sizes [32]"
+    cli(f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --model.minibatch_size 128 --out run")
     observations = np.float32([[999], [1001]])
     actions = lit_dppo.load("run").act_batch(observations)
     np.testing.assert_allclose(actions, [[-0.5], [0.5]], atol=0.1)
@@ -413,6 +414,6 @@ def test_workers_act_as_own_layers_do(base):
         ("LazyPPO", "trunk.weight is lazy"),
     ],
 )
-def test_an_actor_that_workers_cannot_match_is_refused(driver, model, message, cli):
-    said = cli(f"{driver} {FLAGS} --steps 256 --model lightning_habits.{model}", status=2).err
+def test_an_actor_that_workers_cannot_match_is_refused(model, message, cli):
+    said = cli(f"run {FLAGS} --steps 256 --model lightning_habits.{model}", status=2).err
     assert message in said

@@ -64,12 +64,11 @@ def test_ckpt_path_and_a_loaded_model_go_on_from_our_checkpoint():
     )
 
 
-@pytest.mark.parametrize("driver", ["run", "fit"])
-def test_a_subclass_with_a_changed_loss_trains_from_the_command_line(driver, cli):
+def test_a_subclass_with_a_changed_loss_trains_from_the_command_line(cli):
     flags = (
         "--model extra_models.PulledPPO --model.goal -0.4 --model.lr 0.01 --data.rollout_steps 64"
     )
-    cli(f"{driver} --env probe_envs:Endless-v0 {flags} --steps 1e4 --workers 0 --out run")
+    cli(f"run --env probe_envs:Endless-v0 {flags} --steps 1e4 --workers 0 --out run")
     assert lit_dppo.load("run").act([0.0])[0] == pytest.approx(-0.4, abs=0.03)
     assert logged("run", "train/pull")[10_240] < 1e-3
 

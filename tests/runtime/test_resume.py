@@ -62,9 +62,14 @@ def interrupt(cli, monkeypatch, line):
         cli(line, status=143)
 
 
-@pytest.mark.parametrize("drivers", [("run", "fit"), ("fit", "run")])
+def case(name, *drivers):
+    return pytest.param(name, drivers, marks=pytest.mark.slow if name in SLOW_CASES else ())
+
+
 @pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[pytest.mark.slow] * (c in SLOW_CASES)) for c in CASES]
+    ("case", "drivers"),
+    [case(name, "run", "fit") for name in CASES]
+    + [case(name, "fit", "run") for name in ("soap", "overlap", "replay")],
 )
 def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
     case, drivers, cli, monkeypatch
@@ -75,7 +80,7 @@ def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
     assert summary("parts")["status"] == "interrupted"
     assert checkpoint("parts")["progress"]["iteration"] == 4
     # torch's rounding depends on the batch's size.
-    workers = 1 if "own actor" in case or case == "pictures" else 3
+    workers = {"own actor": 1, "pictures": 1, "own actor with replay": 0}.get(case, 2)
     assert "not exact" not in cli(f"{drivers[1]} --resume parts --workers {workers}").err
     assert_same_result("whole", "parts")
     assert summary("parts")["return_mean"] == summary("whole")["return_mean"]
