@@ -67,7 +67,7 @@ def train(
     from lit_dppo.session import execute  # `evaluate` needs no Lightning
 
     sections, instances = _sections_and_instances(model, data)
-    settings = {
+    settings: dict[str, object] = {
         "trainer": trainer,
         "steps": steps,
         "seed_everything": seed,

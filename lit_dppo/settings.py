@@ -54,7 +54,7 @@ class Rule(Generic[T]):
 def _is_number(value: object) -> bool:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return False
-    return abs(value) < math.inf
+    return isinstance(value, int) or math.isfinite(value)
 
 
 def number(description: str, accepts: Callable[[float], bool]) -> Rule[float]:

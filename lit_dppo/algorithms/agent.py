@@ -260,6 +260,7 @@ class Agent(LightningModule):
         shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
         shape["actor_keys"] = shape["actor_keys"] or facts.actor_keys
         shape["critic_keys"] = shape["critic_keys"] or facts.critic_keys
+        shape.update(self.actor_shape(facts))
         architecture = Architecture(
             space_to_plain(facts.observation_space),
             space_to_plain(facts.action_space),
@@ -267,7 +268,7 @@ class Agent(LightningModule):
             convolutional=bool(pictures) and not shape["encoder"],
             shift_half_bounded=True,
             masked=masked,
-            **shape | self.actor_shape(facts),
+            **shape,
         )
         architecture.check()
         return architecture

@@ -54,7 +54,8 @@ def read_for_loading(
     source: PathLike | IO[bytes], map_location: _MAP_LOCATION_TYPE, weights_only: bool | None
 ) -> Checkpoint:
     """From a path, a URL or an open file, as Lightning's `load_from_checkpoint` takes them."""
-    load = functools.partial(torch.load, map_location=map_location, weights_only=weights_only)
+    read: Callable[..., object] = torch.load  # its annotation lacks some of Lightning's locations
+    load = functools.partial(read, map_location=map_location, weights_only=weights_only)
     if not isinstance(source, str | os.PathLike):
         return up_to_date(load(source), "the file")
     with fsspec.open(os.fspath(source)) as file:

@@ -69,7 +69,7 @@ class Optimization:
             require_unchanged(key, classes, self._classes()[key])
         if not (record["controls_rate"] and self.controls_rate):
             self.controls_rate = False
-            saved = {
+            saved: State = {
                 "groups": [_without_params(state["param_groups"]) for state in states],
                 "schedulers": copy.deepcopy(schedulers),
             }

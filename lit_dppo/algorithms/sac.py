@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.networks.distributions import SquashedGaussian
 from lit_dppo.settings import (
     AUTO,
     FLAG,
@@ -124,7 +126,8 @@ class SAC(OffPolicyAgent):
         """Reparameterised actions and their log-probabilities, for `noise` such as the batch's."""
         actor = self.network.actor
         features, _ = actor.features(observations)
-        return actor.distribution.reparameterized(actor.outputs(features, None), noise)
+        distribution = cast(SquashedGaussian, actor.distribution)  # or a subclass's own like it
+        return distribution.reparameterized(actor.outputs(features, None), noise)
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         """Rescales the critics' units to the rewards so far, and then draws from the replay."""

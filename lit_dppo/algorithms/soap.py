@@ -32,7 +32,7 @@ class Soap(torch.optim.Adam):
         super().__setstate__(state)  # `load_state_dict` ends with this too
         self._counts = {p: int(own["step"]) for p, own in self.state.items() if own}
 
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
         """Update every parameter that has a gradient."""
         with torch.enable_grad():
             loss = closure() if closure else None

@@ -116,7 +116,9 @@ def make_plan(
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
     rollouts = data_before_environment(algorithm, data, stored)
     spec = spec_of(rollouts, stored)
-    backend = choose_backend(spec, facts, rollouts.backend, rollouts.action_mask)
+    backend = choose_backend(
+        spec, facts, rollouts.backend, rollouts.action_mask, needs_info=bool(rollouts.info_keys)
+    )
     rollouts = _rollout_rules(algorithm, rollouts, size, CAPABILITIES[backend], facts.episode_limit)
     check_rollouts(rollouts, CAPABILITIES[backend], facts.episode_limit)
     return Plan(

@@ -7,9 +7,8 @@ import sys
 from typing import Any, NamedTuple
 
 import torch
-from lightning.fabric.strategies import Strategy as FabricStrategy
+from lightning import fabric, pytorch
 from lightning.pytorch.accelerators import Accelerator
-from lightning.pytorch.strategies import Strategy
 
 from lit_dppo.distributed.launch import Launch
 from lit_dppo.distributed.world import World
@@ -46,9 +45,10 @@ class Hardware:
         devices = list(dict.fromkeys(self.gpus)) if self.gpus else self.world.devices
         return {"accelerator": self.accelerator, "devices": devices, "num_nodes": self.world.nodes}
 
-    def place(self, strategy: Strategy | FabricStrategy) -> None:
+    def place(self, strategy: object) -> None:
         """Where each task sees only its own GPU, all are number 0, which Lightning refuses."""
-        if self.gpus and len(set(self.gpus)) < len(self.gpus):
+        parallel = fabric.strategies.ParallelStrategy, pytorch.strategies.ParallelStrategy
+        if self.gpus and len(set(self.gpus)) < len(self.gpus) and isinstance(strategy, parallel):
             strategy.parallel_devices = [torch.device("cuda", index) for index in self.gpus]
 
 

@@ -1,13 +1,25 @@
 """Makes a policy's networks again from its Architecture, in a worker or from a checkpoint."""
 
 import copy
-from typing import Any
+from typing import Protocol
 
 from torch import nn
 
 from lit_dppo.envs import naming
 from lit_dppo.networks.actor import Actor, seeded
+from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
+
+
+class _Model(Protocol):
+    def setup(self, stage: str) -> None:
+        """Lightning's hook."""
+
+    def configure_model(self) -> None:
+        """Lightning's hook."""
+
+    def finish_network(self) -> None:
+        """Makes any target networks."""
 
 
 def rebuild_actor(architecture: Architecture) -> Actor:
@@ -18,7 +30,7 @@ def rebuild_actor(architecture: Architecture) -> Actor:
         return Actor(architecture)
 
 
-def rebuild_network(architecture: Architecture) -> Any:
+def rebuild_network(architecture: Architecture) -> Networks:
     """The actor and the critics, with new weights, as the model's own code makes them."""
     builder = architecture.builder
     model_class = naming.import_class(builder["class_path"], nn.Module)
@@ -29,7 +41,7 @@ def rebuild_network(architecture: Architecture) -> Any:
     return model.network
 
 
-def call_network_hooks(model: Any, hooks: list[str]) -> None:
+def call_network_hooks(model: _Model, hooks: list[str]) -> None:
     """The Lightning hooks in which a subclass may change its networks, in Lightning's order."""
     if "setup" in hooks:
         model.setup("fit")

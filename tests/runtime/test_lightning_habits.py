@@ -227,11 +227,11 @@ def test_the_optimizer_and_lr_scheduler_sections_are_honoured_and_resumed(cli):
     assert final_rate("whole") == pytest.approx(0.01 / 2**4)
     assert checkpoint("whole")["optimizer_states"][0]["param_groups"][0]["weight_decay"] == 0.01
     cli(f"run {FLAGS} {SECTIONS} --steps 128 --out half")
-    cli(f"run --resume half --steps 256 --out rest")
+    cli("run --resume half --steps 256 --out rest")
     assert_same_weights(weights("rest"), weights("whole"))
-    cli(f"run --resume half --steps 256 --optimizer.lr 0.1 --out faster")
+    cli("run --resume half --steps 256 --optimizer.lr 0.1 --out faster")
     assert final_rate("faster") == pytest.approx(0.1 / 2**4)
-    assert "optimizer" in cli(f"run --resume half --steps 256 --optimizer SGD", status=2).err
+    assert "optimizer" in cli("run --resume half --steps 256 --optimizer SGD", status=2).err
 
 
 def test_a_scheduler_alone_may_watch_our_figures(cli):
@@ -352,7 +352,7 @@ def test_a_trainer_that_has_fitted_twice_counts_all_its_epochs():
 
 def test_a_resume_at_its_limit_says_how_to_go_on(cli):
     cli(f"run {FLAGS} --steps 256 --trainer.max_steps 5 --out run")
-    assert "trainer.max_steps is reached" in cli(f"run --resume run").err
+    assert "trainer.max_steps is reached" in cli("run --resume run").err
 
 
 # Own layers
@@ -385,8 +385,12 @@ def test_targets_begin_as_the_changed_networks(go):
 
 @pytest.mark.slow
 def test_own_layers_learn_in_workers_and_export(cli):
-    options = "--model extra_models.ResidualPPO --workers 1 --eval-every 0 --model.hidden_sizes [32]"
-    cli(f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --model.minibatch_size 128 --out run")
+    options = (
+        "--model extra_models.ResidualPPO --workers 1 --eval-every 0 --model.hidden_sizes [32]"
+    )
+    cli(
+        f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --model.minibatch_size 128 --out run"
+    )
     observations = np.float32([[999], [1001]])
     actions = lit_dppo.load("run").act_batch(observations)
     np.testing.assert_allclose(actions, [[-0.5], [0.5]], atol=0.1)

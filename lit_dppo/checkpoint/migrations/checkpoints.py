@@ -6,7 +6,7 @@ Checkpoint = dict[str, Any]
 
 # Settings that were added later, with the values that describe runs from before.
 _LATER_MODEL = {"layer_norm": False}
-_LATER_DATA = {
+_LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
     "exclusive": False,
     "index_kwarg": None,

@@ -4,6 +4,9 @@ Lightning has no hook at some of the moments that a run needs. There, one method
 own loop or strategy is wrapped for the length of the fit.
 """
 
+# Lightning sets `trainer.callbacks` and some counters from outside their classes.
+# mypy: disable-error-code="attr-defined"
+
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path

@@ -54,5 +54,5 @@ class RolloutData(LightningDataModule):
 
     @property
     def _bookkeeper(self) -> Bookkeeper | None:
-        callbacks = self._trainer.callbacks if self._trainer else []
+        callbacks = vars(self._trainer)["callbacks"] if self._trainer else []
         return next((callback for callback in callbacks if isinstance(callback, Bookkeeper)), None)

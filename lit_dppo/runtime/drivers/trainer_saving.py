@@ -6,7 +6,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import Strategy
 
 from lit_dppo.checkpoint.experience import Experience, write_experience
-from lit_dppo.checkpoint.format import Checkpoint, PathLike
+from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.resume.restore import path_beside
 from lit_dppo.runtime.engine import Engine
 
@@ -44,7 +44,7 @@ class TrainerSaving:
             self._write_experience()
 
     def _save(
-        self, checkpoint: Checkpoint, filepath: PathLike, storage_options: object = None
+        self, checkpoint: Checkpoint, filepath: str | Path, storage_options: object = None
     ) -> None:
         strategy = self._strategy
         engine = self._engine
@@ -58,7 +58,7 @@ class TrainerSaving:
             (self._early if self.in_iteration else self._paths).append(Path(filepath))
             self._write_experience()
 
-    def _remove(self, filepath: PathLike) -> None:
+    def _remove(self, filepath: str | Path) -> None:
         type(self._strategy).remove_checkpoint(self._strategy, filepath)
         self._early = [path for path in self._early if path != Path(filepath)]
         path_beside(Path(filepath)).unlink(missing_ok=True)
