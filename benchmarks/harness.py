@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,14 @@ def in_turn(
         median, each = medians[name], ", ".join(f"{value:,.0f}" for value in values)
         print(f"  {name:<28}{median:>9,.0f} steps/s {median / base:6.2f} x   ({each})", flush=True)
     return medians
+
+
+def compare_with_commit(commit: str, rounds: int, contenders: dict[str, partial]) -> None:
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parent)
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        for name, contender in contenders.items():
+            in_turn(rounds, {commit: partial(contender, PYTHONPATH=tree), name: contender})
 
 
 def print_machine() -> None:

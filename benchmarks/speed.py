@@ -5,11 +5,9 @@ normalisation, no evaluation.
 """
 
 import argparse
-import subprocess
-import tempfile
 from functools import partial
 
-from harness import HERE, PLAIN_PPO, in_turn, ours, peer, print_machine
+from harness import PLAIN_PPO, compare_with_commit, in_turn, ours, peer, print_machine
 
 EQUAL = {"n_steps": 128, "n_epochs": 5, "batch_size": 512, "learning_rate": 1e-3}
 
@@ -37,14 +35,6 @@ def main() -> None:
             theirs = partial(peer, f"{task} --num-envs 16", **EQUAL)
             sbx = partial(peer, f"{task} --num-envs 16 --library sbx", **EQUAL)
             in_turn(args.rounds, {"Stable-Baselines3": theirs, "SBX": sbx} | contenders, peers=2)
-
-
-def compare_with_commit(commit: str, rounds: int, contenders: dict[str, partial]) -> None:
-    with tempfile.TemporaryDirectory() as tree:
-        archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parent)
-        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
-        for name, contender in contenders.items():
-            in_turn(rounds, {commit: partial(contender, PYTHONPATH=tree), name: contender})
 
 
 if __name__ == "__main__":

@@ -22,14 +22,21 @@ def main(driver: str, arguments: list[str]) -> int:
     """`driver` is `run` or `fit`. Gives the exit status."""
     parser = Parser(driver, __doc__, epilog=_DOTTED)
     add_training_flags(parser)
-    parser.add_argument("--out", metavar="DIR", help="the run folder (lightning_logs/version_N)")
+    parser.add_argument(
+        "--out", metavar="DIR", help="The run folder. The default is lightning_logs/version_N."
+    )
     parser.add_argument(
         "--resume",
         "--ckpt_path",
         metavar="RUN",
-        help="go on from a run's last checkpoint, or a file",
+        help="Go on from a run's last checkpoint, or from a checkpoint file.",
     )
-    parser.add_argument("--print_config", "--print-config", action="store_true", help="and exit")
+    parser.add_argument(
+        "--print_config",
+        "--print-config",
+        action="store_true",
+        help="Print the whole config, and exit.",
+    )
     topics = [argument for argument in arguments if argument in ("--model.help", "--data.help")]
     rest = [argument for argument in arguments if argument not in topics]
     options, settings, trainer_flags = parse_training_flags(parser, rest)

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 import gymnasium as gym
 import numpy as np
 
-from lit_dppo.envs.backends.base import Heartbeat
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spaces.observations import Observations
@@ -41,7 +40,7 @@ def same_object_error(name: str) -> UsageError:
 
 
 def require_independent(
-    spec: EnvSpec, numbers: tuple[int, int], heartbeat: Heartbeat, thorough: bool = False
+    spec: EnvSpec, numbers: tuple[int, int], heartbeat: Callable[[], None], thorough: bool = False
 ) -> None:
     """Refuse copies that disturb each other. It opens and closes two, with these `numbers`."""
     tracer = _Tracer(heartbeat, *(_THOROUGH if thorough else _QUICK))
@@ -85,7 +84,7 @@ def outlives_reset(spec: EnvSpec, wear: Callable[[EnvCopy], object]) -> bool:
 
 
 class _Tracer:
-    def __init__(self, heartbeat: Heartbeat, most_steps: int, seconds: float) -> None:
+    def __init__(self, heartbeat: Callable[[], None], most_steps: int, seconds: float) -> None:
         self._heartbeat = heartbeat
         self._most_steps = most_steps
         self._seconds = seconds

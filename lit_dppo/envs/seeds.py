@@ -55,11 +55,11 @@ def globals_state() -> tuple:
 
 def restore_globals(state: tuple) -> None:
     """Put back what `globals_state` gave."""
-    python, numpy, *rest = state
+    python, numpy, torch_state = state
     random.setstate(python)
     np.random.set_state(numpy)
-    if (torch := sys.modules.get("torch")) and rest and rest[0] is not None:
-        torch.set_rng_state(torch.tensor(rest[0]))
+    if (torch := sys.modules.get("torch")) and torch_state is not None:
+        torch.set_rng_state(torch.tensor(torch_state))
 
 
 @contextlib.contextmanager

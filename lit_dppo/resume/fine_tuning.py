@@ -7,7 +7,7 @@ from torch import nn
 from lit_dppo.checkpoint.format import Checkpoint, find_checkpoint, read_checkpoint
 from lit_dppo.config.merging import Config, Source
 from lit_dppo.config.plan import Stored
-from lit_dppo.envs import naming
+from lit_dppo.envs import naming, registry
 from lit_dppo.envs.trust import require_trusted
 from lit_dppo.errors import SettingError
 
@@ -24,11 +24,14 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
     checkpoint = read_checkpoint(path)
     saved = checkpoint["data"]
     data = {key: saved[key] for key in _FILTER}
-    if not asked.values["data"].get("env"):
+    env = asked.values["data"].get("env")
+    if not env:
         if naming.is_object(saved["env"]):
             problem = f"was trained on {saved['env']}, so name an environment"
             raise SettingError("init_from", problem)
         require_trusted(saved["env"])
+    # Naming the run's own function only vouches for it.
+    if not env or (env == saved["env"] and registry.names_function(env)):
         data |= {key: saved[key] for key in _ENVIRONMENT if saved[key]}
     merged: list[Source] = [({"model": _model(checkpoint, asked), "data": data}, path), *sources]
     # Kwargs are added to its own, as in `evaluate`, or naming one would drop the robot.

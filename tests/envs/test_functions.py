@@ -148,6 +148,8 @@ def test_another_user_must_name_it_once_which_keeps_its_settings(cli, evaluate, 
     forget(monkeypatch)
     assert evaluate(run)["mean"] == 14
     assert evaluate(run, "--env mine:annotated")["mean"] == 20  # another name: other kwargs
+    tuned = train("mine:make", 64, init_from=run, data=TINY)
+    assert evaluate(tuned)["mean"] == 14
 
 
 def test_an_annotation_counts_in_the_users_own_files_only():

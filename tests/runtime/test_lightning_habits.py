@@ -386,10 +386,11 @@ def test_targets_begin_as_the_changed_networks(go):
 @pytest.mark.slow
 def test_own_layers_learn_in_workers_and_export(cli):
     options = (
-        "--model extra_models.ResidualPPO --workers 1 --eval-every 0 --model.hidden_sizes [32]"
+        "--model extra_models.ResidualPPO --workers 1 --eval-every 0"
+    options += " --model.hidden_sizes [32] --model.minibatch_size 128"
     )
     cli(
-        f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --model.minibatch_size 128 --out run"
+        f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --out run"
     )
     observations = np.float32([[999], [1001]])
     actions = lit_dppo.load("run").act_batch(observations)
