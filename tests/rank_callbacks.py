@@ -1,6 +1,5 @@
 """Callbacks that make ranks differ. Unlike a subclass of a model, they leave `run` on Fabric."""
 
-import dataclasses
 import time
 
 import lit_dppo
@@ -17,7 +16,7 @@ class LopsidedKL(lit_dppo.RunCallback):
         def lopsided_loss(batch):
             self.updates += 1
             if run.ranks.rank == 1 and self.updates >= 3:
-                batch = dataclasses.replace(batch, log_probs=batch.log_probs - 1)
+                batch.log_probs = batch.log_probs - 1
             return loss(batch)
 
         run.agent.loss = lopsided_loss

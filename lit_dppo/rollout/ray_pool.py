@@ -44,7 +44,8 @@ class RolloutActor:
         if method == "collect":
             version, episode_steps = arguments
             assert isinstance(version, int)
-            offer: _Offer | None = ray.get(self.store.take_snapshot.remote(version))
+            asked: ray.ObjectRef[_Offer | None] = self.store.take_snapshot.remote(version)
+            offer = ray.get(asked)
             if not offer:
                 return _NotInStore(version)
             [reference], started = offer
@@ -85,8 +86,8 @@ class RayHandle:
 
     def send(self, method: str, *arguments: object) -> None:
         """Call the actor, without waiting."""
-        self._request = (method, *arguments)
-        self.answer: ray.ObjectRef = self.actor.call.remote(*self._request)
+        self._request = (method, arguments)
+        self.answer: ray.ObjectRef = self.actor.call.remote(method, *arguments)
 
     def receive(self) -> object:
         """The answer. Raises WorkerFault if the worker failed, or its actor or node is lost."""
@@ -97,7 +98,8 @@ class RayHandle:
             answer: object = ray.get(self.answer)
             while isinstance(answer, _NotInStore):
                 self._offer_again(answer.version)
-                self.send(*self._request)
+                method, arguments = self._request
+                self.send(method, *arguments)
                 answer = ray.get(self.answer)
         except GetTimeoutError:
             raise WorkerFault("found no place on the Ray cluster") from None

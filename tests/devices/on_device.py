@@ -246,7 +246,7 @@ def test_a_tensor_left_on_the_cpu_is_caught():
             return super().loss(batch) + (batch.actions - torch.zeros(2)).sum()
 
     with pytest.raises(RuntimeError, match="all tensors on the same device"):
-        train_there(DRIFTING, 64, model=Careless(), data=TINY)
+        train_there(DRIFTING, 64, "fit", model=Careless(), data=TINY)
 
 
 def test_an_export_acts_as_the_policy(cli):
