@@ -387,11 +387,9 @@ def test_targets_begin_as_the_changed_networks(go):
 def test_own_layers_learn_in_workers_and_export(cli):
     options = (
         "--model extra_models.ResidualPPO --workers 1 --eval-every 0"
-    options += " --model.hidden_sizes [32] --model.minibatch_size 128"
+        " --model.hidden_sizes [32] --model.minibatch_size 128"
     )
-    cli(
-        f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --out run"
-    )
+    cli(f"run --env probe_envs:FarFromZero-v0 {options} --steps 2e4 --out run")
     observations = np.float32([[999], [1001]])
     actions = lit_dppo.load("run").act_batch(observations)
     np.testing.assert_allclose(actions, [[-0.5], [0.5]], atol=0.1)
