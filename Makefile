@@ -6,6 +6,8 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 QUICK := -m "not slow and not long"
 # The tests that depend most on the releases of Gymnasium and MuJoCo.
 CORE := tests/envs tests/tasks
+# Inside site-packages, or lit_dppo would take them for a user's own files.
+OLDEST = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/oldest-releases
 # The tests start many interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -23,8 +25,13 @@ test-quick: $(DEV)
 test-long: $(DEV)
 	$(PYTEST) -m long --timeout 1800
 
-test-oldest: $(DEV) .venv/oldest/.installed
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(PYTEST) $(QUICK) $(CORE)
+# The old releases go in front of the environment's own. MuJoCo extends its `__path__` to every
+# installed copy, which would let the newer one's modules in.
+test-oldest: $(DEV)
+	rm -rf "$(OLDEST)"
+	$(BIN)/pip install --quiet --no-deps --target "$(OLDEST)" gymnasium==1.2.0 mujoco==3.3.0
+	echo 'del __path__[1:]' >> "$(OLDEST)/mujoco/__init__.py"
+	PYTHONPATH="$(OLDEST)" $(PYTEST) $(QUICK) $(CORE)
 
 test-gpu: $(DEV)
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a GPU, and this torch ({}) finds none.".format(torch.__version__) or 0)'
@@ -51,10 +58,4 @@ docs: .venv/.dev
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
-
-# Only these two packages, which go in front of the environment's own.
-.venv/oldest/.installed: Makefile | $(DEV)
-	rm -rf .venv/oldest
-	$(BIN)/pip install --quiet --no-deps --target .venv/oldest gymnasium==1.2.0 mujoco==3.3.0
 	touch $@

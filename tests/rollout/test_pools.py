@@ -56,7 +56,9 @@ def train_faulty(steps, **kwargs):
     )
 
 
-@pytest.mark.parametrize("mode", FAULTS)
+@pytest.mark.parametrize(
+    "mode", ["raise", "exit", "nan_obs", "inf_reward", pytest.param("hang", marks=pytest.mark.slow)]
+)
 def test_a_worker_that_fails_once_is_replaced(mode, capsys):
     run = train_faulty(384, mode=mode, once="failed")
     assert FAULTS[mode] in capsys.readouterr().err

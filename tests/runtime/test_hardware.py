@@ -109,6 +109,7 @@ def test_the_list_of_fabric_run_is_honoured(device_of, second_of_two_ranks, monk
     assert device_of(f"run {PENDULUM}", gpus=4) == "cuda:3"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
 def test_a_gpu_that_runs_no_kernel_is_passed_over_or_refused(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)

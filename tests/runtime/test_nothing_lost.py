@@ -73,6 +73,7 @@ def test_nor_does_a_pipe_whose_reader_leaves():
     assert (summary("run")["status"], summary("run")["worker_restarts"]) == ("finished", 0)
 
 
+@pytest.mark.slow
 def test_a_config_that_was_cut_short_is_noticed(cli):
     flags = f"{AIM} --model.lr_schedule constant --model.clip_range 0.123 --data.reward_scale 3"
     cli(f"run {flags} --steps 128 --out whole")
