@@ -1,4 +1,4 @@
-# PPO for Hopper. Wide noise keeps it from standing still, and a long horizon makes falls dear.
+# PPO for Hopper. Wide noise keeps it from standing still, and a long horizon makes falls costly.
 # Training episodes start short, for more starts to learn from, and grow to the time limit.
 steps: 1_000_000
 model:

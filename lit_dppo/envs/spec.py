@@ -50,7 +50,7 @@ class EnvSpec:
         return cls(name, naming.to_plain(kwargs or {}), plain_wrappers, **naming.to_plain(options))
 
     def for_evaluation(self) -> "EnvSpec":
-        """With `eval_kwargs` laid over the kwargs."""
+        """With `eval_kwargs` overriding the kwargs."""
         return dataclasses.replace(self, kwargs=self.kwargs | self.eval_kwargs, eval_kwargs={})
 
     @property
