@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -12,6 +13,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 pytest.register_assert_rewrite("helpers", "networks_of_hosts", "precision_checks")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would scan all that torch and Lightning have imported
 
 
 @pytest.fixture(autouse=True)

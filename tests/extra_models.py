@@ -46,22 +46,6 @@ class Dumper(lit_dppo.RunCallback):
         torch.save(state | {"updates": run.progress.updates}, f"rank{run.ranks.rank}.pt")
 
 
-class LopsidedKL(lit_dppo.PPO):
-    """Only the second rank's own KL is beyond any target, from each iteration's third update."""
-
-    seen = 0
-
-    def policy_loss(self, log_probs, batch):
-        self.seen += 1
-        if self.run.ranks.rank == 1 and self.seen >= 3:
-            batch.log_probs = batch.log_probs - 1
-        return super().policy_loss(log_probs, batch)
-
-    def adapt(self, metrics):
-        self.seen = 0
-        super().adapt(metrics)
-
-
 class Interrupter(lit_dppo.RunCallback):
     """Signals its own process, so that it stops after the iteration that STOP_AT names."""
 
@@ -115,15 +99,6 @@ class UnlikeRanksPPO(lit_dppo.PPO):
     def on_train_batch_end(self, *_):
         with torch.no_grad():
             self.network.actor.head.bias += 1e-6 * self.run.ranks.rank
-
-
-class HangingPPO(lit_dppo.PPO):
-    """Its second rank never comes back from an update of the third iteration."""
-
-    def loss(self, batch):
-        if self.run.ranks.rank == 1 and self.run.progress.iteration == 2:
-            time.sleep(3600)
-        return super().loss(batch)
 
 
 class FailingPPO(lit_dppo.PPO):

@@ -1,5 +1,6 @@
 """Callbacks that make ranks differ. Unlike a subclass of a model, they leave `run` on Fabric."""
 
+import dataclasses
 import time
 
 import lit_dppo
@@ -17,6 +18,7 @@ class LopsidedKL(lit_dppo.RunCallback):
             self.updates += 1
             if run.ranks.rank == 1 and self.updates >= 3:
                 batch.log_probs = batch.log_probs - 1
+                batch = dataclasses.replace(batch)  # so this rank measures its KL later
             return loss(batch)
 
         run.agent.loss = lopsided_loss

@@ -81,6 +81,7 @@ class PPO(OnPolicyAgent):
         super().__init__(**settings)
         self._epoch = 0
         self._past_target_kl = False
+        self._kl = torch.zeros(())  # of the latest minibatch
         self._unmonitored: Batch | None = None  # the minibatch under way, until its KL is known
 
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
@@ -130,12 +131,16 @@ class PPO(OnPolicyAgent):
         self._planned_lr = self.settings.lr
 
     def before_update(self) -> None:
-        """Measures the KL, if an overridden `loss` has not."""
+        """Measures the KL if an overridden `loss` has not, and compares it with `target_kl`."""
         if batch := self._unmonitored:
             with torch.no_grad():
                 outputs, _ = self.network(batch.observations, batch.state, batch.starts)
                 log_probs = self.network.actor.distribution.log_prob(outputs, batch.actions)
             self._monitor(log_probs, batch)
+        target = self.settings.target_kl
+        # The mean over ranks decides, so all of them stop at the same update.
+        if target is not None and self.run.ranks.mean(self._kl) > target:
+            self._past_target_kl = True
 
     def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
         if batch is not self._unmonitored:  # a user's own, such as a mirrored copy
@@ -144,12 +149,9 @@ class PPO(OnPolicyAgent):
         ratios = (log_probs - batch.log_probs).exp()
         if batch.start_ratios is not None:
             ratios = ratios / batch.start_ratios
-        kl = batch.mean(losses.approximate_kl(ratios))
-        self.record(kl=kl, clip_fraction=batch.mean((ratios - 1).abs() > self.settings.clip_range))
-        target = self.settings.target_kl
-        # The mean over ranks decides, so all of them stop at the same update.
-        if target is not None and self.run.ranks.mean(kl) > target:
-            self._past_target_kl = True
+        self._kl = batch.mean(losses.approximate_kl(ratios))
+        is_clipped = (ratios - 1).abs() > self.settings.clip_range
+        self.record(kl=self._kl, clip_fraction=batch.mean(is_clipped))
 
     def adapt(self, metrics: dict[str, float]) -> None:
         """Raises the learning rates while the KL is below `adaptive_kl`, and else lowers them."""

@@ -4,13 +4,15 @@ import pickle
 import sys
 from multiprocessing.connection import Connection
 
+from lit_dppo.cli.imports import garbage_collection_paused
 from lit_dppo.cli.main import exit_status
 from lit_dppo.envs import naming
 from lit_dppo.rollout.children import ignore_stop_signals
 
 
 def _train(first_rank: Connection) -> int:
-    from lit_dppo.session import execute
+    with garbage_collection_paused():
+        from lit_dppo.session import execute
 
     (request, packed, instances), hardware = first_rank.recv()
     naming.unpack(packed)

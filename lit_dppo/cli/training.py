@@ -1,14 +1,12 @@
 """Train a policy."""
 
-import contextlib
-import gc
 import inspect
 import json
 import sys
 import textwrap
-from collections.abc import Iterator
 
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags
+from lit_dppo.cli.imports import garbage_collection_paused
 from lit_dppo.config import yaml_text
 from lit_dppo.request import Request, make_request, resume_request
 
@@ -43,7 +41,7 @@ def main(driver: str, arguments: list[str]) -> int:
     asked = driver, options.config, settings, options.out
     request = make_request(*asked) if options.resume is None else None  # quick to refuse a typo
 
-    with _garbage_collection_paused():
+    with garbage_collection_paused():
         from lit_dppo.session import execute, resolve
 
     request = request or resume_request(*asked, options.resume)
@@ -55,20 +53,6 @@ def main(driver: str, arguments: list[str]) -> int:
         return 0
     run = execute(request)
     return 128 + run.signal if run.signal else 0
-
-
-@contextlib.contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """torch and Lightning load a million lasting objects. Scanning them slows start and exit."""
-    if "lit_dppo.session" in sys.modules:
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _explain(topic: str, request: Request) -> int:

@@ -1,6 +1,7 @@
 """Builds what a config says in LightningCLI's terms: `trainer`, optimisers and users' arguments."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -57,7 +58,7 @@ def build_trainer_settings(config: Config) -> tuple[Values, Values]:
     keys = [key.removeprefix("trainer.") for key in config.files if key.startswith("trainer.")]
     if not keys:
         return {}, {}
-    parser = ClassParser(Trainer, "trainer")
+    parser = _trainer_parser()
     require_known("trainer", keys, parser.names)
     values, objects = _without_objects(config.values["trainer"])
     for entry in as_list(values.get("callbacks")):
@@ -106,6 +107,11 @@ def short_errors() -> Iterator[None]:
         yield
     except (ArgumentError, TypeError, ValueError, KeyError) as error:
         raise _original_or_short(error) from error
+
+
+@functools.cache  # it takes a tenth of a second to make, and a sweep asks once per run
+def _trainer_parser() -> ClassParser:
+    return ClassParser(Trainer, "trainer")
 
 
 def _without_objects(trainer: Mapping[str, object]) -> tuple[Values, Values]:

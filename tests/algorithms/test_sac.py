@@ -122,7 +122,7 @@ def test_targets_span_more_steps_where_steps_are_short(env, given, steps):
     assert checkpoint(run)["hyper_parameters"]["n_step"] == steps
 
 
-def test_a_run_from_when_three_steps_were_the_default_goes_on_with_three():
+def test_a_resume_keeps_the_n_step_that_it_is_not_given():
     run = train(ENV, 128, data=TINY, model=TINY_SAC | {"n_step": 3})
     model = lit_dppo.SAC(**{key: TINY_SAC[key] for key in TINY_SAC.keys() - {"class_path"}})
     trainer = Trainer(logger=False, enable_checkpointing=False, max_epochs=-1)

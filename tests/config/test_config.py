@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import yaml
+from forked import Forked
 from helpers import ROOT, TINY, assert_same_result, checkpoint, command, summary, train
 
 import lit_dppo
@@ -216,7 +217,7 @@ def test_a_function_can_be_trained_on_loaded_and_resumed(cli):
     with pytest.raises(ValueError, match="Resume it with"):
         train(None, 192, resume=run)
     assert lit_dppo.load(run).act([0]).shape == (1,)
-    assert "--env" in command(f"evaluate {run}", status=2)
+    assert "--env" in Forked(f"evaluate {run}").finish(2)
     assert "5.00" in cli(f"evaluate {run} --env probe_envs:Endless-v0").out
 
 

@@ -5,12 +5,12 @@ import onnxruntime
 import pytest
 import tensor_envs
 import torch
+from forked import Forked
 from helpers import (
     TINY,
     TINY_TD3,
     assert_same_result,
     checkpoint,
-    command,
     logged,
     summary,
     train,
@@ -146,7 +146,7 @@ def test_one_simulator_serves_training_evaluation_and_the_gate():
 def test_each_rank_builds_one_simulator_with_its_share_and_its_own_seed():
     flags = "--env tensor_envs:Aim --data.env_kwargs.noted true --data.num_envs 32 --devices 2"
     flags += " --data.rollout_steps 8 --model.hidden_sizes [16,16] --model.lr 0.01 --model.gamma 0"
-    command(f"fit {flags} --steps 6000 --model.optimizer adam --out run")
+    Forked(f"fit {flags} --steps 6000 --model.optimizer adam --out run").finish()
     opened = [line for line in notes() if line[0] == "open"]
     assert [line[1] for line in opened] == ["16", "16"] and opened[0] != opened[1]
     assert list(logged("run", "eval/return").values())[-1] > -1

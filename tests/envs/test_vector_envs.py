@@ -2,12 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from batched_envs import MODES, Counting, fixed_size, vectorized
+from forked import Forked
 from helpers import (
     TINY,
     TINY_TD3,
     assert_same_result,
     checkpoint,
-    command,
     flat,
     job_and_snapshot,
     logged,
@@ -130,7 +130,7 @@ def test_ranks_workers_and_drivers_do_not_change_the_result(cli):
     flags = f"--env {NAME} --data.env_kwargs.id Aim-v0 --steps 150 --data.num_envs 4 "
     flags += "--data.rollout_steps 16 --model.optimizer adam"  # SOAP magnifies rounding
     cli(f"run {flags} --workers 0 --out one")
-    command(f"fit {flags} --devices 2 --out two")
+    Forked(f"fit {flags} --devices 2 --out two").finish()
     assert_same_result("one", "two", tolerance=1e-5)
 
 

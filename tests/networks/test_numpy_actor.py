@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from helpers import TINY, assert_same_result, job_and_snapshot, train
 
-from lit_dppo import shortcuts
 from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.networks.torch_actor import TorchActor
 
@@ -53,4 +52,10 @@ def test_without_any_shortcut_only_the_rounding_differs(monkeypatch):
 def test_a_misspelt_shortcut_is_refused(monkeypatch):
     monkeypatch.setenv("LIT_DPPO_WITHOUT", "numpy_acter")
     with pytest.raises(ValueError, match="Did you mean numpy_actor"):
-        shortcuts.is_enabled("numpy_actor")
+        train("Pendulum-v1", 1)
+
+
+def test_a_name_that_is_no_shortcut_is_reported(monkeypatch, capsys):
+    monkeypatch.setenv("LIT_DPPO_WITHOUT", "direct_gradients")
+    train("Pendulum-v1", 1, data=TINY)
+    assert "names direct_gradients, which is no shortcut" in capsys.readouterr().err

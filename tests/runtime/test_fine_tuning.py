@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import report_envs
 import yaml
+from forked import Forked
 from helpers import (
     QUICK,
     ROOT,
@@ -11,7 +12,6 @@ from helpers import (
     assert_same_result,
     assert_same_weights,
     checkpoint,
-    command,
     summary,
     train,
 )
@@ -144,5 +144,5 @@ def test_a_stored_run_can_be_started_from(source):
 @pytest.mark.slow
 def test_every_rank_starts_from_it():
     train("report_envs:Aim-v0", 20_000, model=QUICK, out="source")
-    command("run --init-from source --devices 2 --steps 2048 --model.lr 1e-5 --out new")
+    Forked("run --init-from source --devices 2 --steps 2048 --model.lr 1e-5 --out new").finish()
     assert summary("new")["return_mean"] > summary("source")["return_mean"] - 0.5 > -3

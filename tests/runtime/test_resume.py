@@ -4,15 +4,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from forked import Forked
 from helpers import (
     ROOT,
     TINY,
     TINY_FLAGS,
     TINY_TD3,
-    Process,
     assert_same_result,
     checkpoint,
-    command,
     logged,
     summary,
     train,
@@ -50,7 +49,7 @@ SLOW_CASES = ("own actor", "own actor with replay", "overlap", "pictures")
 def write_config(case):
     env, algorithm, model, data = CASES[case]
     model = {"class_path": algorithm, "init_args": model}
-    config = {"steps": 512, "eval_every": 200, "model": model, "data": TINY | data | {"env": env}}
+    config = {"steps": 384, "eval_every": 200, "model": model, "data": TINY | data | {"env": env}}
     config["trainer"] = {"callbacks": ["extra_models.Interrupter"]}
     Path("config.yaml").write_text(yaml.safe_dump(config))
 
@@ -89,10 +88,10 @@ def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
 @pytest.mark.slow
 def test_a_resume_after_sigkill_under_ddp_is_bit_identical():
     write_config("overlap")
-    command("run --config config.yaml --devices 2 --out whole")
-    stop = {"STOP_AT": "7", "STOP_WITH": str(int(signal.SIGKILL))}
-    Process("run --config config.yaml --devices 2 --out parts", **stop).finish(-signal.SIGKILL)
-    command("run --resume parts")
+    Forked("run --config config.yaml --devices 2 --out whole").finish()
+    stop = {"STOP_AT": "5", "STOP_WITH": str(int(signal.SIGKILL))}
+    Forked("run --config config.yaml --devices 2 --out parts", **stop).finish(-signal.SIGKILL)
+    Forked("run --resume parts").finish()
     assert_same_result("whole", "parts")
     assert logged("parts", "eval/return") == logged("whole", "eval/return")
 
@@ -104,7 +103,7 @@ def test_a_resume_with_another_device_count_goes_on_from_the_same_state(case, cl
     line = "run --config config.yaml --workers 0 --model.optimizer adam"  # SOAP magnifies rounding
     cli(f"{line} --out whole")
     interrupt(cli, monkeypatch, f"{line} --out parts")
-    command("fit --resume parts --devices 2")
+    Forked("fit --resume parts --devices 2").finish()
     assert summary("parts")["world_size"] == 2
     assert_same_result("whole", "parts", tolerance=2e-3)
 

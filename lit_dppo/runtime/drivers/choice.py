@@ -7,6 +7,7 @@ and Lightning's Trainer for anything else.
 from collections.abc import Mapping
 
 from lightning.pytorch import Callback
+from lightning.pytorch.strategies import Strategy
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.runtime.drivers.datamodule import RolloutData
@@ -27,6 +28,8 @@ def needs_trainer(agent: Agent, data: RolloutData, settings: Mapping[str, object
     for key in settings:
         if key not in _FABRIC_KEYS:
             return f"trainer.{key}"
+    if isinstance(settings.get("strategy"), Strategy):  # Fabric has strategies of its own
+        return "trainer.strategy"
     for callback in as_list(settings.get("callbacks")):
         name = type(callback).__name__
         if not isinstance(callback, RunCallback):
