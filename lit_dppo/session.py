@@ -15,6 +15,7 @@ from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
+from lit_dppo.config.plan import undecided_keys
 from lit_dppo.distributed.hardware import (
     Hardware,
     choose_hardware,
@@ -118,7 +119,10 @@ class _Session:
     def _origin(self) -> Resume | WarmStart | None:
         if self.request.checkpoint:
             path = self._home / self.request.checkpoint
-            return Resume(read_checkpoint(path), path)
+            checkpoint = read_checkpoint(path)
+            asked = self.request.config.values
+            reset = undecided_keys(asked["model"], asked["data"]) - set(checkpoint["automatic"])
+            return Resume(checkpoint, path, frozenset(reset))
         if init_from := self.built.resolved["init_from"]:
             with contextlib.chdir(self._home):
                 return WarmStart(init_from)
@@ -205,6 +209,8 @@ class _Session:
         for key in self.engine.plan.automatic:  # they decide these as this rank has
             section, _, name = key.partition(".")
             config.values[section].pop(name, None)
+            if name in ours.config.values[section]:
+                config.values[section][name] = ours.config.values[section][name]
         request = Request(ours.driver, config, checkpoint=checkpoint)
         return request, naming.pack(self.run.config), naming.dumps(ours.instances)
 

@@ -33,6 +33,19 @@ class PulledPPO(lit_dppo.PPO):
         return super().loss(batch) + 100 * pull
 
 
+class ConstrainedTD3(lit_dppo.TD3):
+    """Only the actor's turns use its multiplier."""
+
+    def configure_model(self):
+        self.multiplier = nn.Parameter(torch.ones(()))
+
+    def actor_loss(self, batch):
+        return super().actor_loss(batch) + batch.mean(self.multiplier * batch.actions[:, 0] ** 2)
+
+    def extra_rewards(self, transitions):
+        return -transitions.actions[:, 0].abs()
+
+
 class WarmPPO(lit_dppo.PPO):
     def __init__(self, tau: float = 2.0, **kwargs):
         super().__init__(**kwargs)

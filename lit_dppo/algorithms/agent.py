@@ -91,8 +91,8 @@ class Agent(LightningModule):
     buffer: Buffer
     groups: dict[str, list[nn.Parameter]]  # `parameter_groups`, as they were when the run started
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, **keywords: object) -> None:
+        super().__init_subclass__(**keywords)
         construction.record_arguments(cls)
 
     def __init__(self, **settings: object) -> None:
@@ -110,8 +110,11 @@ class Agent(LightningModule):
         self._fill_in(model_before_environment(self, self.given_settings()))
         self._hparams_initial = copy.copy(self.hparams)
         self.constructor_arguments = dict(calls[0] if calls else settings)
-        if "encoder" in self.constructor_arguments:
-            self.constructor_arguments["encoder"] = given["encoder"]
+        for name, setting in self.Settings.declared().items():
+            # A config cannot hold a class, or a None that the subclass has replaced with a value.
+            value = self.constructor_arguments.get(name, setting.default)
+            if isinstance(value, type) or not setting.rule.accepts(value):
+                self.constructor_arguments[name] = given[name]
 
         self.run = None  # type: ignore[assignment]  # only a run calls what needs it
         self.lr_factor = 1.0
@@ -377,6 +380,10 @@ class Agent(LightningModule):
         if hparams_file is not None:
             saved["hyper_parameters"] = construction.read_hparams(hparams_file)
         model = cls(**construction.accepted_by(cls, saved["hyper_parameters"] | kwargs))
+        # The saved values are those that were used, after whatever the constructor did to them.
+        declared = cls.Settings.declared().keys() & saved["hyper_parameters"].keys() - kwargs.keys()
+        used = cls.Settings.check({name: saved["hyper_parameters"][name] for name in declared})
+        model.settings.update({name: value for name, value in used.items() if value != AUTO})
         architecture = Architecture(**saved["architecture"])
         model.build(architecture)
         call_network_hooks(model, [*architecture.builder["hooks"], "configure_model"])

@@ -9,17 +9,24 @@ from typing import IO, Any
 import fsspec
 import torch
 from lightning.fabric.utilities.types import _MAP_LOCATION_TYPE
+from lightning.pytorch import LightningModule
 from lightning.pytorch.core.mixins.hparams_mixin import _given_hyperparameters
 from lightning.pytorch.core.saving import load_hparams_from_tags_csv, load_hparams_from_yaml
 
 from lit_dppo.checkpoint.format import Checkpoint, PathLike, up_to_date
 
 
-def record_arguments(model_class: type[object]) -> None:
-    """Make a user's `__init__` note its arguments, for `constructor_calls`."""
-    init: Callable[..., None] = model_class.__init__
-    if init.__module__.startswith("lit_dppo.") or hasattr(init, "records_arguments"):
-        return
+def record_arguments(model_class: type) -> None:
+    """Make each `__init__` of a user's model note its arguments, a mixin's too."""
+    for base in model_class.__mro__:
+        if base.__module__.startswith("lit_dppo."):
+            return
+        init = vars(base).get("__init__")
+        if inspect.isfunction(init) and not hasattr(init, "records_arguments"):
+            base.__init__ = _recording(init)  # type: ignore[misc]
+
+
+def _recording(init: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(init)
 
     @functools.wraps(init)
@@ -32,11 +39,12 @@ def record_arguments(model_class: type[object]) -> None:
                 arguments.update(bound.arguments[name])
             elif parameter.kind is not parameter.VAR_POSITIONAL:
                 arguments[name] = bound.arguments[name]
-        vars(self).setdefault("_constructor_calls", []).append(arguments)
+        if isinstance(self, LightningModule):  # a mixin may serve other classes too
+            vars(self).setdefault("_constructor_calls", []).append(arguments)
         init(self, *args, **kwargs)
 
     vars(recording_init)["records_arguments"] = True
-    model_class.__init__ = recording_init  # type: ignore[method-assign]
+    return recording_init
 
 
 def constructor_calls(model: object) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
@@ -49,7 +49,9 @@ class DDPG(OffPolicyAgent):
 
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
         """Minus the first critic's value of the actor's actions."""
-        return batch.mean(losses.deterministic_actor_loss(self.network.value(batch.observations)))
+        with frozen(self.network.critic):  # for an overridden `loss` too
+            values = self.network.value(batch.observations)
+        return batch.mean(losses.deterministic_actor_loss(values))
 
     def _targets(self, batch: ReplayBatch) -> Tensor:
         settings = self.settings

@@ -125,7 +125,7 @@ class OffPolicyAgent(Agent):
         return batch.mean(batch.importance * losses.q_loss(values, targets))
 
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
-        """The actor's loss. Its gradient passes through the critics, and does not train them."""
+        """The actor's loss. `loss` lets its gradient pass through the critics, untrained."""
         raise NotImplementedError
 
     def _targets(self, batch: ReplayBatch) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
 from lit_dppo.config.plan import N_STEP_SECONDS
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
@@ -109,7 +109,8 @@ class SAC(OffPolicyAgent):
         """Minus the smaller Q value of sampled actions, and minus the weighted entropy."""
         network = self.network
         actions, log_probs = self.sample_actions(batch.observations, batch.noise)
-        values = [critic(batch.observations, actions) for critic in network.critic]
+        with frozen(network.critic):  # for an overridden `loss` too
+            values = [critic(batch.observations, actions) for critic in network.critic]
         temperature = network.log_temperature.detach().exp()
         return batch.mean(losses.soft_actor_loss(values, log_probs, temperature))
 

@@ -46,8 +46,9 @@ class Sweep:
         own = resolve(Config(saved["config"]))
         before = Config(own).flat()
         now = Config(self.base).flat()
-        if before["recipes"] is None:  # unknown, so any will do
-            now["recipes"] = None
+        # They are unknown, or the command names none and one has come to apply since.
+        if before["recipes"] is None or (asked.picked_recipe and not before["recipes"]):
+            now["recipes"] = before["recipes"]
         keys = [*given, *saved["given"], *_ALWAYS_COMPARED]
         same_plan = all(saved[key] == value for key, value in plan.items())
         if not same_plan or any(before.get(key) != now.get(key) for key in keys):

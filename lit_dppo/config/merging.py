@@ -50,6 +50,7 @@ class Config:
         self.trainer_flags: list[str] = []  # left to Lightning's parser, which knows `callbacks+=`
         self.files: dict[str, Path | None] = {}  # where each key was last set
         self.picked_recipe: Path | None = None  # because the user named no config
+        self.resumed_file: Path | None = None  # that holds a resumed run's own settings
         for document in documents:
             self.add(document)
 

@@ -5,12 +5,15 @@ A setting takes the first value of these:
 1. the user's, from a flag, a config file, a recipe or a constructor;
 2. the checkpoint's, where the run goes on from one;
 3. its rule in this file, if it is `auto` (or for rollouts, null);
-4. the default in its `Setting` declaration.
+4. the default in its `Setting` declaration: in `data/settings.py`, or for the model in its own file
+   under `algorithms/`, beside `default_steps`, `default_num_envs` and `default_rollout_steps`.
+
+The user's sources are merged before this, in `request.py`.
 """
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, Protocol
 
@@ -30,6 +33,15 @@ DEFAULT_LR = 1.5e-3
 DEFAULT_KL = 0.03
 N_STEP_SECONDS = 0.025  # over shorter horizons, the critics' error exceeds an action's effect
 _ROLLOUT_KEYS = ("num_envs", "rollout_steps", "overlap", "stagger_episodes")
+# A resume that changes one of the settings on the right decides the one on the left anew.
+_FOLLOWS = {
+    "rollout_steps": ("num_envs",),
+    "overlap": ("whole_episodes",),
+    "stagger_episodes": (
+        *("num_envs", "rollout_steps", "timeout_reward"),
+        *("whole_episodes", "episode_steps", "first_episode_steps"),
+    ),
+}
 _NEVER_INHERITED = ("steps", "workers", "ray")  # the budget and the machine are each fit's own
 
 
@@ -69,10 +81,13 @@ class Stored:
         return cls(checkpoint["hyper_parameters"], {}, automatic, keeps_normalizer)
 
     @classmethod
-    def of_run(cls, checkpoint: Checkpoint) -> "Stored":
-        """A resume keeps the data's settings too."""
-        data = {k: v for k, v in checkpoint["data"].items() if k not in _NEVER_INHERITED}
-        return dataclasses.replace(cls.of_model(checkpoint), data=data)
+    def of_run(cls, checkpoint: Checkpoint, reset: Collection[str] = ()) -> "Stored":
+        """A resume keeps the data's settings too. `reset` are dotted keys to decide anew."""
+        stored = cls.of_model(checkpoint)
+        model = {k: v for k, v in stored.model.items() if f"model.{k}" not in reset}
+        data = {k: v for k, v in checkpoint["data"].items() if f"data.{k}" not in reset}
+        data = {k: v for k, v in data.items() if k not in _NEVER_INHERITED}
+        return dataclasses.replace(stored, model=model, data=data)
 
     @classmethod
     def of_shape(cls, checkpoint: Checkpoint, algorithm: Algorithm) -> "Stored":
@@ -154,8 +169,10 @@ def data_before_environment(algorithm: Algorithm, given: Values, stored: Stored)
     """The data's settings, with enough decided to build the environment."""
     chosen = {k: v for k, v in given.items() if v is not None or k not in _ROLLOUT_KEYS}
     inherited = dict(stored.data)
-    if "data.stagger_episodes" in stored.automatic and chosen.get("timeout_reward") is not None:
-        inherited.pop("stagger_episodes", None)  # a cut would earn that reward
+    changed = {key for key, value in chosen.items() if value != inherited.get(key)}
+    for key, followed in _FOLLOWS.items():
+        if f"data.{key}" in stored.automatic and changed.intersection(followed):
+            inherited.pop(key, None)
     data = DataSettings.of(inherited | chosen)
     data.check_together()
     rules = {"num_envs": algorithm.default_num_envs, "seed": 0}
@@ -164,6 +181,12 @@ def data_before_environment(algorithm: Algorithm, given: Values, stored: Stored)
     if not algorithm.adapts_rollouts:
         rules["rollout_steps"] = algorithm.default_rollout_steps
     return DataSettings(_fill(data, None, rules))
+
+
+def undecided_keys(model: Values, data: Values) -> set[str]:
+    """Those that are set to `auto`, or for rollouts to null, as dotted keys."""
+    keys = {f"model.{name}" for name, value in model.items() if value == AUTO}
+    return keys | {f"data.{key}" for key in _ROLLOUT_KEYS if key in data and data[key] is None}
 
 
 def spec_of(data: DataSettings, stored: Stored) -> EnvSpec:

@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
@@ -10,7 +11,7 @@ from lit_dppo.config.merging import MODELS, Config, read_document
 from lit_dppo.config.recipes import recipe_named
 from lit_dppo.envs import naming
 from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.errors import UsageError
+from lit_dppo.errors import UsageError, tell
 
 # The tasks whose recipes suit a subclass. The others' rely on a registered reward threshold.
 _TASK_PACKAGES = ("lit_dppo.tasks.", "gymnasium.envs.mujoco.")
@@ -31,6 +32,9 @@ def recipe_for(asked: Config) -> tuple[dict[str, object], Path] | None:
                 document = read_document(path)
                 if not _has_length_to_grow_to(source, document["data"]):
                     document["data"].pop("first_episode_steps", None)
+                if "eval_env_kwargs" in document["data"] and not _takes_them(asked, document):
+                    left_out = ", ".join(document["data"].pop("eval_env_kwargs"))
+                    tell(f"Your task takes no {left_out}, so that part of the recipe is left out.")
                 return document, path
     return None
 
@@ -58,3 +62,17 @@ def _tasks_extended_by(source: object) -> list[str]:
 def _has_length_to_grow_to(source: object, data: dict[str, object]) -> bool:
     """An unregistered class has no time limit."""
     return "episode_steps" in data or bool(getattr(source, "max_episode_steps", None))
+
+
+def _takes_them(asked: Config, recipe: dict[str, Any]) -> bool:
+    """Whether the task can be built with the recipe's kwargs for evaluation, if it can at all."""
+    data = asked.values["data"]
+    kwargs = data.get("env_kwargs") or {}
+    if not isinstance(kwargs, dict):
+        return True
+    try:
+        EnvSpec.of(data["env"], kwargs | recipe["data"]["eval_env_kwargs"]).inspect()
+    except UsageError:
+        EnvSpec.of(data["env"], kwargs).inspect()
+        return False
+    return True

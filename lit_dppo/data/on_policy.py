@@ -1,6 +1,7 @@
 """Turns each rollout into minibatches for PPO and A2C.
 
 `RolloutBuffer.samples` works out values, advantages and returns, and `shuffled` deals them out.
+The rewards come from `Rollout.rewards`, with any shaping and `extra_rewards`.
 """
 
 import dataclasses

@@ -1,5 +1,6 @@
 """The settings that `init_from` brings along: the networks' shape, and by default the task."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 from torch import nn
@@ -9,7 +10,7 @@ from lit_dppo.config.merging import Config, Source
 from lit_dppo.config.plan import Stored
 from lit_dppo.envs import naming, registry
 from lit_dppo.envs.trust import require_trusted
-from lit_dppo.errors import SettingError
+from lit_dppo.errors import SettingError, UsageError, tell
 
 _ENVIRONMENT = (
     "env", "env_kwargs", "eval_env_kwargs", "wrappers", "exclusive", "index_kwarg", "action_mask",
@@ -42,14 +43,27 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
 
 
 def _model(checkpoint: Checkpoint, asked: Config) -> dict[str, object]:
-    builder = checkpoint["architecture"]["builder"]
     settings = checkpoint["hyper_parameters"]
-    path = asked.model_path if "class_path" in asked.values["model"] else builder["class_path"]
+    own_path, own_arguments = _own_class(checkpoint)
+    path = asked.model_path if "class_path" in asked.values["model"] else own_path
+    is_another = path.rpartition(".")[2].partition("#")[0] != checkpoint["algorithm"]
+    if is_another and "class_path" not in asked.values["model"]:
+        tell(f"{checkpoint['algorithm']} cannot be found, so the run trains {path}. See --model.")
     model_class = naming.import_class(path, nn.Module)
     shape = dict(Stored.of_shape(checkpoint, model_class).model)
-    if path == builder["class_path"]:  # a subclass's own arguments may shape its layers
-        own = builder["arguments"].keys() - model_class.Settings.declared().keys()
+    if path == own_path:  # a subclass's own arguments may shape its layers
+        own = own_arguments.keys() - model_class.Settings.declared().keys()
         shape |= {name: settings[name] for name in own if name in settings}
     if "class_path" in repr(shape):
         raise SettingError("init_from", "has settings that name classes, which are not trusted")
     return {"class_path": path, **shape}
+
+
+def _own_class(checkpoint: Checkpoint) -> tuple[str, Mapping[str, object]]:
+    """The class that trained it and its arguments, or else one that makes the same networks."""
+    builder = checkpoint["architecture"]["builder"]
+    if model := checkpoint["config"].get("model"):
+        with contextlib.suppress(UsageError):
+            naming.import_class(model["class_path"], nn.Module)
+            return model["class_path"], model["init_args"]
+    return builder["class_path"], builder["arguments"]

@@ -1,9 +1,12 @@
 """Everything that a resume restores, in the order of `Resume`'s methods.
 
 From the checkpoint: the counters, the observation normalisation, the weights, the callbacks'
-state and the optimisers. From the pickle beside it: the environments and any replay. Settings
-that the user has not given are the checkpoint's. Random streams need nothing, because each is
-derived from the seed and the iteration, or is saved with its environment.
+state and the optimisers. From the pickle beside it: the environments and any replay. Random
+streams need nothing, because each is derived from the seed and the iteration, or is saved with its
+environment.
+
+Settings are restored before any of this: `stored_run.py` reads the run's `config.yaml`, and
+`config/plan.py` gives any that the user has not set the checkpoint's value.
 """
 
 import dataclasses
@@ -30,10 +33,11 @@ from lit_dppo.rollout.messages import Job
 
 @dataclasses.dataclass(frozen=True)
 class Resume:
-    """A checkpoint that a run goes on from, and its file."""
+    """A checkpoint that a run goes on from, its file, and the settings set back to `auto`."""
 
     checkpoint: Checkpoint
     path: Path
+    reset: frozenset[str] = frozenset()
 
     def require_same_run(self, agent: Agent, data: DataSettings) -> None:
         """Refuse a setting that the saved weights would silently overrule."""

@@ -47,6 +47,7 @@ class StoredRun:
             tell(f"This run was made from the recipe {path.stem}, and keeps its own settings.")
         others = [source for source in sources if source[1] not in own_recipes]
         config = Config.merged([(saved, file), *others])
+        config.resumed_file = file
         if config.values.get("init_from") != saved.get("init_from"):
             raise UsageError(
                 "--init-from starts a new run, and --resume goes on with one. Choose one."

@@ -15,6 +15,7 @@ from lit_dppo.config.plan import Plan, Stored, data_before_environment
 from lit_dppo.config.recipes import is_recipe
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs import naming
+from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.errors import SettingError, tell
 from lit_dppo.runtime.drivers.datamodule import RolloutData
 from lit_dppo.runtime.lightning_parser import (
@@ -106,7 +107,9 @@ def _build_model(config: Config) -> tuple[Agent, Values]:
     if parser and config.picked_recipe:  # a subclass's own defaults are the user's choice
         files = {name: config.files[f"model.{name}"] for name in arguments}
         own = {n: value for n, value in arguments.items() if files[n] != config.picked_recipe}
-        if kept := sorted(construct(own).given_settings().keys() & arguments.keys() - own.keys()):
+        with keeping_globals():  # its constructor may draw weights
+            chosen = construct(own).given_settings()
+        if kept := sorted(chosen.keys() & arguments.keys() - own.keys()):
             tell(f"{model_class.__name__} keeps its own {', '.join(kept)}, and not the recipe's.")
             arguments = {name: value for name, value in arguments.items() if name not in kept}
     model = construct(arguments)
@@ -131,8 +134,12 @@ def _checked_arguments(config: Config, model_class: type[Agent], names: Collecti
 
 def _arguments_of_instance(model: Agent, config: Config) -> Values:
     """Its settings are its own, whatever the config says."""
-    asked = config.values["model"].items()
-    if unused := [name for name, value in asked if model.settings.get(name, value) != value]:
+    asked = dict(config.values["model"])
+    for name in model.Settings.declared().keys() - model.given_settings().keys():
+        if config.resumed_file and config.files.get(f"model.{name}") == config.resumed_file:
+            del asked[name]  # it will take the checkpoint's
+    unused = [name for name, value in asked.items() if model.settings.get(name, value) != value]
+    if unused:
         tell(f"The model is an instance, so it keeps its own {', '.join(unused)}.")
     return naming.to_plain(_all_arguments(model))
 

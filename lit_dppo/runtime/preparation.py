@@ -62,7 +62,7 @@ def prepare(
 
 def _stored_settings(agent: Agent, origin: Resume | WarmStart | None) -> Stored:
     if isinstance(origin, Resume):
-        return Stored.of_run(origin.checkpoint)
+        return Stored.of_run(origin.checkpoint, origin.reset)
     if origin:
         return Stored.of_shape(origin.checkpoint, agent)
     return Stored.of_model(agent.loaded_checkpoint) if agent.loaded_checkpoint else Stored()

@@ -13,6 +13,7 @@ import torch
 from lit_dppo.config.plan import Plan
 from lit_dppo.data.collector import Collector
 from lit_dppo.data.progress import Progress
+from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.envs.facts import EnvFacts
@@ -43,7 +44,7 @@ class Rollouts:
 
     def __init__(self, plan: Plan, architecture: Architecture, facts: EnvFacts) -> None:
         self.plan = plan
-        self.settings = plan.data
+        self.settings = DataSettings(plan.data)  # callbacks get it as `run.data`
         self._facts = facts
         unseen = Moments.empty(len(architecture.observations.vector_columns))
         self.filter = Filter(unseen, plan.data.filter_min_variance, plan.data.filter_clip)

@@ -25,7 +25,7 @@ class Run:
         agent: The LightningModule.
         folder: The run folder. Write there only where `is_first_rank` is true.
         config: The run's whole config, as in `config.yaml`. It is empty in a Trainer of your own.
-        data: The `data` settings as read-only attributes, with `steps` and `seed`.
+        data: The `data` settings as attributes, with `steps` and `seed`.
         progress: Has `iteration`, `env_steps`, `updates`, `seconds` and `return_mean` (of the
             last 100 training episodes, or None). They are the same on every rank.
         status: `running`, and in the end `finished`, `solved`, `interrupted` or `failed`.

@@ -5,7 +5,8 @@ import pickle
 
 import pytest
 import torch
-from helpers import TINY, TINY_TD3, assert_same_result, checkpoint, logged, train
+from forked import Forked
+from helpers import TINY, TINY_FLAGS, TINY_TD3, assert_same_result, checkpoint, logged, train
 from torch.nn.utils import prune
 
 import lit_dppo
@@ -180,13 +181,40 @@ def test_settings_hold_the_arguments_of_every_constructor():
         def __init__(self, share=0.25, **kwargs):
             super().__init__(**kwargs)
 
-    class Middle(Mixin, lit_dppo.PPO):
-        pass
+    class Leaf(Mixin, lit_dppo.PPO):
+        def __init__(self, width, hidden_sizes=None, lr=0.5, **kwargs):
+            super().__init__(hidden_sizes=hidden_sizes or [width], lr=lr / 100, **kwargs)
 
-    class Leaf(Middle):
-        def __init__(self, width, hidden_sizes=None, **kwargs):
-            super().__init__(hidden_sizes=hidden_sizes or [width], **kwargs)
-
-    settings = Leaf(5, gamma=0.5).settings
+    model = Leaf(5, gamma=0.5)
+    settings = model.settings
     assert (settings.width, settings.share, settings.gamma) == (5, 0.25, 0.5)
     assert settings.hidden_sizes == [5]
+    run = lit_dppo.train(resume=train(ENV, 64, data=TINY, model=model), steps=128)
+    assert checkpoint(run)["hyper_parameters"]["lr"] == 0.005
+    assert Leaf.load_from_checkpoint(run / "checkpoints" / "last.ckpt").settings.lr == 0.005
+
+
+def test_the_stock_actor_loss_leaves_the_critics_alone_in_an_own_loss():
+    class Summed(lit_dppo.DDPG):
+        def loss(self, batch):
+            return self.critic_loss(batch) + self.actor_loss(batch)
+
+    ours = train(ENV, 128, data=TINY, model={"class_path": "DDPG", **TINY_TD3})
+    assert_same_result(ours, train(ENV, 128, data=TINY, model=Summed(**TINY_TD3)))
+
+
+@pytest.mark.slow
+def test_a_multiplier_and_a_cost_train_alike_on_one_rank_and_on_two(cli):
+    line = f"run --env {ENV} --model extra_models.ConstrainedTD3 --steps 128 {TINY_FLAGS}"
+    line += " --workers 0 --model.warmup_steps 64 --model.hidden_sizes [8]"
+    cli(f"{line} --out one")
+    Forked(f"{line} --devices 2 --out two").finish()
+    assert checkpoint("two")["state_dict"]["multiplier"] != 1
+    assert_same_result("one", "two", tolerance=1e-4)
+
+
+def test_fine_tuning_brings_a_class_that_changes_only_the_loss():
+    model = SMALL | {"class_path": "extra_models.PulledPPO", "goal": 0.25}
+    tuned = train(None, 64, init_from=train(ENV, 64, data=TINY, model=model), data=TINY)
+    assert checkpoint(tuned)["hyper_parameters"]["goal"] == 0.25
+    assert logged(tuned, "train/pull")

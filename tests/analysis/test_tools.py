@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import TINY, TINY_FLAGS, assert_same_result, checkpoint, logged, train
+from helpers import ROOT, TINY, TINY_FLAGS, assert_same_result, checkpoint, logged, train
 from PIL import Image
 
 from lit_dppo.analysis.curves import Curve, curve_of, on_one_grid, read_scalars
 from lit_dppo.analysis.groups import group_runs
+from lit_dppo.checkpoint.format import up_to_date
 from lit_dppo.checkpoint.migrations.run_settings import with_decided_values
 from lit_dppo.intervals import bootstrap, interquartile_mean
 
@@ -140,9 +141,11 @@ def test_seeds_are_one_group_whether_their_config_says_auto_or_the_value():
 
 
 def test_a_seed_of_format_1_with_short_episodes_was_staggered():
-    stored = {"data.first_episode_steps": 300, "data.rollout_steps": 16, "data.overlap": True}
-    saved = {"hyper_parameters": {}, "data": {"first_episode_steps": 300}}
-    assert with_decided_values(stored, saved) == stored | {"data.stagger_episodes": True}
+    saved = checkpoint(ROOT / "tests" / "fixtures" / "format_1")
+    saved["data"]["first_episode_steps"] = 100
+    stored = {"data.first_episode_steps": 100, "data.rollout_steps": 16, "data.overlap": False}
+    decided = with_decided_values(stored, up_to_date(saved, "it"))
+    assert decided == stored | {"data.stagger_episodes": True}
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
-from helpers import TINY, assert_same_result, checkpoint, train
+from helpers import TINY, TINY_FLAGS, assert_same_result, checkpoint, train
 from lightning.pytorch import Trainer
 
 import lit_dppo
@@ -94,6 +94,24 @@ def test_a_rate_given_on_a_resume_is_adapted_only_if_you_had_asked(given, after)
     assert checkpoint(run)["hyper_parameters"]["adaptive_kl"] == after
 
 
+@pytest.mark.parametrize(
+    ("before", "flags", "expected"),
+    [
+        ({}, "--data.whole_episodes 1", {"overlap": False, "stagger_episodes": False}),
+        ({"overlap": True}, "--data.whole_episodes 1", {"overlap": True}),
+        ({"rollout_steps": None, "num_envs": 32}, "--data.num_envs 16", {"rollout_steps": 64}),
+        ({}, "--data.num_envs 16", {"rollout_steps": 16}),
+        ({}, "--data.rollout_steps null", {"rollout_steps": 256}),
+        ({}, "--model.gae_lambda auto", {"gae_lambda": 0.88, "rollout_steps": 16}),
+    ],
+)
+def test_a_resume_decides_anew_only_what_follows_its_changes(before, flags, expected, cli):
+    run = train("Pendulum-v1", 1, data=TINY | before, model=SMALL | {"gae_lambda": 0.5})
+    cli(f"run --resume {run} --steps {checkpoint(run)['progress']['env_steps'] + 1} {flags}")
+    used = checkpoint(run)["hyper_parameters"] | checkpoint(run)["data"]
+    assert {key: used[key] for key in expected} == expected
+
+
 def test_an_edit_to_a_decided_value_in_config_yaml_wins():
     run = train("Pendulum-v1", 64, data=TINY, model=SMALL)
     file = run / "config.yaml"
@@ -134,15 +152,26 @@ class Impatient(lit_dppo.PPO):
     def __init__(self, gamma: float = 0.5, **kwargs):
         kwargs.setdefault("epochs", 1)
         super().__init__(gamma=gamma, **kwargs)
+        self.unused = torch.nn.Linear(2, 2)
 
 
 def test_a_subclass_of_a_model_gets_the_recipe_but_for_its_own_defaults(capsys):
-    used = checkpoint(train("Hopper-v5", 1, model=Impatient, data=TINY))["hyper_parameters"]
+    run = train("Hopper-v5", 1, model=Impatient, data=TINY)
+    used = checkpoint(run)["hyper_parameters"]
     assert (used["hidden_sizes"], used["adaptive_kl"]) == ([64, 64], 0.02)
     assert (used["gamma"], used["epochs"]) == (0.5, 1)
     printed = capsys.readouterr().err
     assert "Using the recipe Hopper-v5_ppo." in printed
     assert "Impatient keeps its own epochs, gamma" in printed
+    assert_same_result(run, lit_dppo.train(config=run / "config.yaml"))
+
+
+def test_a_subclasss_sweep_that_began_without_the_recipe_goes_on_without_it(cli):
+    line = f"sweep --env Hopper-v5 --model extra_models.PulledPPO --steps 1 {TINY_FLAGS} --out s"
+    cli(f"{line} --workers 0 --seeds 1 --data.episode_steps 4 --config /dev/null")
+    said = cli(f"{line} --workers 0 --seeds 2 --data.episode_steps 4").err
+    assert "this sweep keeps the settings" in said
+    assert checkpoint("s/seed_1")["hyper_parameters"]["gamma"] == 0.99
 
 
 def test_an_instance_is_told_of_the_recipe_that_it_goes_without(capsys):
@@ -152,6 +181,11 @@ def test_an_instance_is_told_of_the_recipe_that_it_goes_without(capsys):
 
 class MyRobot(Quadruped):
     pass
+
+
+class Unpushed(Quadruped):
+    def __init__(self, **kwargs):
+        super().__init__(pushes=0, **kwargs)
 
 
 class MyHopper(HopperEnv):
@@ -165,6 +199,9 @@ def test_a_subclass_of_a_task_gets_its_recipe(monkeypatch, cli):
     registration = gym.envs.registration.EnvSpec("Mine-v0", MyHopper, max_episode_steps=99)
     monkeypatch.setitem(gym.registry, "Mine-v0", registration)
     assert request(MyRobot).recipe == "Quadruped-v0_ppo"
+    assert request(MyRobot).config.values["data"]["eval_env_kwargs"] == {"pushes": 0}
+    assert request(Unpushed).recipe == "Quadruped-v0_ppo"
+    assert "eval_env_kwargs" not in request(Unpushed).config.values["data"]
     assert request("Mine-v0").config.values["data"]["first_episode_steps"] == 300
     assert request(MyHopper).recipe == "Hopper-v5_ppo"
     assert "first_episode_steps" not in request(MyHopper).config.values["data"]  # no time limit

@@ -20,10 +20,7 @@ def with_decided_values(
     settings: Mapping[str, object], checkpoint: Mapping[str, Any]
 ) -> dict[str, object]:
     """The settings, with the value that the run used for each undecided key."""
-    data = checkpoint["data"]
-    # Before staggering was a setting, shortened episodes were always staggered.
-    staggered = bool(data.get("episode_steps") or data.get("first_episode_steps"))
-    used = {"model": checkpoint["hyper_parameters"], "data": {"stagger_episodes": staggered} | data}
+    used = {"model": checkpoint["hyper_parameters"], "data": checkpoint["data"]}
     decided = dict(settings)
     for key in undecided_keys(settings):
         section, _, name = key.partition(".")

@@ -46,8 +46,11 @@ class TrainerDriver:
         options["enable_progress_bar"] = has(ProgressBar)
         options["logger"] = options["logger"] or False
         if distributed:
-            # Our buffers agree on every rank already.
-            options["strategy"] = DDPStrategy(broadcast_buffers=False)
+            options["strategy"] = DDPStrategy(
+                broadcast_buffers=False,  # ours agree on every rank already
+                # A user's loss may leave parameters out, such as between the actor's turns.
+                find_unused_parameters=type(engine.agent) is not engine.agent.stock_class(),
+            )
         self.engine = engine
         self.data = data
         self.trainer = Trainer(**options)
