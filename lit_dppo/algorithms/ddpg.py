@@ -1,15 +1,15 @@
 """DDPG (Lillicrap et al. 2016), and TD3 (Fujimoto et al. 2018) as settings of it."""
 
-import copy
 import dataclasses
 
 import numpy as np
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.networks.actor import Actor
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, takes_settings
@@ -18,10 +18,8 @@ from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, takes_setti
 class DeterministicActorCritics(ActorQCritics):
     """An actor, one or two Q critics, and a target network for each."""
 
-    def copy_targets(self) -> None:
-        """Of the actor and of the critics."""
-        self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
-        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+    with_targets = ("actor", "critic")
+    target_actor: Actor
 
 
 @takes_settings()
@@ -49,7 +47,7 @@ class DDPG(OffPolicyAgent):
 
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
         """Minus the first critic's value of the actor's actions."""
-        with frozen(self.network.critic):  # for an overridden `loss` too
+        with self.network.frozen_critics():  # for an overridden `loss` too
             values = self.network.value(batch.observations)
         return batch.mean(losses.deterministic_actor_loss(values))
 

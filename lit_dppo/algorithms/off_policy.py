@@ -1,6 +1,7 @@
 """What DDPG, TD3 and SAC have in common: replay, Q critics with targets, and the actor's turns."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 
@@ -23,22 +24,10 @@ from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import Setting, number, whole
 
 
-@contextlib.contextmanager
-def frozen(module: nn.Module) -> Iterator[None]:
-    """Gradients of what is computed meanwhile pass through it, and leave its weights alone."""
-    learning = [p for p in module.parameters() if p.requires_grad]
-    for parameter in learning:
-        parameter.requires_grad_(False)
-    try:
-        yield
-    finally:
-        for parameter in learning:
-            parameter.requires_grad_(True)
-
-
 class ActorQCritics(Networks):
-    """An actor and its Q critics. A subclass says which of them have target networks."""
+    """An actor and its Q critics. Those in `with_targets` have target networks."""
 
+    with_targets: tuple[str, ...] = ("critic",)
     target_critic: nn.ModuleList
 
     def __init__(self, architecture: Architecture, critics: int) -> None:
@@ -56,7 +45,28 @@ class ActorQCritics(Networks):
 
     def copy_targets(self) -> None:
         """Make the target networks, as copies of the present ones."""
-        raise NotImplementedError
+        # Listing parameters anew in each update would take a twentieth of its time.
+        self._critic_weights = list(self.critic.parameters())
+        self._followed_weights: list[Tensor] = []
+        self._target_weights: list[Tensor] = []
+        for name in self.with_targets:
+            followed = self.get_submodule(name)
+            target = copy.deepcopy(followed).requires_grad_(False)
+            setattr(self, f"target_{name}", target)
+            self._followed_weights += followed.parameters()
+            self._target_weights += target.parameters()
+
+    @contextlib.contextmanager
+    def frozen_critics(self) -> Iterator[None]:
+        """Gradients of what is computed meanwhile pass through them, and do not train them."""
+        learning = [weight for weight in self._critic_weights if weight.requires_grad]
+        for weight in learning:
+            weight.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for weight in learning:
+                weight.requires_grad_(True)
 
     def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
         """The first critic's value of the actor's deterministic action, in reward units."""
@@ -69,9 +79,7 @@ class ActorQCritics(Networks):
     @torch.no_grad()
     def move_targets(self, tau: float) -> None:
         """Polyak averaging."""
-        for name, followed in (("target_actor", self.actor), ("target_critic", self.critic)):
-            if (target := getattr(self, name, None)) is not None:
-                torch._foreach_lerp_([*target.parameters()], [*followed.parameters()], tau)
+        torch._foreach_lerp_(self._target_weights, self._followed_weights, tau)
 
 
 class OffPolicyAgent(Agent):
@@ -110,7 +118,7 @@ class OffPolicyAgent(Agent):
         loss = self.critic_loss(batch)
         self.record(critic_loss=loss)
         if self._is_actors_turn:
-            with frozen(self.network.critic):
+            with self.network.frozen_critics():
                 actor_loss = self.actor_loss(batch)
             self.record(actor_loss=actor_loss)
             return loss + actor_loss

@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al. 2018), with a learnt temperature."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
-from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent, frozen
+from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
 from lit_dppo.config.plan import N_STEP_SECONDS
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
@@ -45,10 +44,6 @@ class SoftActorCritics(ActorQCritics):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_size", torch.zeros(()))
-
-    def copy_targets(self) -> None:
-        """Only the critics have them."""
-        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
 
     def in_reward_units(self, values: Tensor) -> Tensor:
         """Undoes `value_scale`."""
@@ -109,7 +104,7 @@ class SAC(OffPolicyAgent):
         """Minus the smaller Q value of sampled actions, and minus the weighted entropy."""
         network = self.network
         actions, log_probs = self.sample_actions(batch.observations, batch.noise)
-        with frozen(network.critic):  # for an overridden `loss` too
+        with network.frozen_critics():  # for an overridden `loss` too
             values = [critic(batch.observations, actions) for critic in network.critic]
         temperature = network.log_temperature.detach().exp()
         return batch.mean(losses.soft_actor_loss(values, log_probs, temperature))

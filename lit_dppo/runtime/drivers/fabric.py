@@ -65,6 +65,7 @@ class FabricDriver:
         autocast: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         if self._is_mixed:
             autocast = torch.autocast(self.fabric.device.type, torch.bfloat16, cache_enabled=False)
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
         while not engine.run.over:
             engine.begin_iteration()
             indices = itertools.count()  # `enumerate` would hold on to the batch
@@ -72,7 +73,8 @@ class FabricDriver:
                 with autocast:
                     loss = model.training_step(batch, next(indices))
                 del batch  # or its pictures would still be held while the next is made
-                optimizer.zero_grad()
+                for parameter in parameters:  # `zero_grad` takes five times as long
+                    parameter.grad = None
                 self.fabric.backward(loss)  # DDP all-reduces the gradients here
                 engine.agent.prepare_gradients()
                 optimizer.step()
