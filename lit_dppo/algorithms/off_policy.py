@@ -45,16 +45,19 @@ class ActorQCritics(Networks):
 
     def copy_targets(self) -> None:
         """Make the target networks, as copies of the present ones."""
-        # Listing parameters anew in each update would take a twentieth of its time.
+        for name in self.with_targets:
+            target = copy.deepcopy(self.get_submodule(name)).requires_grad_(False)
+            setattr(self, f"target_{name}", target)
+        self.list_weights()
+
+    def list_weights(self) -> None:
+        """For the updates to come. Listing them in each would take a twentieth of its time."""
         self._critic_weights = list(self.critic.parameters())
         self._followed_weights: list[Tensor] = []
         self._target_weights: list[Tensor] = []
         for name in self.with_targets:
-            followed = self.get_submodule(name)
-            target = copy.deepcopy(followed).requires_grad_(False)
-            setattr(self, f"target_{name}", target)
-            self._followed_weights += followed.parameters()
-            self._target_weights += target.parameters()
+            self._followed_weights += self.get_submodule(name).parameters()
+            self._target_weights += self.get_submodule(f"target_{name}").parameters()
 
     @contextlib.contextmanager
     def frozen_critics(self) -> Iterator[None]:
@@ -165,6 +168,7 @@ class OffPolicyAgent(Agent):
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         """Adds the rollout to the replay, and draws the minibatches that its steps have earned."""
         self.buffer.add(rollout)
+        self.network.list_weights()  # a move to another device may have replaced them
         for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
             self._td_errors.clear()
             for batch in batches:
