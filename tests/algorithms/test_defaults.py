@@ -14,6 +14,7 @@ from lit_dppo.errors import UsageError
 from lit_dppo.rollout.cuts import EpisodeCuts
 
 
+@pytest.mark.slow
 def test_a_categorical_policys_rate_only_falls_unless_you_ask():
     unasked, asked = (
         train("CartPole-v1", 1280, config="/dev/null", model=model, data=TINY)

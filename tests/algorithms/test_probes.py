@@ -45,6 +45,7 @@ def test_a_termination_is_terminal():
     assert policy.value(vector(0)) == pytest.approx(4.095, abs=0.3)
 
 
+@pytest.mark.slow
 def test_the_final_observation_is_copied_before_the_reset():
     _, policy = learn("ReusedArray", 6000, gamma=0.9)
     assert [policy.value(vector(seen)) for seen in (0, 1)] == pytest.approx([9, 10], abs=0.3)
@@ -115,6 +116,7 @@ def test_a_policy_without_memory_cannot(evaluate):
     assert abs(evaluate(learn("Recall", 6000)[0], "--episodes 400")["mean"]) < 0.2
 
 
+@pytest.mark.slow
 def test_only_the_critic_reads_the_secret():
     run, policy = learn(
         "Privileged", 5120, {"rollout_steps": 128}, minibatch_size=64, actor_keys=["sensor"]

@@ -67,6 +67,7 @@ def test_target_kl_ends_the_iteration():
     assert adam_steps(train(ENV, 128, data=TINY, model={"epochs": 9, "target_kl": 1e-9})) == [2, 4]
 
 
+@pytest.mark.slow
 def test_schedules():
     linear = logged(train(ENV, 4096, model={"lr": 1e-3}), "train/lr")
     assert linear == pytest.approx({1024: 1e-3, 2048: 7.5e-4, 3072: 5e-4, 4096: 2.5e-4})

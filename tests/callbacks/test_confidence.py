@@ -72,6 +72,7 @@ def gated(walk, falls, **options):
     )
 
 
+@pytest.mark.slow
 def test_a_pass_is_recorded_and_printed_with_its_interval_and_tries(capsys):
     verdict = checkpoint(gated(312, 0.03), "solved")["gate"]
     low, high = verdict["ci95"]

@@ -54,6 +54,7 @@ def gated(steps, **options):
     return train("probe_envs:FarFromZero-v0", steps, trainer=trainer, **options)
 
 
+@pytest.mark.slow
 def test_solving_stops_the_run_and_saves_the_snapshot_that_was_tested():
     constant = SMALL | {"lr_schedule": "constant"}
     run = gated(12_800, gate={"stop_when_solved": True}, model=constant)
@@ -86,6 +87,7 @@ def test_a_pass_survives_a_resume_and_a_worse_one_replaces_nothing(cli, monkeypa
     assert checkpoint("run", "solved")["gate"] == best
 
 
+@pytest.mark.slow
 def test_the_gate_opens_after_the_freeze():
     freeze = {"threshold": -1, "episode_limit": 100, "young_steps": 2500, "warmup_steps": 5000}
     run = gated(7168, others={"FilterFreeze": freeze}, data={"rollout_steps": 32})

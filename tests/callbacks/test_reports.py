@@ -12,6 +12,7 @@ from lit_dppo.checkpoint.migrations.summaries import read_summary
 from lit_dppo.resume import last_checkpoint as saving
 
 
+@pytest.mark.slow
 def test_best_is_the_best_evaluation():
     short = {"max_episode_steps": 20}
     run = train("Pendulum-v1", 640, env_kwargs=short, data=TINY, eval_every=128, model={"lr": 0.03})
@@ -20,6 +21,7 @@ def test_best_is_the_best_evaluation():
     assert checkpoint(run, "best")["progress"]["env_steps"] == max(scores, key=scores.get)
 
 
+@pytest.mark.slow
 def test_an_environment_that_never_ends_does_not_hang_evaluation(cli):
     run = train("probe_envs:Probe", 64, data=TINY, eval_every=None)
     assert logged(run, "eval/length") == {64: 1000}
@@ -37,6 +39,7 @@ def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["resume-4.pkl"]
 
 
+@pytest.mark.slow
 def test_what_tensorboard_and_the_summary_hold():
     trainer = {"callbacks": ["lit_dppo.WeightHistograms"]}
     settings = {"model": {"log_std_init": -0.5}, "data": {"num_envs": 4, "rollout_steps": 256}}

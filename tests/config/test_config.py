@@ -207,6 +207,7 @@ def test_a_runs_config_reproduces_it(cli):
     assert_same_result(run, "où ça")
 
 
+@pytest.mark.slow
 def test_a_function_can_be_trained_on_loaded_and_resumed(cli):
     def make():
         return gym.wrappers.TransformReward(gym.make("probe_envs:Endless-v0"), lambda reward: pay)

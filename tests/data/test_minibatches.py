@@ -47,6 +47,7 @@ def test_without_learning_every_ratio_is_one_though_observations_drift(model, da
         ("Camera", {"beside": True, "shape": [64, 64, 30]}, {}),  # more than is read at once
     ],
 )
+@pytest.mark.slow
 def test_so_it_is_with_masks_mixed_actions_and_pictures(env, kwargs, model, recurrent):
     data = {"num_envs": 3, "rollout_steps": 21, "env_kwargs": kwargs, "overlap": True}
     data["action_mask"] = env == "Choices" and "source" not in kwargs

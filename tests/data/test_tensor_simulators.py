@@ -115,6 +115,7 @@ def test_the_step_loop_uses_no_numpy_and_waits_for_no_device(monkeypatch):
 @pytest.mark.parametrize(
     "model", [RECURRENT, *(TINY_TD3 | {"class_path": n} for n in ("DDPG", "SAC"))]
 )
+@pytest.mark.slow
 def test_with_its_state_a_resume_is_exact_and_evaluation_leaves_no_trace(model):
     options = {"data": TINY, "model": model}
     whole = train("tensor_envs:Saved", 256, out="whole", **options)
@@ -194,6 +195,7 @@ def test_what_cannot_be_honoured_is_refused_and_the_simulator_closed(data):
     assert notes()[-1] == ["close"]
 
 
+@pytest.mark.slow
 def test_check(cli):
     report = cli("check --env tensor_envs:Saved --steps 50").out
     assert "the tensor back end" in report and "problems: 0" in report

@@ -67,6 +67,7 @@ def open_export(path):
         *by_both_exporters("Hopper-v5", TINY_SAC, "policy.onnx"),
     ],
 )
+@pytest.mark.slow
 def test_an_export_acts_as_the_policy_does_for_observations_up_to_1e6(env, model, path, flags, cli):
     run = train(env, 128, data=TINY, model=model)
     assert not cli(f"export {run} --to {path} {flags}").err

@@ -78,6 +78,7 @@ def test_the_camera_follows_a_body_that_runs():
         assert env.model.camera(env.mujoco_renderer.camera_id).name == "track"
 
 
+@pytest.mark.slow
 def test_a_gif_plays_in_real_time_and_evaluation_logs_one(cli):
     filming = {"class_path": "lit_dppo.Evaluation", "init_args": {"video": True, "episodes": 1}}
     options = {"trainer": {"callbacks": [filming]}, "env_kwargs": {"max_episode_steps": 30}}

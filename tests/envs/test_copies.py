@@ -53,6 +53,7 @@ def test_a_single_copy_that_is_never_evaluated_needs_no_setting():
 
 @pytest.mark.parametrize("workers", INLINE_AND_TWO)
 @pytest.mark.parametrize("name", ["SharedSimulator", "OneLicence"])
+@pytest.mark.slow
 def test_exclusive_copies_train_and_are_evaluated(name, workers, cli, evaluate):
     flags = f"--env report_envs:{name}-v0 --data.exclusive true"
     cli(f"run {flags} {SHORT} --workers {workers} --eval-every 40 --out run")
@@ -68,6 +69,7 @@ def test_exclusive_refuses_too_few_workers(cli):
 
 
 @pytest.mark.parametrize("workers", INLINE_AND_TWO)
+@pytest.mark.slow
 def test_each_open_copy_gets_its_own_number(workers, cli, evaluate):
     sizes = f"{SHORT} --data.num_envs 3 --workers {workers}"
     cli(f"run {THROUGH_FILE} --data.index_kwarg slot {sizes} --out run")
@@ -86,6 +88,7 @@ def test_numbers_start_at_the_value_that_is_given():
     assert EnvSpec.of(make, {"port": 8000}, index_kwarg="port").make(3).port == 8003
 
 
+@pytest.mark.slow
 def test_a_coin_is_not_taken_for_a_neighbour():
     refusals = 0
     for _ in range(60):  # the chance of one is 1 in 4,096
@@ -123,6 +126,7 @@ def test_a_slow_environment_gives_few_steps_to_the_check():
 
 
 @pytest.mark.parametrize("env", ["report_envs:GlobalDice-v0", "awkward_envs:EveryGlobal-v0"])
+@pytest.mark.slow
 def test_a_seed_repeats_with_the_global_generators(env):
     run = train(env, 128, data=TINY, eval_every=64)
     assert_same_result(run, train(env, 128, data=TINY))

@@ -16,6 +16,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_training_rises_with_the_budget_across_a_resume_and_evaluation_is_at_the_top(way, capsys):
     env, kwargs = WAYS[way]
     options = {"env_kwargs": kwargs, "data": DATA, "model": FEW_UPDATES, "eval_every": 1000}

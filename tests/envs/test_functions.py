@@ -86,6 +86,7 @@ def forge(run, name, kwargs):
     Path("victim").mkdir(exist_ok=True)
 
 
+@pytest.mark.slow
 def test_a_name_trains_and_resumes_as_the_function_does(cli, monkeypatch):
     flags = f"""--env mine:make --env-kwargs '{{"length": 7}}' {TINY_FLAGS} --workers 0"""
     cli(f"run {flags} --steps 128 --trainer.max_epochs 1 --out named")
@@ -140,6 +141,7 @@ def test_a_bad_kwarg_of_an_open_ended_function_is_named():
         EnvSpec("mine:open_ended", {"width": 3}).inspect()
 
 
+@pytest.mark.slow
 def test_another_user_must_name_it_once_which_keeps_its_settings(cli, evaluate, monkeypatch):
     run = train("mine:make", 64, env_kwargs={"length": 7}, data=TINY | {"wrappers": [DOUBLED]})
     become_another_user(monkeypatch)
@@ -192,6 +194,7 @@ def test_a_record_that_cannot_be_written_is_a_warning(monkeypatch, capsys):
         "run --resume forged.ckpt --steps 128",
     ],
 )
+@pytest.mark.slow
 def test_a_checkpoint_cannot_name_any_function(line, cli):
     run = train("mine:make", 64, data=TINY)
     victim = {"path": "victim"}

@@ -20,6 +20,7 @@ from lit_dppo.errors import RunError, UsageError
 ENV, MASKED = "shaped_envs:Choices", TINY | {"action_mask": True}
 
 
+@pytest.mark.slow
 def test_doors_learns_and_never_tries_a_locked_one(cli):
     run = learn("report_envs:Doors-v0", data={"action_mask": True}, eval_every=1600)
     assert summary(run)["worker_restarts"] == 0
@@ -36,6 +37,7 @@ def test_taxi_learns_with_its_mask():
 @pytest.mark.parametrize(
     ("actions", "source"), [("discrete", "method"), ("multi", "observation"), ("mixed", "info")]
 )
+@pytest.mark.slow
 def test_training_and_the_gate_obey_it(actions, source):
     gate = lit_dppo.EvaluationGate(target=0.1, screening_episodes=2, confirmation_episodes=3)
     options = {"env_kwargs": {"actions": actions, "source": source}, "eval_every": 64}
@@ -58,6 +60,7 @@ def test_the_entropy_is_that_of_the_allowed_actions():
     assert logged(run, "train/entropy")[64] == pytest.approx(math.log(2) + math.log(1), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact_and_keeps_the_setting():
     class Stop(lit_dppo.RunCallback):
         def on_iteration_end(self, run):
@@ -70,6 +73,7 @@ def test_a_resume_is_exact_and_keeps_the_setting():
     assert_same_result(train(ENV, 192, **options), train(None, 192, resume=half))
 
 
+@pytest.mark.slow
 def test_a_policy_needs_its_mask_and_any_discrete_policy_takes_one():
     learnt = lit_dppo.load(train(ENV, 64, data=MASKED))
     plain = lit_dppo.load(train(ENV, 64, data=TINY, env_kwargs={"source": None}))
@@ -124,6 +128,7 @@ def test_a_mask_in_parts_is_read_as_gymnasium_reads_it():
     assert flat_mask(*mask_rows(batch, [1]), actions, "it").tolist() == [0, 1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_an_unused_mask_gets_one_line(cli):
     line = "offers action_mask in info, which is not applied unless you set data.action_mask"
     assert cli(f"run --env {TAXI} {TINY_FLAGS} --steps 192 --workers 1").err.count(line) == 1

@@ -34,6 +34,7 @@ from lit_dppo.errors import install_hint
         ("report_envs:UnevenRewards-v0", {}),
     ],
 )
+@pytest.mark.slow
 def test_it_learns(env, kwargs):
     assert lit_dppo.evaluate(learn(env, env_kwargs=kwargs)).mean > -1
 
@@ -236,6 +237,7 @@ def test_a_users_own_error_is_taken_for_nothing_else(error):
         train(Raising, 64)
 
 
+@pytest.mark.slow
 def test_a_workers_error_names_the_users_file_and_an_empty_assertion_its_place(cli):
     said = cli(f"run --env awkward_envs:Asserting {TINY_FLAGS} --workers 1", status=1).err
     assert "raised AssertionError (awkward_envs.py, line " in said and "in step)" in said

@@ -16,6 +16,7 @@ from lit_dppo.networks.distributions import make_distribution
 ENV = "shaped_envs:Choices"
 
 
+@pytest.mark.slow
 def test_gear_and_pedal_learns():
     run = learn("report_envs:GearAndPedal-v0")
     assert lit_dppo.evaluate(run, episodes=50).mean > -1

@@ -34,6 +34,7 @@ def test_actions_scale_per_dimension_and_start_inside_a_single_bound():
         ("nested", "matrix", -2, 5),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_space_is_learnt(observations, actions, lowest, highest):
     kwargs = {"observations": observations, "actions": actions}
     policy = lit_dppo.load(learn(TwoCues, 2000, env_kwargs=kwargs))

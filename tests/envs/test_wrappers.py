@@ -34,6 +34,7 @@ def test_scores_are_in_the_tasks_own_units(env, wrappers, score, capsys):
     assert lit_dppo.evaluate(run).mean == score
 
 
+@pytest.mark.slow
 def test_a_policy_learnt_under_normalisers_needs_only_its_file():
     run = learn(lambda: normalised(FarAim()))
     assert lit_dppo.evaluate(run, env=lambda: gym.wrappers.TimeLimit(FarAim(), 10)).mean > -1

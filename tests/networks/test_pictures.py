@@ -85,6 +85,7 @@ def test_channels_first_last_and_stacked_are_one_picture():
         ({"beside": True}, {"actor_keys": ["camera"], "critic_keys": ["a"]}, "a.pt2"),
     ],
 )
+@pytest.mark.slow
 def test_pictures_need_no_flag(kwargs, model, to, cli, capsys):
     run = train(ENV, 128, data=TINY, env_kwargs=kwargs, model=model | SMALL)
     assert capsys.readouterr().err.count("so it gets a convolutional encoder") == 1

@@ -31,6 +31,7 @@ def test_contract(pool_class):
     check_contract(lambda jobs: pool_class(jobs, step_timeout=60))
 
 
+@pytest.mark.slow
 def test_a_quick_worker_begins_its_next_rollout_before_a_slow_one_has_finished():
     kwargs = {"file": "calls"}
     slow, snapshot = job_and_snapshot("extra_envs:Waiting", 1, 4, kwargs | {"steps": 8})
@@ -59,6 +60,7 @@ def train_faulty(steps, **kwargs):
 @pytest.mark.parametrize(
     "mode", ["raise", "exit", "nan_obs", "inf_reward", pytest.param("hang", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_worker_that_fails_once_is_replaced(mode, capsys):
     run = train_faulty(384, mode=mode, once="failed")
     assert FAULTS[mode] in capsys.readouterr().err

@@ -43,6 +43,7 @@ def test_it_takes_weights_filter_shape_and_task_with_fresh_counters(driver, mode
     assert after["env"]["kwargs"] == {"g": 12}
 
 
+@pytest.mark.slow
 def test_it_resumes_without_its_source_and_is_not_mixed_up_with_a_resume(cli):
     source = train("report_envs:Aim-v0", 128, data=TINY, model=SHAPE, out="source")
     whole = train(None, 256, init_from=source, data=TINY, out="whole")
@@ -68,6 +69,7 @@ class Observed(gym.ObservationWrapper):
 
 
 @pytest.mark.parametrize("source_extra", [0, 2])
+@pytest.mark.slow
 def test_where_only_the_critics_inputs_differ_it_keeps_the_actor(source_extra, capsys):
     def aim(extra):
         env = gym.wrappers.TimeLimit(report_envs.Aim(), 10)

@@ -114,6 +114,7 @@ def test_run_uses_the_trainer_for_all_but_our_own_classes(flags, cause, cli):
         assert "Trainer" not in said
 
 
+@pytest.mark.slow
 def test_a_models_and_a_plain_callbacks_state_are_resumed(go):
     trainer = {"callbacks": [{"class_path": "lightning_habits.BatchCounter"}]}
     go(habits.Remembering, "half", 2 * ITERATION, trainer=trainer)
@@ -171,6 +172,7 @@ def test_instances_reach_every_rank():
         (habits.HalvingTD3, TINY_TD3),
     ],
 )
+@pytest.mark.slow
 def test_an_own_optimiser_and_schedule_are_honoured_and_resumed(go, model, settings):
     said = go(model, "whole", **settings)
     assert final_rate("whole") == pytest.approx(0.01 / 2**4)
@@ -193,6 +195,7 @@ def test_a_schedule_over_all_updates_ends_with_the_run(go):
     assert state["last_epoch"] == state["total_steps"] == 4 * UPDATES
 
 
+@pytest.mark.slow
 def test_a_finished_cosine_is_stretched_over_a_longer_budget(go):
     go(habits.CosinePPO, "short")
     go(habits.CosinePPO, "long", 10 * ITERATION, resume="short")
@@ -205,6 +208,7 @@ def test_a_schedule_may_compute_in_numpy(cli):
     assert final_rate("run") == pytest.approx(0.01 * np.exp(-2))
 
 
+@pytest.mark.slow
 def test_the_rate_finder_tries_rates_and_leaves_the_model_as_it_was():
     model, trainer = lit_dppo.PPO(), Trainer(max_epochs=5, logger=False, **QUIET)
     finder = Tuner(trainer).lr_find(model, datamodule=data(), num_training=14, max_lr=0.01)
@@ -222,6 +226,7 @@ SECTIONS = "--optimizer AdamW --optimizer.lr 0.01 --lr_scheduler StepLR --lr_sch
 SECTIONS += " --lr_scheduler.gamma 0.5"
 
 
+@pytest.mark.slow
 def test_the_optimizer_and_lr_scheduler_sections_are_honoured_and_resumed(cli):
     cli(f"run {FLAGS} {SECTIONS} --steps 256 --out whole")
     assert final_rate("whole") == pytest.approx(0.01 / 2**4)
@@ -242,6 +247,7 @@ def test_a_scheduler_alone_may_watch_our_figures(cli):
 
 
 @pytest.mark.parametrize("model_class", [lit_dppo.PPO, None])
+@pytest.mark.slow
 def test_a_stock_lightning_cli(model_class, monkeypatch):
     def fit(flags):
         trainer = "--trainer.enable_progress_bar false --trainer.accelerator cpu"
@@ -259,6 +265,7 @@ def test_a_stock_lightning_cli(model_class, monkeypatch):
     assert_same_weights(rest.model.state_dict(), whole.model.state_dict())
 
 
+@pytest.mark.slow
 def test_the_command_resumes_a_stock_lightning_clis_checkpoint(monkeypatch, cli):
     monkeypatch.setattr(sys, "argv", ["script"])
     flags = f"fit --model lit_dppo.PPO --data.env {ENV} --data.workers 0 --trainer.max_epochs 1"
@@ -291,6 +298,7 @@ def test_other_loggers_get_the_hyperparameters(go):
         assert [row["step"] for row in csv.DictReader(file) if row["train/kl"]] == ["64", "256"]
 
 
+@pytest.mark.slow
 def test_the_profiler_reports(cli):
     printed = cli(f"run {FLAGS} --steps 128 --trainer.profiler simple --out run")
     reports = [printed.out, printed.err, *(path.read_text() for path in Path("run").glob("*.txt"))]
@@ -320,6 +328,7 @@ def test_ckpt_path_is_a_flag_too(driver, cli):
         ({"max_time": {"microseconds": 1}}, {"max_time": {"days": 1}}, 1),
     ],
 )
+@pytest.mark.slow
 def test_a_stop_inside_an_iteration_loses_no_update(go, limit, lifted, iterations):
     go(out="whole")
     go(out="cut", trainer=limit)
@@ -328,6 +337,7 @@ def test_a_stop_inside_an_iteration_loses_no_update(go, limit, lifted, iteration
     assert_same_weights(weights("rest"), weights("whole"))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_inside_an_iteration_is_completed():
     def fit(path=None, **options):
         model = lit_dppo.PPO()

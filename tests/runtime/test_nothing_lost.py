@@ -33,6 +33,7 @@ TALKATIVE = f"run --env awkward_envs:Talkative-v0 {TINY_FLAGS} --workers 1 --ste
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("env", ["report_envs:Wanderer-v0", "awkward_envs:Burrower-v0"])
+@pytest.mark.slow
 def test_an_environment_may_change_the_working_directory(env, workers, cli, tmp_path):
     Path("assets").mkdir()
     Path("assets/gain").write_text("1")
@@ -87,6 +88,7 @@ def test_a_config_that_was_cut_short_is_noticed(cli):
         assert Path(run, "config.yaml").read_text() == Path("whole/config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_an_edited_config_is_honoured_and_a_new_run_hears_of_a_cut_one(cli):
     cli(f"run {AIM} --steps 64 --out run")
     file = Path("run/config.yaml")
@@ -108,6 +110,7 @@ def test_a_run_that_has_lost_its_checkpoint_does_not_start_again(lose, status, c
     assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_spent_budget_makes_no_new_run(cli):
     cli(f"run {AIM} --steps 128 --out run")
     shutil.copy("run/checkpoints/last.ckpt", "alone.ckpt")
@@ -142,6 +145,7 @@ def test_so_is_a_rank_that_hangs_in_an_update():
     assert summary("run")["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_under_tensorboard_gets_a_message(capfd):
     class Filler(lit_dppo.RunCallback):
         def on_iteration_end(self, run):

@@ -18,6 +18,7 @@ def data(**options):
     return lit_dppo.RolloutData("extra_envs:Drifting-v0", workers=0, **TINY | options)
 
 
+@pytest.mark.slow
 def test_stock_checkpoint_early_stopping_and_csv_logger():
     keeper = ModelCheckpoint(monitor="rollout/return", mode="max")
     stopper = EarlyStopping("rollout/return", mode="max", stopping_threshold=5, patience=99)
@@ -64,6 +65,7 @@ def test_ckpt_path_and_a_loaded_model_go_on_from_our_checkpoint():
     )
 
 
+@pytest.mark.slow
 def test_a_subclass_with_a_changed_loss_trains_from_the_command_line(cli):
     flags = (
         "--model extra_models.PulledPPO --model.goal -0.4 --model.lr 0.01 --data.rollout_steps 64"
@@ -73,6 +75,7 @@ def test_a_subclass_with_a_changed_loss_trains_from_the_command_line(cli):
     assert logged("run", "train/pull")[10_240] < 1e-3
 
 
+@pytest.mark.slow
 def test_fit_takes_stock_callbacks_and_loggers_from_the_command_line(cli):
     stock = "--trainer.callbacks+=ModelCheckpoint --trainer.callbacks.dirpath=kept"
     stock += " --trainer.max_epochs 2"

@@ -5,6 +5,7 @@ from precision_checks import MODELS, assert_computed_in_bf16, check_mixed_precis
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_both_drivers_compute_alike_in_bf16(model):
     check_mixed_precision(model, {"accelerator": "cpu"})
 

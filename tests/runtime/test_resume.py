@@ -70,6 +70,7 @@ def case(name, *drivers):
     [case(name, "run", "fit") for name in CASES]
     + [case(name, "fit", "run") for name in ("soap", "overlap", "replay")],
 )
+@pytest.mark.slow
 def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
     case, drivers, cli, monkeypatch
 ):
@@ -109,18 +110,21 @@ def test_a_resume_with_another_device_count_goes_on_from_the_same_state(case, cl
 
 
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
+@pytest.mark.slow
 def test_box2d_restarts_its_episodes_and_says_so(backend, cli):
     train("LunarLander-v3", 1, data={"backend": backend}, out="r")
     assert "episodes restart" in cli("run --resume r --steps 4000").err
     assert summary("r")["env_steps"] == 4096
 
 
+@pytest.mark.slow
 def test_state_that_no_longer_loads_restarts_the_episodes(cli):
     run = train("extra_envs:Forgetful", 64, data=TINY)
     assert "raised KeyError: 'renamed'" in cli(f"run --resume {run} --steps 128").err
 
 
 @pytest.mark.parametrize("driver", ["run", "fit"])
+@pytest.mark.slow
 def test_a_run_interrupted_in_its_last_iteration_finishes(driver, cli, monkeypatch):
     write_config("mujoco")
     interrupt(cli, monkeypatch, "run --config config.yaml --workers 0 --steps 256 --out run")
@@ -164,6 +168,7 @@ def test_naming_a_runs_recipe_again_changes_nothing(recipe, recorded, cli):
     assert "cannot resume" in cli(f"run --config Ant-v5_ppo --resume {run}", status=2).err
 
 
+@pytest.mark.slow
 def test_a_recipe_that_is_new_to_a_run_is_applied_on_a_resume(cli):
     Path("own.yaml").write_text("model: {activation: tanh, log_std_init: -1}")
     run = train("HalfCheetah-v5", 64, data=TINY, config="own.yaml")

@@ -67,6 +67,7 @@ def test_a_batch_plays_what_its_copies_play_alone(name):
         pytest.param("Everything", {"num_envs": 6}, 2, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_resume_is_exact_even_with_other_workers(name, data, workers):
     whole = train(f"own_tasks:{name}", 400, data=TINY | data, out="whole")
     options = {"data": TINY | data, "trainer": {"max_epochs": 2}, "workers": workers}
@@ -147,6 +148,7 @@ def test_mistakes_are_named(methods, kwargs, words):
         train(type("Mistaken", (own_tasks.Slider,), methods), 64, data=TINY, env_kwargs=kwargs)
 
 
+@pytest.mark.slow
 def test_check_finds_rows_that_leak_into_each_other(cli):
     class Leaking(own_tasks.Slider):
         def observe(self):

@@ -168,6 +168,7 @@ def test_pushes_are_as_large_and_as_frequent_as_asked():
         assert len(waits) >= 2 and waits.min() >= 99 and waits.max() <= 301  # 2 to 6 s
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact():
     options = {"data": TINY, "model": {"hidden_sizes": [8], "optimizer": "adam", "epochs": 1}}
     whole = train("Quadruped-v0", 512, out="whole", **options)
