@@ -70,7 +70,6 @@ def case(name, *drivers):
     [case(name, "run", "fit") for name in CASES]
     + [case(name, "fit", "run") for name in ("soap", "overlap", "replay")],
 )
-@pytest.mark.slow
 def test_a_resume_is_bit_identical_across_drivers_and_worker_counts(
     case, drivers, cli, monkeypatch
 ):
