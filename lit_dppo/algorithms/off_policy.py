@@ -158,12 +158,9 @@ class OffPolicyAgent(Agent):
 
     def before_update(self) -> None:
         """Measures the TD errors, if an overridden loss has not."""
-        batch = self._unmonitored
-        # Without priorities, one minibatch in each block is enough for `train/q`.
-        if batch and (self.settings.priority_alpha or not self._td_errors):
+        if self._unmonitored:
             with torch.no_grad():
-                self._values_and_targets(batch)
-        self._unmonitored = None
+                self._values_and_targets(self._unmonitored)
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         """Adds the rollout to the replay, and draws the minibatches that its steps have earned."""
@@ -172,7 +169,9 @@ class OffPolicyAgent(Agent):
         for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
             self._td_errors.clear()
             for batch in batches:
-                self._unmonitored = batch
+                # Without priorities, one minibatch in each block is enough for `train/q`.
+                if self.settings.priority_alpha or not self._td_errors:
+                    self._unmonitored = batch
                 yield batch
             self.buffer.prioritise(indices, self._td_errors, rollout)
 

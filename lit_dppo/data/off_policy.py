@@ -170,9 +170,10 @@ class ReplayBuffer(Buffer):
             "importance": rollout.tensor(importance[:, own]),
             "noise": rollout.tensor(noise[:, own]),
         }
+        split = {name: block.unbind() for name, block in fields.items()}
         return [
             ReplayBatch(
-                **{name: block[number] for name, block in fields.items()},
+                **{name: parts[number] for name, parts in split.items()},
                 weight=ranks.size / size,
                 _read_raw=functools.partial(before.raw, rows),
                 _read_raw_next=functools.partial(after.raw, rows),
