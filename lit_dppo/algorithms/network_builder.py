@@ -81,8 +81,7 @@ def _builders(agent: Agent) -> Iterator[dict[str, Any]]:
     # A subclass's layers may follow settings that the run took from a checkpoint.
     given = agent.given_settings()
     inherited = {name: value for name, value in shape.items() if name not in given}
-    arguments = accepted_by(type(agent), inherited) | naming.to_plain(agent.constructor_arguments)
-    arguments |= {name: value for name, value in inherited.items() if name in arguments}
+    arguments = naming.to_plain(agent.constructor_arguments) | accepted_by(type(agent), inherited)
     path = naming.class_path(type(agent))
     for hooks in (["configure_model"], ["setup", "configure_model"]):
         yield {"class_path": path, "arguments": arguments, "hooks": hooks}
