@@ -82,6 +82,7 @@ class Evaluation(RunCallback):
         if run.status != "interrupted":
             if self._last_steps != run.progress.env_steps:
                 self._evaluate(run)
+            run.final_evaluation = run.last_evaluation
             if self.video and self._clip_seconds != run.progress.seconds:
                 log_clip(run)
 

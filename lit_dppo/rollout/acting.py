@@ -9,6 +9,7 @@ from lit_dppo.envs.spaces.observations import MASK
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.numpy_actor.actor import NumpyActor
 from lit_dppo.networks.numpy_actor.distributions import Generators
+from lit_dppo.rollout.baselines import idle_actions, random_actions
 from lit_dppo.rollout.messages import Snapshot
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class ActingPolicy:
 
     def __init__(self, architecture: Architecture, in_numpy: bool) -> None:
         self.layout = architecture.observations
+        self.actions = architecture.actions
         self.actor: NumpyActor | TorchActor
         if in_numpy:
             self.actor = NumpyActor(architecture)
@@ -45,6 +47,21 @@ class ActingPolicy:
         if self.layout.mask_size:
             outputs = masked(outputs, observations[MASK])
         return outputs, state
+
+    def play(
+        self, observations: np.ndarray, state: np.ndarray, generators: Generators
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Actions for evaluation, as the snapshot's `acting` says, and the next recurrent state."""
+        acting = self.snapshot.acting
+        masks = observations[MASK] if self.layout.mask_size else None
+        if acting == "random":
+            return random_actions(self.actions, generators, masks), state
+        if acting == "idle":
+            return idle_actions(self.actions, len(observations), masks), state
+        outputs, state = self(observations, state)
+        if acting == "sample":
+            return self.actor.sample(outputs, generators), state
+        return self.actor.mean(outputs), state
 
     def explore(self, outputs: np.ndarray, generators: Generators, envs: np.ndarray) -> np.ndarray:
         """Actions for training. `envs` are the rows' numbers in the whole run."""

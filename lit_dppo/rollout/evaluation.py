@@ -1,4 +1,4 @@
-"""Plays deterministic episodes in the Gymnasium environment itself."""
+"""Plays evaluation episodes in the Gymnasium environment itself."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from lit_dppo.envs.backends.base import Heartbeat
 from lit_dppo.envs.backends.single import GymnasiumBackend
-from lit_dppo.envs.seeds import keeping_globals, seed_globals
+from lit_dppo.envs.seeds import Stream, generator, keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.acting import ActingPolicy
@@ -39,6 +39,7 @@ class Evaluator:
         waiting = list(enumerate(seeds))
         playing: dict[int, int] = {}  # environment -> the position of its seed
         starts: dict[int, tuple[float, ...]] = {}
+        generators: dict[int, np.random.Generator] = {}
         finished: dict[int, Episode] = {}
         while waiting or playing:
             for index in range(len(running.envs)):
@@ -46,9 +47,11 @@ class Evaluator:
                     position, seed = waiting.pop(0)
                     playing[index] = position
                     starts[index] = self._begin(index, seed)
+                    generators[index] = generator(seed, Stream.ACTIONS)
             ids = np.array(sorted(playing))
-            outputs, states = policy(running.observations[ids], running.states[ids])
-            step = running.step(ids, policy.actor.mean(outputs), states)
+            noise = [generators[index] for index in ids]
+            actions, states = policy.play(running.observations[ids], running.states[ids], noise)
+            step = running.step(ids, actions, states)
             ended = step.terminated | step.truncated
             unstable = self.backend.unstable
             if unstable:

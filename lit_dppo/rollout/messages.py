@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter, Moments
 
 ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit of its own is cut off
+
+# How evaluation chooses actions. The last two ignore the policy: see `baselines.py`.
+Acting = Literal["likeliest", "sample", "random", "idle"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Snapshot:
     noise_scales: np.ndarray | None = None  # of added noise, one per environment of the run
     warming_up: bool = False  # act at random, until the replay has enough transitions
     fraction_done: float = 0.0  # of the run, for the environments' `set_progress`
+    acting: Acting = "likeliest"  # in evaluation only
 
     def to_plain(self) -> dict[str, Any]:
         """Without our own classes, so that a saved snapshot outlives changes to them."""

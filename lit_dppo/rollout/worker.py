@@ -162,7 +162,7 @@ class Worker:
             column[rows] = values
 
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
-        """One deterministic episode for each seed, in copies that training does not use."""
+        """One episode for each seed, in copies that training does not use."""
         if not seeds:
             return []
         self._open()

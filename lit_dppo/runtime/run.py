@@ -1,5 +1,6 @@
 """What callbacks see of a training run, and the base of those that work under both drivers."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Episode, Snapshot
+from lit_dppo.rollout.messages import Acting, Episode, Snapshot
 from lit_dppo.runtime.metrics import Metrics
 from lit_dppo.runtime.rollouts import Rollouts
 
@@ -55,7 +56,13 @@ class Run:
         self.metrics = Metrics(rollouts)
         self.callbacks: list[Callback] = []
         self.stages: dict[str, str] = {}  # short notes for the progress display
-        self.last_evaluation: list[Episode] = []
+        self.last_evaluation: list[Episode] = []  # of the latest periodic evaluation
+        # Fresh episodes of the policy that the run folder stands for, and that checkpoint's name.
+        # `Evaluation` sets both in `on_run_end`. There are none if it is off, has failed or was
+        # interrupted. An episode that is `cut_off` has no score.
+        self.final_evaluation: list[Episode] = []
+        self.final_checkpoint: str | None = None
+        self.final_seeds: list[int] = []  # one for each of those episodes
         self.max_iterations: int | None = None  # the budget, where no steps are given
         self.stop_requested = False  # by this rank
         self.heard_signal = 0  # by this rank
@@ -97,18 +104,23 @@ class Run:
         """End the run after this iteration, as finished. One rank's call stops them all."""
         self.stop_requested = True
 
-    def play(self, seeds: Sequence[int], snapshot: Snapshot | None = None) -> list[Episode]:
-        """Play one deterministic episode per seed, on the workers. Every rank must call it.
+    def play(
+        self, seeds: Sequence[int], snapshot: Snapshot | None = None, acting: Acting = "likeliest"
+    ) -> list[Episode]:
+        """Play one episode per seed, on the workers. Every rank must call it.
 
         Args:
             seeds: For the environment's `reset`.
             snapshot: An earlier policy, from `snapshot()`. The default is the current one.
+            acting: `likeliest` or `sample` for the policy's own actions. `random` draws uniformly
+                from those allowed. `idle` takes the one nearest to zero, or the first allowed.
 
         Returns:
             Each episode's `score`, `length` and `success` (None where the environment reports
             none), in order. Those of a worker that crashed twice are missing.
         """
-        return self._rollouts.play(snapshot or self.snapshot(), seeds)
+        snapshot = dataclasses.replace(snapshot or self.snapshot(), acting=acting)
+        return self._rollouts.play(snapshot, seeds)
 
     def snapshot(self) -> Snapshot:
         """A copy of the current policy, for `play`."""

@@ -61,6 +61,7 @@ class Actions:
         if not self.parts:
             raise UsageError(f"the action space is empty: {space}")
         self.low, self.high, self.offset, self.scale, bounded = np.hstack(units)
+        self.has_bounds = bounded.astype(bool)  # for each column
         self.bounded = bool(bounded.all())
         self.choices = [count for part in self.parts for count in part.choices]
         self.continuous_columns = self._columns(discrete=False)

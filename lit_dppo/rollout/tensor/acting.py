@@ -8,6 +8,7 @@ from lit_dppo.envs.tensors import Groups
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.precision import widest_float
 from lit_dppo.networks.rebuilding import rebuild_actor
+from lit_dppo.rollout.baselines import idle_actions, random_actions
 from lit_dppo.rollout.messages import Snapshot
 
 
@@ -16,6 +17,7 @@ class TensorPolicy:
 
     def __init__(self, architecture: Architecture, envs: range, device: torch.device) -> None:
         self.layout = architecture.observations
+        self.actions = architecture.actions
         self.envs = envs
         self.device = device
         self.actor = rebuild_actor(architecture).eval().requires_grad_(False).to(device)
@@ -59,6 +61,20 @@ class TensorPolicy:
         features, next_state = self.actor.features(standard.clamp(-self._clip, self._clip), state)
         assert next_state is not None
         return self.actor.head(features), next_state
+
+    def play(
+        self, parts: list[Tensor], state: Tensor, random: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Actions for evaluation, as the snapshot's `acting` says, and the next recurrent state."""
+        acting = self.snapshot.acting
+        if acting == "random":
+            return self._tensor(random_actions(self.actions, [random] * len(state))), state
+        if acting == "idle":
+            return self._tensor(idle_actions(self.actions, len(state))), state
+        outputs, state = self(parts, state)
+        if acting == "sample":
+            return self.actor.distribution.draw(outputs), state
+        return self.actor.distribution.mean(outputs), state
 
     def explore(self, outputs: Tensor) -> Tensor:
         """Actions for training, in the network's units."""

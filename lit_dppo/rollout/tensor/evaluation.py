@@ -1,4 +1,4 @@
-"""Plays deterministic episodes in a tensor simulator."""
+"""Plays evaluation episodes in a tensor simulator."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from lit_dppo.envs.backends.info_totals import SUCCESS_KEYS
 from lit_dppo.envs.curricula import set_progress
-from lit_dppo.envs.seeds import keeping_globals, seed_globals
+from lit_dppo.envs.seeds import Stream, generator, keeping_globals, seed_globals
 from lit_dppo.envs.tensors import TensorSimulator, TensorStep
 from lit_dppo.rollout.messages import Episode, share
 from lit_dppo.rollout.tensor.acting import TensorPolicy
@@ -34,9 +34,10 @@ def play_episodes(
     played: list[Episode] = []
     observations = policy.parts(simulator.observe())
     states = policy.zero_states(count)
+    random = generator(seeds[0], Stream.ACTIONS)
     while len(played) < len(seeds):
-        outputs, states = policy(observations, states)
-        step = simulator.step(policy.decode(policy.actor.distribution.mean(outputs)))
+        actions, states = policy.play(observations, states, random)
+        step = simulator.step(policy.decode(actions))
         observations = policy.parts(step.observations)
         states = states * ~step.ended.to(policy.device)[:, None]
         ended = step.ended.cpu().numpy()
