@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 from extra_envs import Drifting
+from field_envs import GreyCamera
 from gymnasium import spaces
 from report_envs import Aim, Doors
 
@@ -27,6 +28,25 @@ class Camera(Aim):
     def step(self, action):
         self.steps += 1
         return *super().step(action)[:3], self.steps == 10, {}
+
+
+class Scene(GreyCamera):
+    """The grey camera's picture in other units: its black and its white have those values."""
+
+    def __init__(self, shape=(24, 24), dtype="float32", values=(0, 1), bounds=None, key=None):
+        self.box = spaces.Box(*map(float, bounds or values), tuple(shape), np.dtype(dtype))
+        self.values = values
+        self.key = key
+        self.observation_space = spaces.Dict({key: self.box}) if key else self.box
+
+    def observe(self):
+        picture = self.np_random.integers(0, 100, (24, 24))
+        row = self.np_random.integers(22)
+        column = round(10.5 * (self.target + 1))
+        picture[row : row + 3, column : column + 3] = 255
+        picture = np.interp(picture, (0, 255), self.values).astype(self.box.dtype)
+        picture = picture.reshape(self.box.shape)
+        return {self.key: picture} if self.key else picture
 
 
 class Choices(Drifting):

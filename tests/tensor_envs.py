@@ -52,6 +52,14 @@ class Saved(Aim):
         self.hidden[:], self.episode_length_buf[:] = state["hidden"], state["steps"]
 
 
+class Filmed(Aim):
+    """Keeps its float pictures in groups of their own, as mjlab does."""
+
+    def get_observations(self):
+        frames = 3000 * torch.rand(self.num_envs, 1, 8, 8)
+        return super().get_observations().update({"camera": frames, "critic_depth": frames})
+
+
 class Level(Aim):
     level = 0.0
 

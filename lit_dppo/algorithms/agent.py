@@ -29,12 +29,12 @@ from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs import naming
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.nested import space_to_plain
-from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.actor import seeded
 from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import Dense
+from lit_dppo.networks.reading import choose_reading
 from lit_dppo.networks.rebuilding import call_network_hooks
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Snapshot
@@ -256,20 +256,22 @@ class Agent(LightningModule):
         self._fill_in(plan.model)
         self.lr_factor = 1.0
 
-    def describe(self, facts: EnvFacts, masked: bool = False) -> Architecture:
-        """The networks' shape, from the settings and an environment's spaces."""
-        pictures = [group.name for group in Observations(facts.observation_space).pictures]
+    def describe(
+        self, facts: EnvFacts, masked: bool = False, earlier: Architecture | None = None
+    ) -> Architecture:
+        """The networks' shape, from the settings and an environment's spaces.
+
+        They read observations and scale actions as `earlier` ones did, to fit those weights.
+        """
         names = {field.name for field in dataclasses.fields(Architecture)}
         shape = {name: self.settings[name] for name in names & self.Settings.declared().keys()}
-        shape["actor_keys"] = shape["actor_keys"] or facts.actor_keys
-        shape["critic_keys"] = shape["critic_keys"] or facts.critic_keys
+        keys = shape["actor_keys"], shape["critic_keys"], self.settings.picture_keys
+        shape.update(choose_reading(facts, *keys, shape["encoder"], earlier))
         shape.update(self.actor_shape(facts))
         architecture = Architecture(
             space_to_plain(facts.observation_space),
             space_to_plain(facts.action_space),
-            pictures=pictures,
-            convolutional=bool(pictures) and not shape["encoder"],
-            shift_half_bounded=True,
+            shift_half_bounded=earlier.shift_half_bounded if earlier else True,
             masked=masked,
             **shape,
         )

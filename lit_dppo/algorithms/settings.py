@@ -2,9 +2,11 @@
 
 from lit_dppo import settings as rules
 from lit_dppo.networks.layers import ACTIVATIONS
-from lit_dppo.settings import FLAG, NOT_NEGATIVE, BaseSettings, Setting, list_of, one_of
+from lit_dppo.settings import FLAG, NOT_NEGATIVE, BaseSettings, Rule, Setting, list_of, one_of
 
 _KEYS = list_of(rules.TEXT, shortest=1).or_null()
+# A part of a Tuple is named by its index, which YAML reads as a number.
+_PART = Rule[str](str | int, "a name", lambda value: isinstance(value, str | int), str)
 
 
 class ModelSettings(BaseSettings):
@@ -37,11 +39,17 @@ class ModelSettings(BaseSettings):
         _KEYS,
         None,
         "The keys of a Dict observation that the actor reads. Null is all, or the `policy` "
-        "group of a batched simulator or a MujocoTask.",
+        "group of a batched simulator or a MujocoTask, and its pictures.",
         fixed=True,
     )
     critic_keys = Setting(
         _KEYS, None, "The same for the critic, and its `critic` group.", fixed=True
+    )
+    picture_keys = Setting(
+        list_of(_PART).or_null(),
+        None,
+        "The observations that are pictures: keys of a Dict (nested ones as `a/b`), or "
+        "`observation` for a lone Box. `[]` is none. Null decides by shape, bounds and name.",
     )
     gamma = Setting(rules.FRACTION, 0.99, "The discount factor.")
     lr = Setting(NOT_NEGATIVE, 1e-3, "The learning rate.")

@@ -32,7 +32,9 @@ class Inputs:
         self._records = records
         self._tensor = tensor
         self._vectors = tensor(filter(layout.vectors(records)))
-        self._pictures = {g.name: tensor(records[g.name]).flatten(1) for g in layout.pictures}
+        self._pictures = {
+            group.name: tensor(records[group.name]).flatten(1) for group in layout.scaled_pictures
+        }
         self._masks = tensor(records[MASK]) if layout.mask_size else None
 
     def at(self, rows: Tensor | None = None) -> Tensor:
@@ -47,7 +49,7 @@ class Inputs:
             vectors = parts[0]
             parts = []
             for group in self._layout.groups:
-                if group.is_picture:
+                if group.is_scaled:
                     pictures = taken(self._pictures[group.name])
                     parts.append(_as_floats(pictures).mul_(group.picture_scale))
                 else:
@@ -70,7 +72,7 @@ class Inputs:
 
     def pieces(self) -> Iterator[tuple[slice, Tensor]]:
         """Along the last axis, so that sequences stay whole and pictures take little memory."""
-        if not (self._pictures and self.shape[-1]):
+        if not (self._layout.has_pictures and self.shape[-1]):
             yield slice(None), self.at()
             return
         numbers = torch.from_numpy(self.numbers()).to(self._vectors.device)

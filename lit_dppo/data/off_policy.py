@@ -95,7 +95,7 @@ class ReplayBuffer(Buffer):
         self._block = _BLOCK
         size = settings.replay_size
         layout = architecture.observations
-        if layout.pictures:  # they are too large to reserve room that the run will never fill
+        if layout.has_pictures:  # they are too large to reserve room that the run will never fill
             size = min(size, (data.steps or size) + 2 * data["num_envs"] * data["rollout_steps"])
             self._block = min(_BLOCK, max(1, rows_in_a_piece(layout) // settings.minibatch_size))
         self.replay = Replay(size, data["num_envs"], architecture, settings.priority_alpha)

@@ -10,7 +10,7 @@ from lit_dppo.envs.curricula import progress_hooks
 from lit_dppo.envs.kinds import can_step_as_a_task
 from lit_dppo.envs.normalizers import Bypass
 from lit_dppo.envs.vectors import VectorView
-from lit_dppo.envs.wrappers import BatchView, episode_limit, is_task
+from lit_dppo.envs.wrappers import BatchView, episode_limit, is_task, stacks_frames
 from lit_dppo.settings import POSITIVE
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class EnvFacts:
     kind: Kind = "single"
     actor_keys: list[str] | None = None  # where the groups' names say who reads them
     critic_keys: list[str] | None = None
+    stacks_frames: bool = False  # the first axis of each observation is time
     has_curriculum: bool = False
     description: str = ""
     export_metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -55,6 +56,7 @@ class EnvFacts:
             kind=kind,
             actor_keys=_first_group(env, "policy", "actor") if has_groups else None,
             critic_keys=_first_group(env, "critic") if has_groups else None,
+            stacks_frames=stacks_frames(env),
             has_curriculum=bool(progress_hooks(env)),
             step_seconds=float(dt) if POSITIVE.accepts(dt) else None,
         )

@@ -5,7 +5,7 @@ from typing import Protocol, TypeGuard, TypeVar
 
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
 _Env = TypeVar("_Env")
 
@@ -63,6 +63,12 @@ def all_layers(env: object, found: list[object] | None = None) -> list[object]:
         if is_env and not any(inner is layer for layer in found):
             all_layers(inner, found)
     return found
+
+
+def stacks_frames(env: gym.Env) -> bool:
+    """Whether its observations have the space that Gymnasium's frame stack gave them."""
+    stacks = [layer for layer in all_layers(env) if isinstance(layer, FrameStackObservation)]
+    return any(stack.observation_space == env.observation_space for stack in stacks)
 
 
 def episode_limit(env: object) -> int | None:

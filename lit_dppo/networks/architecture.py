@@ -40,6 +40,7 @@ class Architecture:
     output_gain: float = 1.0
     log_std_init: float = 0.0
     pictures: list[str] = dataclasses.field(default_factory=list)  # scaled, and not normalised
+    filtered_pictures: list[str] = dataclasses.field(default_factory=list)  # normalised by channel
     convolutional: bool = False  # the stock encoder reads those pictures
     shift_half_bounded: bool = False  # see `Actions`
     masked: bool = False  # each observation comes with an action mask
@@ -52,7 +53,8 @@ class Architecture:
     def observations(self) -> Observations:
         """Where each part of an observation lies in the networks' flat input."""
         mask_size = sum(self.actions.choices) if self.masked else 0
-        return Observations(space_from_plain(self.observation_space), self.pictures, mask_size)
+        space = space_from_plain(self.observation_space)
+        return Observations(space, self.pictures, mask_size, self.filtered_pictures)
 
     @cached_property
     def actions(self) -> Actions:
@@ -79,22 +81,18 @@ class Architecture:
         """Whether some are discrete and some continuous. `distribution` is for the latter."""
         return bool(self.actions.choices and self.actions.continuous_columns)
 
+    def read_by(self, reader: str) -> list[Group]:
+        """The groups that the `actor` or the `critic` reads."""
+        return self.observations.read_by(self.actor_keys if reader == "actor" else self.critic_keys)
+
     def convolves(self, groups: Sequence[Group]) -> bool:
         """Whether a network that reads these groups gets the stock encoder of pictures."""
         return self.convolutional and any(group.is_picture for group in groups)
 
-    def with_units_of(self, stored: "Architecture") -> "Architecture":
-        """A copy that reads pictures and scales actions as `stored` did, to fit its weights."""
-        return dataclasses.replace(
-            self,
-            pictures=stored.pictures,
-            shift_half_bounded=stored.shift_half_bounded,
-            convolutional=stored.convolutional,
-        )
-
     def has_layers_of(self, other: "Architecture") -> bool:
         """Whether both describe the same layers, however they scale inputs and actions."""
-        unrelated = dict.fromkeys(("pictures", "shift_half_bounded", "builder", "custom_actor"))
+        units = ("pictures", "filtered_pictures", "shift_half_bounded")
+        unrelated = dict.fromkeys((*units, "builder", "custom_actor"))
         return dataclasses.asdict(self) | unrelated == dataclasses.asdict(other) | unrelated
 
     def check(self) -> None:

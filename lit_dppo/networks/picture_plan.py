@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from lit_dppo.envs.spaces.pictures import side_axes
+
 # Each layer's channels, kernel and stride. The first are those of Mnih et al. (2015), and the last
 # that of Young and Tian (2019).
 _LARGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -26,8 +28,10 @@ class PicturePlan:
     """How a picture's axes are read, and its convolutions. Stacked frames count as channels."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.channels_last = _has_channels_last(shape[-3:])
-        self.height, self.width = shape[-3:-1] if self.channels_last else shape[-2:]
+        rows, columns = side_axes(shape)
+        self.channels_last = columns != -1
+        self.height = shape[rows]
+        self.width = shape[columns]
         self.channels = math.prod(shape) // (self.height * self.width)
         self.layers = _layers_for(self.height, self.width, self.channels)
 
@@ -58,9 +62,3 @@ def _fit(side: int, kernel: int, stride: int) -> tuple[int, int, int]:
     kernel = min(kernel, side)
     padding = math.ceil((kernel - side) % stride / 2)
     return kernel, padding, (side + 2 * padding - kernel) // stride + 1
-
-
-def _has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbours are the sides. Otherwise the channels are the shorter end."""
-    first, middle, last = shape
-    return first == middle or (middle != last and last <= first)

@@ -36,7 +36,9 @@ class Convolutions(nn.Sequential):
         return torch.cat([self._convolve(piece) for piece in pieces])
 
     def _convolve(self, pictures: Tensor) -> Tensor:
-        if not self.plan.channels_last:
+        if pictures.ndim == 3:  # grey, with no axis for its one channel
+            pictures = pictures.unsqueeze(-1)
+        elif not self.plan.channels_last:
             pictures = pictures.flatten(1, -3).permute(0, 2, 3, 1)
         elif pictures.ndim == 5:
             pictures = pictures.permute(0, 2, 3, 1, 4).flatten(3)
@@ -74,8 +76,9 @@ def notices(network: nn.Module) -> list[str]:
     for module in network.modules():
         if isinstance(module, Convolutions):
             plan = module.plan
+            channels = "1 channel" if plan.channels == 1 else f"{plan.channels} channels"
             lines.append(
-                f"The {module.label} is a picture of {plan.height} x {plan.width} with "
-                f"{plan.channels} channels, so it gets a convolutional encoder."
+                f"The {module.label} is a picture of {plan.height} x {plan.width} with {channels}, "
+                "so it gets a convolutional encoder (see model.picture_keys)."
             )
     return list(dict.fromkeys(lines))  # the actor and the critic may read the same one

@@ -35,12 +35,12 @@ class WarmStart:
         if ours.action_space != stored.action_space:
             spaces = ours.actions.space, stored.actions.space
             raise self._misfit("the actions are {} here, and {} there".format(*spaces))
-        if difference := _difference(_read_by("actor", ours), _read_by("actor", stored)):
+        if difference := _difference(ours.read_by("actor"), stored.read_by("actor")):
             raise self._misfit(f"the actor reads {difference}")
         observed = {group.path[0] for group in ours.observations.groups if group.path}
         if gone := [key for key in ours.critic_keys or () if key not in observed]:
             raise self._misfit(f"{gone[0]} is not observed here. Give other model.critic_keys.")
-        self._critic_misfit = _difference(_read_by("critic", ours), _read_by("critic", stored))
+        self._critic_misfit = _difference(ours.read_by("critic"), stored.read_by("critic"))
 
     @property
     def notice(self) -> str:
@@ -79,16 +79,16 @@ class WarmStart:
         alike = {(group.label, group.outline): group for group in stored.observations.groups}
         sources = {g.name: alike.get((g.label, g.outline)) for g in ours.observations.groups}
         for reader in ["actor"] if self._critic_misfit else ["critic", "actor"]:
-            pairs = zip(_read_by(reader, ours), _read_by(reader, stored), strict=True)
+            pairs = zip(ours.read_by(reader), stored.read_by(reader), strict=True)
             sources |= {group.name: source for group, source in pairs}
         size = len(ours.observations.vector_columns)
         mean = np.zeros(size)
         squares = np.full(size, theirs.count)
         is_new = np.ones(size, bool)
         for group in ours.observations.groups:
-            if (source := sources[group.name]) and not group.is_picture:
-                here = _entries(ours, group)
-                there = _entries(stored, source)
+            if (source := sources[group.name]) and not (group.is_scaled or source.is_scaled):
+                here = ours.observations.entries_of(group)
+                there = stored.observations.entries_of(source)
                 mean[here] = theirs.mean[there]
                 squares[here] = theirs.squares[there]
                 is_new[here] = False
@@ -96,10 +96,6 @@ class WarmStart:
 
     def _misfit(self, problem: str) -> UsageError:
         return UsageError(f"cannot start from {self.path}: {problem}")
-
-
-def _read_by(reader: str, architecture: Architecture) -> list[Group]:
-    return architecture.observations.read_by(getattr(architecture, f"{reader}_keys"))
 
 
 def _difference(ours: list[Group], theirs: list[Group]) -> str | None:
@@ -117,9 +113,3 @@ def _difference(ours: list[Group], theirs: list[Group]) -> str | None:
         if outline(ours) == outline(theirs)
         else f"{words(ours)} here, and {words(theirs)} there"
     )
-
-
-def _entries(architecture: Architecture, group: Group) -> np.ndarray:
-    """Where a group lies in the filter."""
-    columns = np.arange(group.columns.start, group.columns.stop)
-    return np.searchsorted(architecture.observations.vector_columns, columns)

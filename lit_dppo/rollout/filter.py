@@ -105,7 +105,7 @@ class Filter:
         mean[layout.vector_columns] = self.moments.mean
         scale[layout.vector_columns] = self.scale
         clip[layout.vector_columns] = self.clip
-        for group in layout.pictures:
+        for group in layout.scaled_pictures:
             scale[group.columns] = group.picture_scale
             clip[group.columns] = 255
         return mean, scale, clip

@@ -23,7 +23,7 @@ def serve(channel: Channel) -> None:
                 if method == "start":
                     job, packed = arguments
                     naming.unpack(packed)
-                    if job.architecture.pictures:
+                    if job.architecture.observations.has_pictures:
                         map_large_blocks()
                     worker = Worker(job, channel.heartbeat)
                 else:

@@ -24,7 +24,7 @@ from lit_dppo.data.transitions import extra_rewards_of
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
 from lit_dppo.errors import RunError, UsageError, tell
-from lit_dppo.networks import pictures
+from lit_dppo.networks import pictures, reading
 from lit_dppo.resume.last_checkpoint import LastCheckpoint
 from lit_dppo.resume.restore import Resume, gather_experience, restore_statistics
 from lit_dppo.resume.warm_start import WarmStart
@@ -169,10 +169,13 @@ class Engine:
         send_hyperparameters(run)
         if self._started:  # by Lightning's rate finder
             return
-        if agent.architecture.pictures:
+        if agent.architecture.observations.has_pictures:
             map_large_blocks()
         for line in (*run.env.notices, *pictures.notices(agent.network)):
             self.say(line)
+        if agent.settings.picture_keys is None and not (run.resumed or self._warm_start):
+            for line in reading.doubts(agent.architecture):
+                self.say(line)
         if run.data.info_keys and not self._has_extra_rewards:
             self.say(f"data.info_keys is for extra_rewards, which {type(agent).__name__} lacks.")
         collector = rollouts.start(

@@ -44,6 +44,8 @@ class EpisodeStarts:
         played = np.array([each.start for each in episodes])
         levels = (np.arange(len(played)) + 0.5) / len(played)
         gaps = np.abs(np.quantile(training, levels, axis=0) - np.sort(played, axis=0)).mean(axis=0)
+        for picture in self._layout.filtered_pictures:  # testing each pixel would take seconds
+            gaps[self._layout.entries_of(picture)] = 0
         for column in np.flatnonzero(gaps * filter.scale > _LARGE).tolist():
             theirs = training[:, column]
             ours = played[:, column]

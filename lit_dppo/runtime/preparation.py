@@ -49,9 +49,7 @@ def prepare(
     plan = make_plan(agent, model, data, facts, stored)
     agent.follow(plan)
 
-    architecture = agent.describe(facts, plan.data.action_mask)
-    if earlier:
-        architecture = architecture.with_units_of(earlier)
+    architecture = agent.describe(facts, plan.data.action_mask, earlier)
     if isinstance(origin, WarmStart):
         origin.check(architecture)
     if not (hasattr(agent, "network") and agent.architecture.has_layers_of(architecture)):

@@ -24,6 +24,7 @@ from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
+from lit_dppo.rollout.picture_moments import pooled_by_channel
 from lit_dppo.runtime.episode_starts import EpisodeStarts
 
 
@@ -196,6 +197,7 @@ class Rollouts:
         architecture = collector.job.architecture
         if segment.mask_source and architecture.actions.choices and not architecture.masked:
             self._tell_once("mask", masks.notice(self.settings.env, segment.mask_source))
+        observed = pooled_by_channel(observed, architecture.observations)
         if self.unfiltered is not None:
             moments = self.filter.moments.adopting(
                 observed[0].merged(observed[1:]), self.unfiltered

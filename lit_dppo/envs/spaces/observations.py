@@ -1,8 +1,9 @@
 """Observations as named groups, one for each part of the space.
 
 They travel as NumPy records with a field per group, so `records["camera"]` has that part's own
-shape. Pictures stay bytes. Every other group is a *vector*: floats, which go through observation
-normalisation (the filter).
+shape. Pictures of bytes stay bytes, and are only *scaled*. Every other group is a *vector*: floats,
+which go through observation normalisation (the filter). So do pictures of other types, since their
+bounds say little about their values.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lit_dppo.envs.spaces.nested import Path, children_of, name_of, parts_of, pick, space_to_plain
+from lit_dppo.envs.spaces.pictures import holds_bytes, looks_like_picture
 from lit_dppo.errors import SettingError, UsageError, suggestion
 
 MASK = "<action mask>"  # the field of a record that says which actions may answer it
@@ -28,7 +30,8 @@ class Group:
     path: Path
     space: spaces.Space
     columns: slice  # in a network's flat input
-    is_picture: bool
+    is_picture: bool = False
+    is_scaled: bool = False  # a picture that keeps its type, and has no part in the filter
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -40,13 +43,13 @@ class Group:
     def dtype(self) -> np.dtype:
         """The type of its field in a record."""
         if self.is_picture:
-            return np.dtype(self.space.dtype)
+            return np.dtype(self.space.dtype if self.is_scaled else np.float32)
         # The filter needs the precision of a float64 observation that is far from zero.
         return np.result_type(spaces.flatten_space(self.space).dtype, np.float32)
 
     @functools.cached_property
     def picture_scale(self) -> float:
-        """The factor that brings a picture between 0 and 1."""
+        """The factor that brings a scaled picture between 0 and 1."""
         assert isinstance(self.space, spaces.Box)
         return 1 / max(1, int(self.space.high.max()))
 
@@ -87,13 +90,19 @@ class Group:
 
 
 class Observations:
-    """The groups of a space. `pictures` names those to treat as such; the default is all.
+    """The groups of a space.
 
+    `pictures` names those that are scaled, by default all pictures of bytes, and
+    `filtered_pictures` those that are normalised.
     With a `mask_size`, records have a `MASK` too, which whoever makes them must fill.
     """
 
     def __init__(
-        self, space: spaces.Space, pictures: Sequence[str] | None = None, mask_size: int = 0
+        self,
+        space: spaces.Space,
+        pictures: Sequence[str] | None = None,
+        mask_size: int = 0,
+        filtered_pictures: Sequence[str] = (),
     ) -> None:
         space_to_plain(space)  # refuses what has no fixed size
         self.space = space
@@ -104,23 +113,37 @@ class Observations:
             name = name_of(path, "observation")
             if any(name == group.name for group in self.groups):  # a key may hold a slash itself
                 name = repr(path)
-            is_picture = _looks_like_picture(part) if pictures is None else name in pictures
+            if pictures is None:
+                is_scaled = holds_bytes(part) and looks_like_picture(name, part)
+            else:
+                is_scaled = name in pictures
+            is_picture = is_scaled or name in filtered_pictures
             columns = slice(self.size, self.size + spaces.flatdim(part))
-            self.groups.append(Group(name, path, part, columns, is_picture))
+            self.groups.append(Group(name, path, part, columns, is_picture, is_scaled))
             self.size = columns.stop
         fields = [(group.name, group.dtype, group.shape) for group in self.groups]
         if mask_size:
             fields.append((MASK, np.dtype(bool), (mask_size,)))
         self.dtype = np.dtype(fields)
-        self.pictures = [group for group in self.groups if group.is_picture]
-        self._vectors = [group for group in self.groups if not group.is_picture]
-        self.vector_columns = _columns_of(self._vectors)
+        self.scaled_pictures = [group for group in self.groups if group.is_scaled]
+        self._vectors = [group for group in self.groups if not group.is_scaled]
+        self.filtered_pictures = [group for group in self._vectors if group.is_picture]
+        self.has_pictures = bool(self.scaled_pictures or self.filtered_pictures)
         self._tuples = [
-            (Group("", path, part, slice(0), False), len(part)) for path, part in _tuples(space)
+            (Group("", path, part, slice(0)), len(part)) for path, part in _tuples(space)
         ]
         # The usual case, which the methods that run in every step take a shorter way for.
         self._is_one_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._scalar_type = self.groups[0].dtype if self._is_one_vector else None
+
+    @functools.cached_property
+    def vector_columns(self) -> np.ndarray:
+        """Where each entry of `vectors` lies in a network's flat input."""
+        return _columns_of(self._vectors)
+
+    def entries_of(self, group: Group) -> np.ndarray:
+        """Where a group lies in `vectors`, and so in the filter."""
+        return np.searchsorted(self.vector_columns, _columns_of([group]))
 
     def encode(self, observations: Sequence[object]) -> np.ndarray:
         """A record for each of an environment's own observations."""
@@ -146,7 +169,7 @@ class Observations:
                 value = spaces.flatten(group.space, value)
             value = np.asarray(value).reshape(field.shape[1:])
             field[row] = value
-            if group.is_picture and value.dtype != field.dtype and (field[row] != value).any():
+            if group.is_scaled and value.dtype != field.dtype and (field[row] != value).any():
                 raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
 
     def from_flat(self, flat: np.ndarray) -> np.ndarray:
@@ -177,12 +200,12 @@ class Observations:
                     raise UsageError(f"{group.label} {problem} {field.shape}")
                 rows = rows.reshape(field.shape)
             field[...] = rows
-            if group.is_picture and rows.dtype != field.dtype and (field != rows).any():
+            if group.is_scaled and rows.dtype != field.dtype and (field != rows).any():
                 raise UsageError(f"{group.label} has values that its {field.dtype} Box cannot hold")
         return records
 
     def vectors(self, records: np.ndarray) -> np.ndarray:
-        """Every group but the pictures, side by side."""
+        """Every group but the scaled pictures, side by side."""
         if self._is_one_vector:
             return records["observation"]
         parts = [_flat(records, group) for group in self._vectors]
@@ -193,11 +216,11 @@ class Observations:
     def inputs(self, records: np.ndarray, filter: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """What networks read: normalised vectors and scaled pictures, flat and in order."""
         filtered = filter(self.vectors(records))
-        if not self.pictures:
+        if not self.scaled_pictures:
             return filtered
         inputs = np.empty((*records.shape, self.size), np.float32)
         inputs[..., self.vector_columns] = filtered
-        for group in self.pictures:
+        for group in self.scaled_pictures:
             scale = np.float32(group.picture_scale)
             np.multiply(_flat(records, group), scale, out=inputs[..., group.columns])
         return inputs
@@ -247,14 +270,9 @@ def _tuples(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces
         yield from _tuples(part, (*path, step))
 
 
-def _looks_like_picture(space: spaces.Space) -> bool:
-    if not (isinstance(space, spaces.Box) and len(space.shape) in (3, 4)):  # 4 is a stack of them
-        return False
-    return space.dtype in (np.uint8, np.bool_)
-
-
 def _columns_of(groups: Sequence[Group]) -> np.ndarray:
-    return np.array([i for g in groups for i in range(g.columns.start, g.columns.stop)], int)
+    ranges = [np.arange(group.columns.start, group.columns.stop) for group in groups]
+    return np.concatenate(ranges) if ranges else np.zeros(0, int)
 
 
 def _flat(records: np.ndarray, group: Group) -> np.ndarray:
