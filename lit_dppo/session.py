@@ -34,6 +34,7 @@ from lit_dppo.runtime.drivers.choice import needs_trainer
 from lit_dppo.runtime.drivers.options import make_driver, usable_settings
 from lit_dppo.runtime.engine import Engine
 from lit_dppo.runtime.folder import claim
+from lit_dppo.runtime.memory import Learners
 from lit_dppo.runtime.quiet import quiet_libraries
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.shortages import explaining_shortages
@@ -105,7 +106,13 @@ class _Session:
         if request.continuing:
             callbacks.append(_ConfigUpdate())
         size = hardware.world.world_size() if hardware else expected_world_size(self.settings)
-        self.engine = Engine(built.model, built.data._given, callbacks, size, self._origin())
+        learners = Learners(
+            size,
+            may_use_gpus=self.settings.get("accelerator") != "cpu",
+            is_mixed=self.settings.get("precision") == "bf16-mixed",
+            writes_checkpoints=True,
+        )
+        self.engine = Engine(built.model, built.data._given, callbacks, learners, self._origin())
         self.run = self.engine.run
         with contextlib.ExitStack() as on_refusal:
             on_refusal.callback(self.engine.close)

@@ -13,7 +13,7 @@ from torch.optim.adam import adam
 
 State = dict[str, Tensor]
 
-_LONGEST_SIDE = 1024  # finding the axes is cubic in it; larger matrices get plain Adam
+LONGEST_SIDE = 1024  # finding the axes is cubic in it; larger matrices get plain Adam
 _STEPS_PER_COVARIANCE = 4
 _COVARIANCE_RATE = 0.04
 _STEPS_PER_AXES = 40
@@ -51,7 +51,7 @@ class Soap(torch.optim.Adam):
             if gradient is None:
                 continue
             state = self._state_of(parameter)
-            if parameter.ndim == 2 and max(parameter.shape) <= _LONGEST_SIDE:
+            if parameter.ndim == 2 and max(parameter.shape) <= LONGEST_SIDE:
                 count = self._counts.get(parameter, 0)
                 self._counts[parameter] = count + 1
                 _track_axes(gradient, state, count)

@@ -18,6 +18,7 @@ from lit_dppo.envs.seeds import globals_state, keeping_globals, restore_globals,
 from lit_dppo.envs.spaces import masks
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spaces.observations import Observations
+from lit_dppo.envs.spaces.refusal import require_readable
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state.env_state import EnvState, UnsavableState
 from lit_dppo.envs.wrappers import episode_limit
@@ -71,6 +72,7 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
 
 
 def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
+    require_readable(facts.observation_space, facts.kind == "vector", bool(spec.wrappers))
     size = Observations(facts.observation_space).size
     if facts.description:
         yield Finding("ok", facts.description)

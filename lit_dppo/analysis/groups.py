@@ -26,15 +26,32 @@ def group_runs(paths: list[Path], y_axis: str = "train") -> dict[str, Groups]:
     """Each environment's groups, with the curves of `train`, `eval` or a logged tag."""
     runs = {run.resolve(): run for path in paths for run in find_runs(path)}
     curves = _read_curves(list(runs.values()), y_axis)
-    found: dict[str, dict[str, list[Curve]]] = collections.defaultdict(dict)
+    found: dict[str, dict[str, list[Path]]] = collections.defaultdict(dict)
     for run, settings in _read_settings(list(curves)).items():
         groups = found[str(settings["data.env"])]
-        groups.setdefault(_as_key(settings), []).append(curves[run])
+        groups.setdefault(_as_key(settings), []).append(run)
     panels = {}
     for env, groups in found.items():
         labels = _labels([json.loads(key) for key in groups])
-        panels[env] = dict(zip(labels, groups.values(), strict=True))
+        samples = [_one_for_each_seed(alike, curves) for alike in groups.values()]
+        panels[env] = dict(zip(labels, samples, strict=True))
     return panels
+
+
+def _one_for_each_seed(runs: list[Path], curves: dict[Path, Curve]) -> list[Curve]:
+    """A repeat or a copy of a run is no further sample. The one that has gone furthest is kept."""
+    by_seed: dict[object, list[Path]] = collections.defaultdict(list)
+    for run in runs:
+        config = Config(read_document(run / "config.yaml"))
+        by_seed[config.values.get("seed_everything", 0)].append(run)
+    kept = []
+    for repeats in by_seed.values():
+        furthest = max(repeats, key=lambda run: curves[run].steps[-1])
+        kept.append(curves[furthest])
+        for run in repeats:
+            if run != furthest:
+                tell(f"{run} has the settings and the seed of {furthest}, so it is left out.")
+    return kept
 
 
 def _read_curves(runs: list[Path], y_axis: str) -> dict[Path, Curve]:

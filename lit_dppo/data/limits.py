@@ -50,8 +50,9 @@ def check_memory(data: DataSettings, architecture: Architecture, episode_limit: 
     envs = data["num_envs"]
     layout = architecture.observations
     # A step is copied about six times between the simulator and a minibatch.
-    observation_bytes = max(layout.dtype.itemsize, 4 * len(layout.vector_columns))
+    observation_bytes = max(layout.dtype.itemsize, 4 * layout.vector_size)
     step_bytes = 6 * (observation_bytes + 8 * architecture.actions.size + 32)
     size = envs * (steps * step_bytes + 10_000)
     key = "data.num_envs" if envs > steps else key
-    require_memory(size, key, f"a rollout of {envs:,} environments x {steps:,} steps")
+    what = f"a rollout of {envs:,} environments x {steps:,} steps x {layout.size:,} inputs"
+    require_memory(size, key, what)

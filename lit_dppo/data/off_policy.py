@@ -13,6 +13,7 @@ from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.inputs import Inputs, rows_in_a_piece
 from lit_dppo.data.replay import Replay
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import SettingError, require_unchanged
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter
@@ -81,6 +82,13 @@ class ReplaySettings(BaseSettings):
     )
 
 
+def minibatches_in_a_block(layout: Observations, minibatch_size: int) -> int:
+    """How many are drawn at once."""
+    if layout.has_pictures:
+        return min(_BLOCK, max(1, rows_in_a_piece(layout) // minibatch_size))
+    return _BLOCK
+
+
 class ReplayBuffer(Buffer):
     """Each rank keeps the whole replay, so that all can draw the same minibatches."""
 
@@ -92,12 +100,11 @@ class ReplayBuffer(Buffer):
             raise SettingError("data.whole_episodes", "is for PPO and A2C only")
         self.architecture = architecture
         self.settings = settings
-        self._block = _BLOCK
         size = settings.replay_size
         layout = architecture.observations
         if layout.has_pictures:  # they are too large to reserve room that the run will never fill
             size = min(size, (data.steps or size) + 2 * data["num_envs"] * data["rollout_steps"])
-            self._block = min(_BLOCK, max(1, rows_in_a_piece(layout) // settings.minibatch_size))
+        self._block = minibatches_in_a_block(layout, settings.minibatch_size)
         self.replay = Replay(size, data["num_envs"], architecture, settings.priority_alpha)
         self.updates_owed = 0.0
 

@@ -53,9 +53,9 @@ def usable_memory() -> int:
     return min([psutil.virtual_memory().available, *limit])
 
 
-def require_memory(size: float, key: str, what: str) -> None:
-    """Refuse the setting `key` if `what`, of `size` bytes, would not fit."""
-    if size > (usable := usable_memory()):
+def require_memory(size: float, key: str, what: str, room: int | None = None) -> None:
+    """Refuse the setting `key` if `what`, of `size` bytes, would not fit here, or in `room`."""
+    if size > (usable := room or usable_memory()):
         raise SettingError(
             key,
             f"is too large: {what} needs {size / 1e9:,.1f} GB of memory, "

@@ -35,6 +35,17 @@ class PicturePlan:
         self.channels = math.prod(shape) // (self.height * self.width)
         self.layers = _layers_for(self.height, self.width, self.channels)
 
+    def output_sizes(self) -> list[int]:
+        """How many numbers each layer gives for one picture."""
+        height = self.height
+        width = self.width
+        sizes = []
+        for layer in self.layers:
+            *_, height = _fit(height, layer.kernel[0], layer.stride)
+            *_, width = _fit(width, layer.kernel[1], layer.stride)
+            sizes.append(layer.outputs * height * width)
+        return sizes
+
 
 def _layers_for(height: int, width: int, channels: int) -> list[Layer]:
     if min(height, width) >= 36:

@@ -19,7 +19,7 @@ from lit_dppo.algorithms.optimizers import zero_tiny_momenta
 from lit_dppo.algorithms.soap import Soap
 from lit_dppo.checkpoint.experience import Experience
 from lit_dppo.data.buffer import Minibatch, Rollout
-from lit_dppo.data.limits import check_memory, check_ranks
+from lit_dppo.data.limits import check_ranks
 from lit_dppo.data.transitions import extra_rewards_of
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
@@ -30,6 +30,7 @@ from lit_dppo.resume.restore import Resume, gather_experience, restore_statistic
 from lit_dppo.resume.warm_start import WarmStart
 from lit_dppo.rollout.heap import map_large_blocks
 from lit_dppo.runtime.checkpoints import Checkpoints
+from lit_dppo.runtime.memory import Learners, check_networks
 from lit_dppo.runtime.preparation import prepare
 from lit_dppo.runtime.rollouts import Rollouts
 from lit_dppo.runtime.run import Run, RunCallback
@@ -49,7 +50,7 @@ class Engine:
         agent: Agent,
         data: Mapping[str, object],
         callbacks: Sequence[Callback],
-        world_size: int,
+        learners: Learners,
         origin: Resume | WarmStart | None = None,
     ) -> None:
         """`data` has the settings that the user gave, and `origin` is what the run goes on from."""
@@ -57,6 +58,7 @@ class Engine:
         self.resume: Resume | None = None
         self.last_checkpoint: LastCheckpoint | None = None
         self.has_hooks = True  # whether a user's code may change the networks during the run
+        self._learners = learners
         self._warm_start = origin if isinstance(origin, WarmStart) else None
         self._earlier_weights = (
             agent.state_dict(keep_vars=True) if hasattr(agent, "network") else {}
@@ -68,8 +70,7 @@ class Engine:
         self._closed = False
         self._said_rate_is_theirs = False
         with contextlib.ExitStack() as cleanup:  # closes a tensor simulator if a setting is refused
-            self.plan, facts = prepare(agent, data, world_size, origin, cleanup)
-            check_memory(self.plan.data, agent.architecture, facts.episode_limit)
+            self.plan, facts = prepare(agent, data, learners, origin, cleanup)
             agent.buffer = agent.make_buffer(self.plan.data)
             self.rollouts = Rollouts(self.plan, agent.architecture, facts)
             self.checkpoints = Checkpoints(agent, self.rollouts)
@@ -113,6 +114,9 @@ class Engine:
         """Refuse settings that cannot work with that many ranks."""
         check_ranks(self.run.data, self.plan.capabilities, size)
         self.agent.buffer.check_world(size, on_this_host)
+        if on_this_host > 1:
+            learners = self._learners._replace(ranks=size, on_this_host=on_this_host)
+            check_networks(self.agent, self.agent.architecture, self.run.data, learners)
 
     def connect(self) -> None:
         """Once the ranks have met, and before the user's first hook."""

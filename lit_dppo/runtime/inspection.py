@@ -8,6 +8,7 @@ from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.seeds import Stream, derive_seed, keeping_globals, seed_globals
 from lit_dppo.envs.spaces.observations import Observations
+from lit_dppo.envs.spaces.refusal import require_readable
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.rollout.messages import share
@@ -21,6 +22,7 @@ def inspect_for_training(
     with keeping_globals():
         seed_globals(derive_seed(data["seed"], Stream.GLOBALS, rank))
         facts = spec.inspect(rank, max(1, len(share(data["num_envs"], world_size, rank))))
+    require_readable(facts.observation_space, facts.kind == "vector", bool(spec.wrappers))
     if facts.simulator and needs_bounds:
         bounded = facts.simulator.bounded_actions
         line = f"This algorithm needs bounds, so actions lie in {bounded}."

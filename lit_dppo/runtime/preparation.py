@@ -13,6 +13,7 @@ from lit_dppo.config.plan import (
     model_before_environment,
     spec_of,
 )
+from lit_dppo.data.limits import check_memory
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spaces.nested import in_order_of
@@ -20,12 +21,13 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.resume.restore import Resume
 from lit_dppo.resume.warm_start import WarmStart
 from lit_dppo.runtime.inspection import inspect_for_training
+from lit_dppo.runtime.memory import Learners, check_networks
 
 
 def prepare(
     agent: Agent,
     data: Mapping[str, object],
-    world_size: int,
+    learners: Learners,
     origin: Resume | WarmStart | None,
     cleanup: contextlib.ExitStack,
 ) -> tuple[Plan, EnvFacts]:
@@ -34,7 +36,9 @@ def prepare(
     model = agent.given_settings()
     known_data = data_before_environment(agent, data, stored)
     needs_bounds = agent.needs_bounded_actions(model_before_environment(agent, model, stored))
-    facts = inspect_for_training(spec_of(known_data, stored), known_data, needs_bounds, world_size)
+    facts = inspect_for_training(
+        spec_of(known_data, stored), known_data, needs_bounds, learners.ranks
+    )
     if facts.simulator:
         cleanup.callback(facts.simulator.close)
     checkpoint = origin.checkpoint if origin else agent.loaded_checkpoint
@@ -52,6 +56,8 @@ def prepare(
     architecture = agent.describe(facts, plan.data.action_mask, earlier)
     if isinstance(origin, WarmStart):
         origin.check(architecture)
+    check_memory(plan.data, architecture, facts.episode_limit)
+    check_networks(agent, architecture, plan.data, learners)
     if not (hasattr(agent, "network") and agent.architecture.has_layers_of(architecture)):
         agent.build(architecture, derive_seed(plan.data["seed"], Stream.WEIGHTS))
     agent.architecture = architecture

@@ -32,6 +32,11 @@ def name_of(path: Path, of_whole: str) -> str:
     return "/".join(map(str, path)) or of_whole
 
 
+def label_of(path: Path) -> str:
+    """Such as `observation['arm']`, for messages."""
+    return "observation" + "".join(f"[{step!r}]" for step in path)
+
+
 def pick(whole: Any, path: Path) -> Any:
     """The part of an observation or an action that `path` leads to."""
     for step in path:
@@ -85,10 +90,7 @@ def space_to_plain(space: spaces.Space) -> dict[str, Any]:
         case spaces.Tuple() | spaces.OneOf():
             kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
             return {"type": kind, "parts": [space_to_plain(part) for part in space.spaces]}
-    raise UsageError(
-        f"{type(space).__name__} observations are not supported, because they do not flatten "
-        "to a vector of fixed size. Convert them with a wrapper."
-    )
+    raise UsageError(f"{type(space).__name__} spaces are not supported")
 
 
 def space_from_plain(plain: dict[str, Any]) -> spaces.Space:

@@ -15,8 +15,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lit_dppo.envs.spaces.nested import Path, children_of, name_of, parts_of, pick, space_to_plain
+from lit_dppo.envs.spaces.nested import (
+    Path,
+    children_of,
+    label_of,
+    name_of,
+    parts_of,
+    pick,
+    space_to_plain,
+)
 from lit_dppo.envs.spaces.pictures import holds_bytes, looks_like_picture
+from lit_dppo.envs.spaces.refusal import require_readable
 from lit_dppo.errors import SettingError, UsageError, suggestion
 
 MASK = "<action mask>"  # the field of a record that says which actions may answer it
@@ -44,8 +53,11 @@ class Group:
         """The type of its field in a record."""
         if self.is_picture:
             return np.dtype(self.space.dtype if self.is_scaled else np.float32)
+        # Flattening a discrete space would allocate its bounds, before memory has been checked.
+        is_discrete = isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
+        flat = self.space if is_discrete else spaces.flatten_space(self.space)
         # The filter needs the precision of a float64 observation that is far from zero.
-        return np.result_type(spaces.flatten_space(self.space).dtype, np.float32)
+        return np.result_type(flat.dtype, np.float32)
 
     @functools.cached_property
     def picture_scale(self) -> float:
@@ -56,7 +68,7 @@ class Group:
     @property
     def label(self) -> str:
         """Such as `observation['arm']`, for messages."""
-        return "observation" + "".join(f"[{step!r}]" for step in self.path)
+        return label_of(self.path)
 
     def pick(self, observation: object) -> Any:
         """This group's part of an observation, or of a batch of them."""
@@ -104,7 +116,7 @@ class Observations:
         mask_size: int = 0,
         filtered_pictures: Sequence[str] = (),
     ) -> None:
-        space_to_plain(space)  # refuses what has no fixed size
+        require_readable(space)
         self.space = space
         self.size = 0
         self.mask_size = mask_size
@@ -128,6 +140,7 @@ class Observations:
         self.scaled_pictures = [group for group in self.groups if group.is_scaled]
         self._vectors = [group for group in self.groups if not group.is_scaled]
         self.filtered_pictures = [group for group in self._vectors if group.is_picture]
+        self.vector_size = sum(math.prod(group.shape) for group in self._vectors)
         self.has_pictures = bool(self.scaled_pictures or self.filtered_pictures)
         self._tuples = [
             (Group("", path, part, slice(0)), len(part)) for path, part in _tuples(space)

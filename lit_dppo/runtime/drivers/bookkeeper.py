@@ -25,6 +25,7 @@ from lit_dppo.errors import UsageError
 from lit_dppo.resume.restore import Resume
 from lit_dppo.runtime.drivers.trainer_saving import TrainerSaving
 from lit_dppo.runtime.engine import Engine
+from lit_dppo.runtime.memory import Learners
 
 _UNKNOWN_LENGTH = 2**31 - 1
 
@@ -103,7 +104,12 @@ class Bookkeeper(Callback):
         engine = self._given_engine
         if engine is None:
             resume = self._read(trainer.strategy.load_checkpoint, self._ckpt_path)
-            engine = Engine(pl_module, self._data, callbacks, trainer.world_size, resume)
+            learners = Learners(
+                trainer.world_size,
+                may_use_gpus=trainer.strategy.root_device.type == "cuda",
+                is_mixed="16" in trainer.precision,
+            )
+            engine = Engine(pl_module, self._data, callbacks, learners, resume)
         self.engine = engine
         self._undo.callback(engine.close)
         engine.set_callbacks(callbacks)  # with those of `configure_callbacks`
