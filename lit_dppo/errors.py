@@ -36,6 +36,10 @@ class SettingError(UsageError):
         return f"{self.key} {self.problem}"
 
 
+class EnvError(UsageError):
+    """The environment cannot be trained on truthfully. A new worker would meet it again."""
+
+
 class RunError(RuntimeError):
     """The work cannot go on, for a reason that is known. The command exits with status 1."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
+from gymnasium.vector.utils import batch_space
 
-from lit_dppo.analysis.traces import Trace, random_trace
+from lit_dppo.analysis.traces import MOST_SECONDS, Trace, random_trace
 from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
@@ -26,6 +28,7 @@ from lit_dppo.errors import UsageError, describe
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.backends import choose_backend, make_backend
 
+_BATCH_COPIES = 3
 _RESUME_ADVICE = (
     "A resume restarts the episodes. For an exact one, add state_dict() and load_state_dict()."
 )
@@ -55,6 +58,8 @@ def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
     if facts.kind in ("vector", "tensor"):  # it makes its own copies, and is no `gym.Env`
         del trials["checker"], trials["copies"]
         trials["resume"] = lambda: _resume_of_batch(spec, facts)
+    if facts.kind == "vector":
+        trials["autoreset"] = lambda: _autoreset(spec, facts, steps)
     if facts.kind == "task":
         trials["batch"] = lambda: _as_a_batch(spec, facts)
     causes = set()
@@ -255,6 +260,29 @@ def _as_a_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     else:
         advice = "Look for a sum without axis=1, and draw only with self.uniform and self.normal."
         yield Finding("warning", "a copy behaves differently in a batch than alone", advice)
+
+
+def _autoreset(spec: EnvSpec, facts: EnvFacts, steps: int) -> Iterator[Finding]:
+    """Steps a batch as training does, which refuses one that resets otherwise than it says."""
+    if list(_mask(spec)):
+        steps = 0  # random actions might be forbidden
+    ids = np.arange(_BATCH_COPIES)
+    space = batch_space(facts.action_space, len(ids))
+    space.seed(0)
+    ends = 0
+    deadline = time.monotonic() + MOST_SECONDS
+    backend = make_backend("vector", spec, Observations(facts.observation_space), ids.tolist())
+    with contextlib.closing(backend):
+        backend.set_progress(0.0)
+        backend.reset(ids)
+        for _ in range(steps):
+            step = backend.step(space.sample(), ids)
+            ended = step.terminated | step.truncated
+            ends += int(ended.sum())
+            backend.reset(ids[ended])
+            if time.monotonic() > deadline:
+                break
+    yield Finding("ok", f"nothing contradicts its autoreset mode at {ends:,} episodes' ends")
 
 
 def _resume_of_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:

@@ -93,7 +93,13 @@ class Trial:
         is_same = is_own and self.wrappers is None
         key = own.index_kwarg if is_same or spec.takes(own.index_kwarg) else None
         return EnvSpec(
-            spec.name, spec.kwargs, spec.wrappers, own.exclusive, key, own.keeps_normalizer
+            spec.name,
+            spec.kwargs,
+            spec.wrappers,
+            own.exclusive,
+            key,
+            own.keeps_normalizer,
+            own.unchecked,
         )
 
     def score(self, model: LoadedModel, max_steps: int) -> Score:

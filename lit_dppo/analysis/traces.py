@@ -8,7 +8,7 @@ import numpy as np
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.spaces.observations import Observations
 
-_MOST_SECONDS = 3
+MOST_SECONDS = 3
 
 
 class Trace(NamedTuple):
@@ -46,7 +46,7 @@ def random_trace(copy: EnvCopy, steps: int, reset_seed: int | None = None) -> Tr
     episodes = 0
     unstable = 0
     seconds = 0.0
-    while len(rows) + unstable < steps and seconds < _MOST_SECONDS:
+    while len(rows) + unstable < steps and seconds < MOST_SECONDS:
         action = env.action_space.sample()
         started = time.perf_counter()
         outcome = copy.try_step(action)

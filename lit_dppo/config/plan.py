@@ -66,19 +66,22 @@ class Stored:
         data: Settings of the data.
         automatic: Those that a rule decided in that run, as dotted keys.
         keeps_normalizer: Its weights have learnt from a normalising wrapper's outputs.
+        unchecked: It took its wrappers and its autoreset mode on trust.
     """
 
     model: Values = dataclasses.field(default_factory=dict)
     data: Values = dataclasses.field(default_factory=dict)
     automatic: frozenset[str] = frozenset()
     keeps_normalizer: bool = False
+    unchecked: bool = False
 
     @classmethod
     def of_model(cls, checkpoint: Checkpoint) -> "Stored":
         """A loaded or trained model that is fitted again keeps its own settings."""
         automatic = frozenset(checkpoint["automatic"])
         keeps_normalizer = checkpoint["env"]["keeps_normalizer"]
-        return cls(checkpoint["hyper_parameters"], {}, automatic, keeps_normalizer)
+        unchecked = checkpoint["env"]["unchecked"]
+        return cls(checkpoint["hyper_parameters"], {}, automatic, keeps_normalizer, unchecked)
 
     @classmethod
     def of_run(cls, checkpoint: Checkpoint, reset: Collection[str] = ()) -> "Stored":
@@ -191,7 +194,9 @@ def undecided_keys(model: Values, data: Values) -> set[str]:
 
 def spec_of(data: DataSettings, stored: Stored) -> EnvSpec:
     """The environment, built as the stored weights expect it."""
-    return dataclasses.replace(data.spec, keeps_normalizer=stored.keeps_normalizer)
+    return dataclasses.replace(
+        data.spec, keeps_normalizer=stored.keeps_normalizer, unchecked=stored.unchecked
+    )
 
 
 def _model_rules(continuous_actions: int, step_seconds: float | None) -> dict[str, object]:

@@ -95,8 +95,8 @@ class Replay:
         return indices, np.ones(shape)
 
     def has_transitions(self) -> bool:
-        """Resets never follow each other, so only the smallest replay can hold nothing else."""
-        return len(self) > self.width or not self.arrays["skipped"][: len(self)].all()
+        """Whether it holds anything but skipped steps."""
+        return not self.arrays["skipped"][: len(self)].all()
 
     def transitions(
         self, indices: np.ndarray, n_step: int, gamma: float, shaping: Shaping

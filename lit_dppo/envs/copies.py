@@ -9,6 +9,7 @@ import numpy as np
 from lit_dppo.envs import old_api
 from lit_dppo.envs.spaces.masks import MaskReader
 from lit_dppo.envs.state.simulations import DivergenceWatch
+from lit_dppo.envs.vectors import VectorView
 from lit_dppo.errors import UsageError, describe, tell
 
 
@@ -30,6 +31,7 @@ class EnvCopy:
         self.name = name
         self.latest: tuple[object, object] = (None, None)  # the observation and the info
         self._watch = DivergenceWatch(env)
+        self._view = env if isinstance(env, VectorView) else None  # it watches its own copy
         self._has_stepped = False
 
     @functools.cached_property
@@ -67,9 +69,8 @@ class EnvCopy:
             result = self.env.step(action)
             observation, reward, terminated, truncated, info = result
         except Exception as error:
-            kind = f"{type(error).__module__}.{type(error).__name__}"
-            if kind == "dm_control.rl.control.PhysicsError" or self._watch.has_diverged():
-                return None  # dm_control raises where MuJoCo itself only counts
+            if self._watch.explains(error):
+                return None
             # A wrapper fails to unpack an old result with a ValueError, in the very first step.
             may_be_inside = isinstance(error, ValueError) and not self._has_stepped
             if old_api.is_old_step(result) or (
@@ -78,7 +79,7 @@ class EnvCopy:
                 raise old_api.refusal(self.name) from error
             raise
         self._has_stepped = True
-        if self._watch.has_diverged():
+        if self._watch.has_diverged() or (self._view and self._view.has_diverged):
             return None
         self.latest = observation, info
         reward = reward if isinstance(reward, float) else self._one_number(reward)

@@ -17,11 +17,12 @@ from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.normalizers import Bypass, bypass_normalizers
+from lit_dppo.envs.normalizers import Bypass, Rules, bypass_normalizers
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.state.simulations import silence_mujoco
+from lit_dppo.envs.vector_copies import reachable_copies
 from lit_dppo.envs.vectors import VectorView
-from lit_dppo.errors import SettingError, UsageError
+from lit_dppo.errors import EnvError, SettingError, UsageError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,7 @@ class EnvSpec:
     exclusive: bool = False  # a process may have only one copy open
     index_kwarg: str | None = None  # takes each open copy's number
     keeps_normalizer: bool = False  # the policy has learnt from NormalizeObservation's outputs
+    unchecked: bool = False  # it has learnt with its wrappers and autoreset mode taken on trust
     eval_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -132,7 +134,8 @@ class EnvSpec:
         os.chdir(self._home)
         if "mujoco" in sys.modules or "mujoco" in str(getattr(source, "entry_point", "")):
             _prepare_mujoco()
-        with warnings.catch_warnings(action="ignore"):  # `lit-dppo check` reports these
+        # `lit-dppo check` reports the warnings.
+        with warnings.catch_warnings(action="ignore"), reachable_copies():
             if isinstance(source, Registration):
                 env: object = self._make_registered(source, kwargs, render_mode)
             else:
@@ -146,7 +149,11 @@ class EnvSpec:
                 env = wrapper_class(env, **own)
         if "mujoco" in sys.modules:  # it may have been imported only now
             _prepare_mujoco()
-        return env, bypass_normalizers(env, self.keeps_normalizer)
+        bypass = bypass_normalizers(env, Rules(self.keeps_normalizer, self.unchecked))
+        if bypass.refusals and not self.unchecked:
+            kinds.close(env)
+            raise EnvError(f"in {self.name}, {bypass.refusals[0]}")
+        return env, bypass
 
     def _make_registered(
         self, registration: Registration, kwargs: dict, render_mode: str | None

@@ -1,42 +1,21 @@
 """A Gymnasium `VectorEnv` in any autoreset mode, seen as one that gives true final observations."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.core import RenderFrame
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from lit_dppo.envs.autoreset import declared_mode, final_observations
+from lit_dppo.envs.batch_info import as_batch, info_of
+from lit_dppo.envs.vector_copies import BatchWatch
 from lit_dppo.envs.wrappers import BatchView, episode_limit
-from lit_dppo.errors import UsageError
+from lit_dppo.errors import EnvError
 
 _LIMIT = "_max_episode_steps"  # of a TimeLimit
-
-
-def autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    """When it resets a copy. As in Gymnasium, that is the next step unless it says otherwise."""
-    # The attribute first: Gymnasium's own two share their `metadata` with the copies' class.
-    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-
-
-def protect_final_observations(env: VectorEnv) -> None:
-    """SyncVectorEnv keeps one without a copy, so a reset that reuses its array overwrites it."""
-    core = env.unwrapped
-    if isinstance(core, SyncVectorEnv) and autoreset_mode(env) is AutoresetMode.SAME_STEP:
-        core.envs = [_CopyFinalObservation(each) for each in core.envs]
-
-
-class _CopyFinalObservation(gym.Wrapper):
-    def step(self, action: object) -> tuple:
-        """Copy the observation that ends an episode."""
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            observation = copy.deepcopy(observation)
-        return observation, reward, terminated, truncated, info
 
 
 def seed_argument(env: VectorEnv, seeds: Sequence[int]) -> Any:
@@ -44,42 +23,45 @@ def seed_argument(env: VectorEnv, seeds: Sequence[int]) -> Any:
     return list(seeds) if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv) else seeds[0]
 
 
-def final_observation(info: dict[str, object], index: int, name: str) -> object:
+def final_observation(infos: Mapping[str, object], index: int, name: str) -> object:
     """An episode's last observation under same-step autoreset, which `step` does not return."""
-    finals = info.get("final_obs", info.get("final_observation"))
-    if finals is None:
-        raise UsageError(
-            f"{name} resets in the same step, but its info has no final_obs. Without it, a time "
-            "limit would be bootstrapped from the next episode."
+    finals = final_observations(infos)
+    final = None if finals is None else row_of(finals, index)
+    if final is None:
+        raise EnvError(
+            f"{name} has the autoreset_mode SAME_STEP, but its info has no final_obs. Without it, "
+            "a time limit would be bootstrapped from the next episode."
         )
-    return row_of(finals, index)
+    return final
 
 
 def row_of(batch: Any, index: int) -> Any:
-    """One copy's part of observations or infos."""
+    """One copy's part of observations or actions."""
     if isinstance(batch, dict):
-        # Under `_key`, Gymnasium says which copies have `key`.
-        flags = {f"_{key}" for key in batch}
-        return {
-            key: row_of(part, index)
-            for key, part in batch.items()
-            if key not in flags and (f"_{key}" not in batch or batch[f"_{key}"][index])
-        }
+        return {key: row_of(part, index) for key, part in batch.items()}
     if isinstance(batch, tuple):
         return tuple(row_of(part, index) for part in batch)
     return batch[index] if isinstance(batch, list) or np.ndim(batch) else batch
 
 
 class VectorView(BatchView):
-    """For evaluation, `play` and `check`."""
+    """For evaluation, `play` and `check`.
+
+    Attributes:
+        has_diverged: Whether MuJoCo's simulation did so in the latest step.
+    """
 
     def __init__(self, batch: VectorEnv, name: str) -> None:
         self.batch: VectorEnv = batch
         self._name = name
-        self._mode = autoreset_mode(batch)
+        self._mode = declared_mode(batch)
+        self._watch = BatchWatch(batch, name)
+        self._watch.begin()
+        self._ending_actions: object = None  # while a next-step autoreset is due
+        self.has_diverged = False
         self.observation_space = batch.single_observation_space
         self.action_space = batch.single_action_space
-        self.metadata = dict(batch.metadata)
+        self.metadata = dict(batch.metadata or {})
         self.render_mode = batch.render_mode
         core = batch.unwrapped
         if isinstance(core, SyncVectorEnv):
@@ -97,8 +79,12 @@ class VectorView(BatchView):
     ) -> tuple[object, dict[str, object]]:
         """Reset the batch, and give its only row."""
         super().reset(seed=seed)
+        if self._ending_actions is not None:
+            # Some still autoreset after a `reset`, as AsyncVectorEnv does without shared memory.
+            self.batch.step(self._ending_actions)
+            self._ending_actions = None
         observations, infos = self.batch.reset(seed=seed, options=options)
-        return copy.deepcopy(row_of(observations, 0)), row_of(infos, 0)
+        return copy.deepcopy(row_of(observations, 0)), info_of(as_batch(infos), 0, 1)
 
     def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, dict[str, object]]:
         """At an episode's end this gives its true final observation, in any autoreset mode."""
@@ -106,9 +92,14 @@ class VectorView(BatchView):
         empty = create_empty_array(space, 1)
         actions = (action,) if empty is None else concatenate(space, [action], empty)
         observations, rewards, terminated, truncated, infos = self.batch.step(actions)
+        infos = as_batch(infos)
         observation = row_of(observations, 0)
-        info = row_of(infos, 0)
-        if (terminated[0] or truncated[0]) and self._mode is AutoresetMode.SAME_STEP:
+        info = info_of(infos, 0, 1)
+        ended = np.logical_or(terminated, truncated).reshape(1)
+        self.has_diverged = bool(self._watch.diverged(ended)[0])
+        is_due = ended[0] and self._mode is AutoresetMode.NEXT_STEP
+        self._ending_actions = actions if is_due else None
+        if ended[0] and self._mode is AutoresetMode.SAME_STEP:
             observation = final_observation(infos, 0, self._name)
             info = info.get("final_info") or info
         return copy.deepcopy(observation), rewards[0], bool(terminated[0]), bool(truncated[0]), info

@@ -1,6 +1,7 @@
 """Reads a stack of wrappers: its layers, its time limit, and what is at its core."""
 
 import sys
+from collections.abc import Iterable
 from typing import Protocol, TypeGuard, TypeVar
 
 import gymnasium as gym
@@ -53,14 +54,8 @@ def all_layers(env: object, found: list[object] | None = None) -> list[object]:
     found = [] if found is None else found
     found += layers(env)
     core = found[-1]
-    if isinstance(core, SyncVectorEnv):
-        for copy in core.envs:
-            found += all_layers(copy)
-    if isinstance(core, BatchView) and not any(core.batch is layer for layer in found):
-        all_layers(core.batch, found)
-    for inner in list(getattr(core, "__dict__", {}).values()):
-        is_env = isinstance(inner, gym.Env | VectorEnv)
-        if is_env and not any(inner is layer for layer in found):
+    for inner in core.envs if isinstance(core, SyncVectorEnv) else held_envs(core):
+        if not any(inner is layer for layer in found):
             all_layers(inner, found)
     return found
 
@@ -69,6 +64,25 @@ def stacks_frames(env: gym.Env) -> bool:
     """Whether its observations have the space that Gymnasium's frame stack gave them."""
     stacks = [layer for layer in all_layers(env) if isinstance(layer, FrameStackObservation)]
     return any(stack.observation_space == env.observation_space for stack in stacks)
+
+
+def held_envs(core: object) -> list[object]:
+    """The environments among its attributes."""
+    held: list[object] = [core.batch] if isinstance(core, BatchView) else []
+    return held + _envs_among(getattr(core, "__dict__", {}).values())
+
+
+def listed_envs(core: object) -> list[object]:
+    """The environments in those of its attributes that are lists, tuples or dicts."""
+    found = []
+    for member in getattr(core, "__dict__", {}).values():
+        if isinstance(member, list | tuple | dict):
+            found += _envs_among(member.values() if isinstance(member, dict) else member)
+    return found
+
+
+def _envs_among(things: Iterable[object]) -> list[object]:
+    return [thing for thing in things if isinstance(thing, gym.Env | VectorEnv)]
 
 
 def episode_limit(env: object) -> int | None:

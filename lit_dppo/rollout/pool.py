@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.spaces.masks import EmptyMaskError
-from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.errors import EnvError, RunError, UsageError, tell
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
 from lit_dppo.rollout.stability import UnstableError
 from lit_dppo.rollout.worker import Worker
@@ -158,7 +158,7 @@ class Pool(abc.ABC):
                 # A mistake that shows before the first rollout is in the code, not bad luck.
                 is_new = index not in self._have_collected
                 is_refusal = is_new and isinstance(fault.error, UsageError)
-                is_final = isinstance(fault.error, UnstableError | EmptyMaskError)
+                is_final = isinstance(fault.error, UnstableError | EmptyMaskError | EnvError)
                 if fault.error and (is_refusal or is_final):
                     raise fault.error from None
                 self._report(index, fault, faults + 1)

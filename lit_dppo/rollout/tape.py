@@ -64,6 +64,10 @@ class Tape:
         if self.states and time % self.job.sequence_length == 0:
             self.states[-1][index] = 0
 
+    def skip_this_step(self, ids: np.ndarray) -> None:
+        """For those environments, the step under way is no transition."""
+        self.resets[len(self.steps)] = ids
+
     def segment(self, policy: ActingPolicy, version: int, infos: InfoTotals) -> Segment:
         """The recorded steps as (time, environment, ...) arrays, with their log probabilities."""
         length = len(self.steps)

@@ -113,7 +113,10 @@ class Worker:
             tape.begin_step(running)
             resetting = self.backend.resetting
             step = self._step(ids, generators)
-            while self.backend.unstable:
+            if self.backend.unstable and not job.capabilities.resets_single_copies:
+                resetting = np.union1d(resetting, self._end_unstable(tape))
+                tape.skip_this_step(resetting)
+            while self.backend.unstable and job.capabilities.resets_single_copies:
                 self._step_again(step, tape)
                 longest = cuts.lengths(running.earlier_steps)
             truncated = step.truncated
@@ -147,15 +150,20 @@ class Worker:
         _, rewards, terminated, truncated = running.step(ids, actions, states)
         return TapeStep(ids, observations, outputs, actions, rewards, terminated, truncated)
 
-    def _step_again(self, step: TapeStep, tape: Tape) -> None:
-        """Where MuJoCo has diverged, the first step of a new episode takes that step's place."""
-        again = np.array(self.backend.unstable)
-        for index in again.tolist():
+    def _end_unstable(self, tape: Tape) -> np.ndarray:
+        """Ends the episodes in which MuJoCo has diverged, and gives their positions."""
+        ids = np.array(self.backend.unstable)
+        for index in ids.tolist():
             tape.end_before_this_step(index, self.running)
         # The learner checks this too, but a rollout that never ends would not reach it.
         unstable = [episode.unstable for episode in tape.episodes]
         require_stable(self.job.spec.name, unstable, tolerated=20 * len(self.job.envs))
-        self.running.reset(again)
+        self.running.reset(ids)
+        return ids
+
+    def _step_again(self, step: TapeStep, tape: Tape) -> None:
+        """Where MuJoCo has diverged, the first step of a new episode takes that step's place."""
+        again = self._end_unstable(tape)
         fresh = self._step(again, [self.generators[index] for index in again])
         rows = np.searchsorted(step.ids, again)
         for column, values in zip(step, fresh, strict=True):

@@ -30,6 +30,7 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
     checkpoint = {"config": {}, "env_metadata": {}} | checkpoint
     checkpoint |= {"data": data, "hyper_parameters": settings}
+    checkpoint["env"] = {"unchecked": True} | checkpoint["env"]
     if "automatic" not in checkpoint:
         checkpoint["automatic"] = _automatic_settings(checkpoint)
     return checkpoint

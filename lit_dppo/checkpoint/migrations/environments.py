@@ -62,6 +62,10 @@ def _stock_task_from_1(
     return {"common": common, "record": record.tobytes(), "random": random}
 
 
+class _CopyFinalObservation(gym.Wrapper):
+    """The stored copies of a same-step `SyncVectorEnv` are inside one. It has nothing left to do."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Format1Env:
     """A Gymnasium environment's state. It refers to live objects, so only a worker can read it."""

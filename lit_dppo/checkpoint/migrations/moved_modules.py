@@ -7,6 +7,7 @@ import pickletools
 # Only those whose classes or functions can be inside an environment's or a task's state.
 MOVED = {
     "lit_dppo.envs.state": "lit_dppo.envs.state.env_state",
+    "lit_dppo.envs.vectors": "lit_dppo.checkpoint.migrations.environments",
     "lit_dppo.tasks.anatomy": "lit_dppo.tasks.legged.anatomy",
     "lit_dppo.tasks.quadruped": "lit_dppo.tasks.legged.quadruped",
     "lit_dppo.tasks.robot": "lit_dppo.tasks.legged.robot",

@@ -1,11 +1,13 @@
 """Sums the numbers in each step's `info`, for the `info/` tags of the log."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from numbers import Number
 from typing import Any
 
 import numpy as np
+
+from lit_dppo.envs.batch_info import batch_entries
 
 # Success describes an episode, so it counts only at the last step. A mean over steps is no rate.
 SUCCESS_KEYS = ("is_success", "success")
@@ -27,9 +29,9 @@ class InfoTotals(dict[str, list[float]]):
             if isinstance(value, np.ndarray) and value.size == 1:
                 value = value.item()
             if isinstance(value, _NUMBERS):
-                if math.isfinite(value) and (ended or key not in SUCCESS_KEYS):
+                if _is_finite(value) and (ended or key not in SUCCESS_KEYS):
                     self.add(f"{prefix}{key}", float(value))
-            elif isinstance(value, dict):
+            elif isinstance(value, Mapping):
                 self.add_one(value, ended, f"{prefix}{key}/")
 
     def add_rows(
@@ -38,23 +40,30 @@ class InfoTotals(dict[str, list[float]]):
         rows: np.ndarray | slice,
         ended: np.ndarray,
         prefix: str = "",
+        skipped: Container[str] = (),
     ) -> None:
         """Adds those rows of a batch's `info`. An entry `_key` says which copies have `key`."""
         count = len(ended)
-        for key, entry in infos.items():
-            if isinstance(entry, Mapping):
-                self.add_rows(entry, rows, ended, f"{prefix}{key}/")
+        for key, entry, present in batch_entries(infos):
+            if key in skipped:
                 continue
-            if key.startswith("_") or not isinstance(entry, np.ndarray | Number):
+            wanted = np.zeros(count, bool)
+            wanted[rows] = True
+            if present is not None and len(present) == count:
+                wanted &= present
+            if isinstance(entry, Mapping):
+                self.add_rows(entry, wanted, ended, f"{prefix}{key}/")
+                continue
+            if not isinstance(entry, np.ndarray | np.generic | Number):
                 continue
             values = np.asarray(entry)
+            if values.dtype == object and values.shape == (count,):  # NumPy's booleans, for one
+                for index in np.flatnonzero(wanted).tolist():
+                    self.add_one({key: values[index]}, ended[index], prefix)
             if values.dtype.kind not in "biuf" or values.size not in (1, count):
                 continue
             values = values.ravel() if values.size == count else values.repeat(count)
-            wanted = infos.get(f"_{key}")
-            if key in SUCCESS_KEYS:
-                wanted = ended if wanted is None else wanted & ended
-            values = values[rows] if wanted is None else values[rows][wanted[rows]]
+            values = values[wanted & ended if key in SUCCESS_KEYS else wanted]
             total = float(values.sum())
             if not math.isfinite(total):
                 values = values[np.isfinite(values)]
@@ -69,3 +78,10 @@ class InfoTotals(dict[str, list[float]]):
     def means(self) -> dict[str, float]:
         """The mean of each entry that has had a value."""
         return {key: float(total / count) for key, (total, count) in self.items() if count}
+
+
+def _is_finite(number: float | np.number | np.bool_) -> bool:
+    try:
+        return math.isfinite(number)
+    except (OverflowError, TypeError):  # a huge integer, or a duration
+        return False

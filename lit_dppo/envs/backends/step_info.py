@@ -1,28 +1,23 @@
 """Records chosen entries of `info` step by step, for the learner's `extra_rewards`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from lit_dppo.envs.batch_info import Entry, as_batch, batch_entries
 from lit_dppo.errors import RunError, UsageError
-
-
-class Entry(NamedTuple):
-    """An entry of `info`. In a batch, `present` is its `_key` mask: the copies that have it."""
-
-    value: object
-    present: np.ndarray | None
 
 
 def entries(info: Mapping[str, object], key: str) -> Iterator[Entry]:
     """What `info` holds under `key`. "a/b" is an entry of that name, or `info["a"]["b"]`."""
-    for name, value in info.items():
+    for name, value, present in batch_entries(info):
         if str(name) == key:
-            mask = info.get(f"_{name}")
-            yield Entry(value, mask if isinstance(mask, np.ndarray) else None)
-        elif isinstance(value, Mapping) and key.startswith(f"{name}/"):
-            yield from entries(value, key.removeprefix(f"{name}/"))
+            yield Entry(name, value, present)
+        elif key.startswith(f"{name}/"):
+            if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+                value = as_batch([row if isinstance(row, dict) else {} for row in value])
+            if isinstance(value, Mapping):
+                yield from entries(value, key.removeprefix(f"{name}/"))
 
 
 class StepInfo:
@@ -49,7 +44,7 @@ class StepInfo:
     def add_batch(self, infos: Mapping[str, object], positions: np.ndarray) -> None:
         """Those positions' rows of a whole batch's `info`. A single number holds for every copy."""
         for key in self.keys:
-            for value, present in entries(infos, key):
+            for _, value, present in entries(infos, key):
                 having = positions if present is None else positions[present[positions]]
                 if isinstance(value, int | float | np.generic):
                     value = np.full(len(self._envs), value)

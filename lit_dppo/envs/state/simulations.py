@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lit_dppo.envs.wrappers import layers
+from lit_dppo.envs.wrappers import layers, listed_envs
 
 if TYPE_CHECKING:
     from mujoco import MjData, MjModel
@@ -49,7 +49,7 @@ def divergence_rows() -> slice:
 class DivergenceWatch:
     """A diverged simulation resets itself and stays finite. Only its warning counters tell."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env | VectorEnv) -> None:
         self._env = env
         self._has_searched = False
         self._counters: list[np.ndarray] = []
@@ -58,8 +58,13 @@ class DivergenceWatch:
         """Finds and clears the counters again, since a reset may have made a new simulation."""
         if self._has_searched and not self._counters:
             return
-        datas = datas_among(reachable(self._env))
-        self._counters = [data.warning.number[divergence_rows()] for data in datas]
+        things = reachable(self._env)
+        for inner in listed_envs(self._env.unwrapped) if things else ():
+            things += reachable(inner)
+        self._counters = [data.warning.number[divergence_rows()] for data in datas_among(things)]
+        if module := sys.modules.get("mujoco.batch"):
+            batches = [thing for thing in things if isinstance(thing, module.Batch)]
+            self._counters += [batch.warning[:, divergence_rows(), 1] for batch in batches]
         for counters in self._counters:
             counters[:] = 0
         self._has_searched = True
@@ -67,6 +72,11 @@ class DivergenceWatch:
     def has_diverged(self) -> bool:
         """Whether MuJoCo has reset a simulation during this episode."""
         return any(map(np.count_nonzero, self._counters))
+
+    def explains(self, error: Exception) -> bool:
+        """Whether a step has raised because of that. dm_control raises where MuJoCo only counts."""
+        kind = f"{type(error).__module__}.{type(error).__name__}"
+        return kind == "dm_control.rl.control.PhysicsError" or self.has_diverged()
 
 
 def parameters_of(model: "MjModel") -> dict[str, bytes]:
@@ -105,7 +115,7 @@ def datas_among(things: list[object]) -> list["MjData"]:
     return [thing for thing in things if type(thing) is sys.modules["mujoco"].MjData]
 
 
-def reachable(env: gym.Env | VectorEnv) -> list[object]:
+def reachable(env: object) -> list[object]:
     """The environment's layers, their attributes, and so on. Nothing if MuJoCo is not loaded."""
     if "mujoco" not in sys.modules:
         return []
