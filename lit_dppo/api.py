@@ -14,7 +14,7 @@ from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError
 from lit_dppo.request import make_request, resume_request
-from lit_dppo.settings import SEED, whole
+from lit_dppo.settings import FLAG, SEED, whole
 
 
 def train(
@@ -135,8 +135,9 @@ def evaluate(  # type: ignore[misc]
     env: str | Callable[..., gym.Env] | None = None,
     env_kwargs: Mapping[str, object] | None = None,
     max_steps: int | None = None,
+    sample: bool = False,
 ) -> Score | list[Score]:
-    """Do what `lit-dppo evaluate` does: play deterministic episodes, without reward shaping.
+    """Do what `lit-dppo evaluate` does: play whole episodes, without reward shaping.
 
     Args:
         run: A checkpoint, or a run folder, which means its solved, else best, else last one.
@@ -145,7 +146,9 @@ def evaluate(  # type: ignore[misc]
         seed: Decides the episodes' seeds, none of which training has used.
         env: Another environment with the same spaces: an id, or a function that gives one.
         env_kwargs: They override the run's own, or the arguments of `env`.
-        max_steps: Episodes are cut off here. The default is the time limit, or else 10,000.
+        max_steps: A time limit of your own: only this many steps of each episode count.
+        sample: Draw each action from the policy's distribution, instead of taking the likeliest.
+            The same seed draws the same. DDPG and TD3 have no distribution, and are refused.
 
     Returns:
         A `Score`, or for a list, one for each run.
@@ -160,6 +163,7 @@ def evaluate(  # type: ignore[misc]
         whole(1).or_null().check("max_steps", max_steps),
         env,
         env_kwargs,
+        sample=FLAG.check("sample", sample),
     )
     if isinstance(run, str | os.PathLike):
         return trial.score(*trial.open(run))

@@ -23,8 +23,8 @@ class Curve:
         steps: The environment steps at each point.
         seconds: The run's clock at each point.
         values: The figure at each point.
-        final: Its last value. For `train` and `eval`, the run's final score: the last evaluation,
-            or without one, the mean of the last 100 training episodes.
+        final: Its last value. For `train` and `eval`, the run's final score: that of the policy it
+            chose, else its latest evaluation, else the mean of its last 100 training episodes.
     """
 
     steps: np.ndarray
@@ -68,8 +68,15 @@ def curve_of(scalars: Scalars, y_axis: str = "train") -> Curve | None:
     seconds = np.interp(steps, *np.array(sorted(clock.items())).T)
     scores = points
     if y_axis in RETURN_TAGS:
-        scores = scalars.get("eval/return") or scalars.get("rollout/return_last_100") or points
+        scores = _evaluations(scalars) or scalars.get("rollout/return_last_100") or points
     return Curve(steps, seconds, values, final=scores[max(scores)])
+
+
+def _evaluations(scalars: Scalars) -> dict[int, float]:
+    """None of them stands for a run whose latest evaluation was cut off."""
+    scores = scalars.get("eval/return", {}) | scalars.get("eval/final_return", {})
+    latest_cut = max(scalars.get("eval/cut_episodes", {}), default=-1)
+    return {step: score for step, score in scores.items() if step >= latest_cut}
 
 
 def on_one_grid(curves: list[Curve], x_axis: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Scores a stored policy: deterministic episodes in the Gymnasium environment, without shaping."""
+"""Scores a stored policy: whole episodes in the Gymnasium environment, without shaping."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.intervals import mean_interval
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.evaluation import Evaluator
-from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, success_rate
+from lit_dppo.rollout.messages import Acting, Episode, reward_per_step, steps_to_wait, success_rate
 from lit_dppo.rollout.pool import WorkerFault
 
 
@@ -29,18 +29,23 @@ class Score(dict[str, Any]):
     """What `lit-dppo evaluate --json` prints. Each key is an attribute too.
 
     Attributes:
-        mean: The mean return.
+        checkpoint: The file that was scored.
+        mean: The mean return. It, `std` and `ci95` are None if an episode would not end.
         std: The standard deviation of the returns.
         ci95: The low and the high end of a 95% interval of the mean.
-        returns: Each episode's return.
+        returns: Each episode's return, or None for one that would not end.
         lengths: Each episode's steps.
         success_rate: The share of episodes whose last `info` has a true `is_success` or `success`.
             Where the environment reports neither, the key is absent and the attribute is None.
         unstable_episodes: How many ended early because MuJoCo diverged. With 0 the key is absent.
+        cut_episodes: How many were cut off, at `max_steps` or as endless. With 0 the key is absent.
+        reward_per_step: The mean reward of a step. The key is there only if episodes were cut off.
     """
 
     success_rate: float | None = None
     unstable_episodes = 0
+    cut_episodes = 0
+    reward_per_step: float | None = None
 
     def __init__(self, values: Mapping[str, object]) -> None:
         super().__init__(values)
@@ -57,6 +62,7 @@ class Trial:
     env: str | Callable[..., gym.Env] | None = None
     env_kwargs: Mapping[str, object] | None = None
     wrappers: Sequence[object] | None = None
+    sample: bool = False
     _home: str = dataclasses.field(default_factory=os.getcwd)
 
     @property
@@ -64,10 +70,15 @@ class Trial:
         """One for each episode. Training uses none of them."""
         return [derive_seed(self.seed, Stream.SCORING, index) for index in range(self.episodes)]
 
-    def open(self, run: PathLike) -> tuple[LoadedModel, int]:
-        """The run's model with this trial's environment, and the longest episode."""
+    def open(self, run: PathLike) -> tuple[LoadedModel, int | None]:
+        """The run's model with this trial's environment, and that one's time limit."""
         is_at_home = os.getcwd() == self._home  # an environment's module may change directory
         model = LoadedModel.read(run if is_at_home else self._home / Path(run).expanduser())
+        if self.sample and model.architecture.distribution == "deterministic":
+            raise UsageError(
+                f"--sample cannot be used: {model.path} holds a deterministic policy, as DDPG and "
+                "TD3 train, which has no distribution to draw from."
+            )
         model.env = self._spec(model.env)
         facts = model.env.inspect()
         trained = model.architecture
@@ -80,7 +91,7 @@ class Trial:
             )
         if line := facts.bypass.describe():
             tell(line)
-        return model, self.max_steps or facts.episode_limit or ENDLESS_EPISODE_STEPS
+        return model, facts.episode_limit
 
     def _spec(self, own: EnvSpec) -> EnvSpec:
         if not self.env:
@@ -102,32 +113,52 @@ class Trial:
             own.unchecked,
         )
 
-    def score(self, model: LoadedModel, max_steps: int) -> Score:
+    def score(self, model: LoadedModel, time_limit: int | None) -> Score:
         """Plays the episodes with what `open` gave."""
         # Unknown environments play one at a time: copies may share a simulator or a generator.
         width = min(self.episodes, 8) if model.env.is_stock and not model.env.exclusive else 1
+        max_steps = self.max_steps or steps_to_wait(time_limit)
+        acting: Acting = "sample" if self.sample else "likeliest"
+        model.acting.load(dataclasses.replace(model.snapshot, acting=acting))
         try:
             # As in a worker: on a busy host, NumPy's threads wait for each other in each step.
             with contextlib.chdir(os.getcwd()), threadpool_limits(1, user_api="blas"):
                 evaluator = Evaluator(model.env, model.architecture, width)
                 with contextlib.closing(evaluator):
-                    episodes = evaluator.play(model.acting, self.seeds, max_steps)
+                    episodes = evaluator.play(
+                        model.acting, self.seeds, max_steps, is_time_limit=bool(self.max_steps)
+                    )
         except UsageError:
             raise
         except Exception as error:
             raise RunError(f"the evaluation {WorkerFault.of(error)}") from error
-        if cut_off := sum(episode.cut_off for episode in episodes):
-            tell(
-                f"{cut_off} of the episodes were cut off at {max_steps:,} steps (see --max-steps)."
-            )
-        returns = [float(episode.score) for episode in episodes]
-        mean, std, interval = mean_interval(returns)
-        values = {"mean": mean, "std": std, "ci95": list(interval), "returns": returns}
+        values = {"checkpoint": str(model.path)} | self._returns(episodes)
         values["lengths"] = [int(episode.length) for episode in episodes]
-        if (rate := success_rate(episodes)) is not None:
+        if values["mean"] is not None and (rate := success_rate(episodes)) is not None:
             values["success_rate"] = rate
+        if cut_off := sum(episode.cut_off for episode in episodes):
+            values["cut_episodes"] = cut_off
+            values["reward_per_step"] = reward_per_step(episodes)
+            tell(self._explain_cuts(cut_off, max_steps))
         if any(unstable := [episode.unstable for episode in episodes]):
             stability.require_stable(model.env.name, unstable, tolerated=len(episodes) // 2 + 1)
             tell(f"Warning: in {sum(unstable)} of the episodes, {stability.notice(model.env.name)}")
             values["unstable_episodes"] = sum(unstable)
         return Score(values)
+
+    def _returns(self, episodes: list[Episode]) -> dict[str, object]:
+        """`max_steps` is the user's own time limit. Any other cut leaves no return."""
+        if not self.max_steps and any(episode.cut_off for episode in episodes):
+            known = [None if episode.cut_off else episode.score for episode in episodes]
+            return {"mean": None, "std": None, "ci95": None, "returns": known}
+        returns = [episode.score for episode in episodes]
+        mean, std, interval = mean_interval(returns)
+        return {"mean": mean, "std": std, "ci95": list(interval), "returns": returns}
+
+    def _explain_cuts(self, count: int, max_steps: int) -> str:
+        if self.max_steps:
+            return f"{count} of the episodes were cut off at {max_steps:,} steps, as asked."
+        return (
+            f"An episode was cut off, as it had not ended after {max_steps:,} steps, so there is no "
+            "score. --max-steps N gives the return of each episode's first N steps."
+        )

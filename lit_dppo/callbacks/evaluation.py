@@ -5,12 +5,11 @@ import time
 
 import numpy as np
 
+from lit_dppo.callbacks.best_policy import BestPolicy
 from lit_dppo.callbacks.clips import log_clip, require_clips
 from lit_dppo.callbacks.digits import three_digits
-from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.envs.seeds import Stream, derive_seed
-from lit_dppo.errors import UsageError
-from lit_dppo.rollout.messages import Episode, success_rate
+from lit_dppo.rollout.messages import Episode, mean_score, reward_per_step, success_rate
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.settings import FLAG, BaseSettings, Setting, takes_settings, whole
 
@@ -20,7 +19,10 @@ _SECONDS_BETWEEN_CLIPS = 60
 
 @takes_settings(positional=3)
 class Evaluation(RunCallback):
-    """Plays deterministic episodes, always on the same seeds, and keeps the best policy."""
+    """Plays deterministic episodes, always on the same seeds, and keeps the best policy.
+
+    At the end, the last policy becomes `best.ckpt`, unless an earlier one beats it on fresh episodes.
+    """
 
     class Settings(BaseSettings):
         section = "Evaluation"
@@ -47,18 +49,16 @@ class Evaluation(RunCallback):
         self.every = self._settings.every
         self.episodes = self._settings.episodes
         self.video = self._settings.video
-        self._best = -math.inf
         self._last_steps = 0
         self._due_seconds: float | None = None
         self._clip_seconds = -math.inf
 
     def state_dict(self) -> dict[str, float]:
-        """The best score so far, and the step of the latest evaluation."""
-        return {"best": self._best, "last_steps": self._last_steps}
+        """The step of the latest evaluation."""
+        return {"last_steps": self._last_steps}
 
     def load_state_dict(self, state_dict: dict[str, float]) -> None:
         """Restores what `state_dict` gave."""
-        self._best = state_dict["best"]
         self._last_steps = int(state_dict["last_steps"])
 
     def on_run_built(self, run: Run) -> None:
@@ -67,10 +67,12 @@ class Evaluation(RunCallback):
             require_clips(run)
 
     def on_run_start(self, run: Run) -> None:
-        """On a resume, takes the score to beat from `best.ckpt`."""
-        self._path = run.folder / "checkpoints" / "best.ckpt"
-        # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
-        self._best = run.ranks.first(self._saved_best(run) if run.is_first_rank else 0.0)
+        """On a resume, takes the policy to beat from `best.ckpt`, if it is of the same task."""
+        seed = run.data["seed"]
+        self._seeds = [derive_seed(seed, Stream.EVALUATION, i) for i in range(self.episodes)]
+        self._best = BestPolicy(run, self._seeds)
+        if run.has_new_task:
+            self._last_steps = 0
 
     def on_iteration_end(self, run: Run) -> None:
         """Evaluates, if that is due."""
@@ -78,21 +80,17 @@ class Evaluation(RunCallback):
             self._evaluate(run)
 
     def on_run_end(self, run: Run) -> None:
-        """Evaluates the final weights, unless the run was interrupted."""
-        if run.status != "interrupted":
-            if self._last_steps != run.progress.env_steps:
-                self._evaluate(run)
-            run.final_evaluation = run.last_evaluation
-            if self.video and self._clip_seconds != run.progress.seconds:
-                log_clip(run)
-
-    def _saved_best(self, run: Run) -> float:
-        if not (run.resumed and self._path.exists()):
-            return -math.inf
-        try:
-            return read_checkpoint(self._path)["callbacks"][self.state_key]["best"]
-        except (UsageError, KeyError):
-            return -math.inf
+        """Evaluates the final weights and chooses the best, unless the run was interrupted."""
+        if run.status == "interrupted":
+            return
+        was_empty = self._best.is_empty
+        if self._last_steps != run.progress.env_steps:
+            self._evaluate(run)
+        if run.stages.get("evaluation") != "failed":
+            is_only_evaluation = was_empty and not self._best.is_empty
+            self._best.settle(self.episodes, is_only_evaluation)
+        if self.video and self._clip_seconds != run.progress.seconds:
+            log_clip(run)
 
     def _is_due(self, run: Run) -> bool:
         progress = run.progress
@@ -106,30 +104,30 @@ class Evaluation(RunCallback):
 
     def _evaluate(self, run: Run) -> None:
         started = time.perf_counter()
-        seed = run.data["seed"]
-        seeds = [derive_seed(seed, Stream.EVALUATION, index) for index in range(self.episodes)]
-        episodes = run.play(seeds)
+        episodes = run.play(self._seeds)
         self._last_steps = run.progress.env_steps
         seconds = run.ranks.first(time.perf_counter() - started)
         self._due_seconds = run.progress.seconds + (1 + _TRAINING_PER_EVALUATION) * seconds
-        if len(episodes) < len(seeds):  # a mean of the survivors would flatter the policy
+        if len(episodes) < len(self._seeds):  # a mean of the survivors would flatter the policy
             run.stages["evaluation"] = "failed"
             return
-        figures = _figures(episodes)
-        mean = figures["eval/return"]
-        run.log(figures | {"time/evaluate": seconds})
-        run.stages["evaluation"] = f"return {three_digits(mean)}"
-        run.last_evaluation = episodes
-        # A tie goes to the later policy. An episode that ended unstable may flatter a score.
-        if mean >= self._best and not any(episode.unstable for episode in episodes):
-            self._best = mean
-            run.save("best")
-            if self.video and run.progress.seconds >= self._clip_seconds + _SECONDS_BETWEEN_CLIPS:
-                self._clip_seconds = run.progress.seconds
-                log_clip(run)
+        run.log(_figures(episodes) | {"time/evaluate": seconds})
+        if (mean := mean_score(episodes)) is None:
+            rate = three_digits(reward_per_step(episodes))
+            run.stages["evaluation"] = f"cut off, reward per step {rate}"
+        else:
+            run.stages["evaluation"] = f"return {three_digits(mean)}"
+            run.last_evaluation = episodes
+        is_highest = self._best.offer(episodes)
+        is_clip_due = run.progress.seconds >= self._clip_seconds + _SECONDS_BETWEEN_CLIPS
+        if self.video and is_highest and is_clip_due:
+            self._clip_seconds = run.progress.seconds
+            log_clip(run)
 
 
 def _figures(episodes: list[Episode]) -> dict[str, float]:
+    if cut_off := sum(episode.cut_off for episode in episodes):
+        return {"eval/cut_episodes": cut_off, "eval/reward_per_step": reward_per_step(episodes)}
     scores = [episode.score for episode in episodes]
     figures = {
         "eval/return": float(np.mean(scores)),

@@ -7,12 +7,13 @@ from typing import Any, NotRequired, TypedDict
 from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.freeze import FilterFreeze
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
-from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint, write_checkpoint
+from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
 from lit_dppo.deploy.model import snapshot_of
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import SettingError, tell
 from lit_dppo.intervals import mean_interval
 from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.runtime.kept_checkpoints import read_kept
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.settings import (
     FLAG,
@@ -130,9 +131,14 @@ class EvaluationGate(RunCallback):
 
     def on_run_start(self, run: Run) -> None:
         """On a resume, takes the score to beat from `solved.ckpt`."""
-        self._path = run.folder / "checkpoints" / "solved.ckpt"
+        if run.has_new_task:
+            self._state = _State(iteration=run.progress.iteration)
         # The file decides: it may be newer than the checkpoint that was resumed, or be absent.
         self._state.solved_mean = run.ranks.first(self._saved_score(run))
+        if self._is_solved():
+            run.kept.add("solved")
+        else:  # a pass of a lower target counts for nothing
+            self._state.solved_mean = None
         if self._is_solved() and self._settings.stop_when_solved:
             run.status = "solved"
         if self._state.iteration < run.progress.iteration:  # it was interrupted before its turn
@@ -163,9 +169,10 @@ class EvaluationGate(RunCallback):
 
     def _saved_score(self, run: Run) -> float | None:
         """What `solved.ckpt` proves, if it was certified with at least this run's confidence."""
-        if not (run.is_first_rank and run.resumed and self._path.exists()):
+        checkpoint = read_kept(run, "solved") if run.resumed else None
+        if checkpoint is None:
             return None
-        verdict: _Verdict = read_checkpoint(self._path)["gate"]
+        verdict: _Verdict = checkpoint["gate"]
         if not self._settings.confidence:
             return verdict["mean"]
         if verdict.get("confidence", 0) < self._settings.confidence:
@@ -230,8 +237,9 @@ class EvaluationGate(RunCallback):
         proven = verdict.get("lower_bound", verdict["mean"])
         if self._state.solved_mean is None or proven > self._state.solved_mean:
             self._state.solved_mean = proven
+            run.kept.add("solved")
             if run.is_first_rank:
-                write_checkpoint(checkpoint | {"gate": verdict}, self._path)
+                write_checkpoint(checkpoint | {"gate": verdict}, run.checkpoint_path("solved"))
                 tell(_describe(verdict))
         if self._settings.stop_when_solved:
             run.status = "solved"

@@ -9,6 +9,7 @@ import yaml
 
 from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.errors import RunError
+from lit_dppo.rollout.messages import mean_score
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.runtime.tensorboard import boards, hyperparameters
 from lit_dppo.version import __version__
@@ -46,7 +47,9 @@ class Summary(RunCallback):
 
     def on_run_end(self, run: Run) -> None:
         """Puts the settings and the final score in TensorBoard's HParams tab."""
-        score = run.latest.get("eval/return", run.progress.return_mean)
+        # Where evaluation was cut off, training's episodes are no better a guide.
+        episodes = run.final_evaluation
+        score = mean_score(episodes) if episodes else run.progress.return_mean
         if run.status != "interrupted" and score is not None:
             figures = {"eval/final_return": score}
             for board in boards(run):

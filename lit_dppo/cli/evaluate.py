@@ -1,13 +1,15 @@
-"""Score a policy, without exploration noise and on the environment's own rewards."""
+"""Score a policy on whole episodes, by the environment's own rewards."""
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import sys
 from typing import TYPE_CHECKING
 
 from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.cli.flags import RUN_HELP, Parser, add_env_flags, whole_number
+from lit_dppo.errors import tell
 
 if TYPE_CHECKING:
     from lit_dppo.analysis.scoring import Score, Trial
@@ -33,7 +35,7 @@ def add_episode_flags(parser: Parser, episodes: int) -> None:
         "--max-steps",
         type=whole_number(1),
         metavar="N",
-        help="Cut episodes off after N steps. The default is the time limit, or else 10,000.",
+        help="Play only the first N steps of each episode.",
     )
     add_env_flags(parser, "Play in another environment, which must have the same spaces.")
 
@@ -58,15 +60,22 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help=RUN_HELP)
     add_episode_flags(parser, episodes=10)
     parser.add_argument(
+        "--sample",
+        action="store_true",
+        help="Draw each action from the policy's distribution, instead of taking the likeliest.",
+    )
+    parser.add_argument(
         "--json",
         action="store_true",
         help="Print a JSON object, or for several runs a list of them.",
     )
     options = parser.parse(arguments)
-    trial = trial_of(options)
+    trial = dataclasses.replace(trial_of(options), sample=options.sample)
     several = len(options.runs) > 1
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints are not results
         opened = [trial.open(run) for run in options.runs]
+        for model, _ in opened:
+            tell(f"Using {model.path}")
         scores = [trial.score(*each) for each in opened]
     if options.json:
         named = [{"run": run, **score} for run, score in zip(options.runs, scores, strict=True)]
@@ -74,15 +83,23 @@ def main(arguments: list[str]) -> None:
         return
     for run, (model, _), score in zip(options.runs, opened, scores, strict=True):
         name = f"{run} on {model.env.name}" if several else model.env.name
-        print(f"{name}: {_describe(score)}")
+        print(f"{name}: {_describe(score, trial)}")
 
 
-def _describe(score: "Score") -> str:
+def _describe(score: "Score", trial: "Trial") -> str:
+    count = len(score["returns"])
+    if score["mean"] is None:
+        return (
+            f"no score, as {score.cut_episodes} of {count} episodes did not end. "
+            f"The reward per step is {three_digits(score['reward_per_step'])}"
+        )
+    played = f"{count} episodes"
+    if score.cut_episodes:
+        played = f"the first {trial.max_steps:,} steps of {played}"
+    if trial.sample:
+        played += " with sampled actions"
     mean = three_digits(score["mean"], decimals=2)
     spread = three_digits(score["std"], decimals=2)
     interval = " to ".join(three_digits(end, decimals=2) for end in score["ci95"])
     success = "" if score.success_rate is None else f", success rate {score.success_rate:.0%}"
-    return (
-        f"{mean} +- {spread} over {len(score['returns'])} episodes "
-        f"(95% interval of the mean: {interval}){success}"
-    )
+    return f"{mean} +- {spread} over {played} (95% interval of the mean: {interval}){success}"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lit_dppo.cli.flags import RUN_HELP, Parser, whole_number
+from lit_dppo.errors import tell
 
 
 def main(arguments: list[str]) -> None:
@@ -36,6 +37,7 @@ def main(arguments: list[str]) -> None:
     from lit_dppo.deploy.raw_inputs import RawInputs
 
     model = LoadedModel.read(options.run)
+    tell(f"Using {model.path}")
     difference = export(model, options.to, options.dtype, options.opset)
     architecture = model.architecture
     inputs = RawInputs(architecture)

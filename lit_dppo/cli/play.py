@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lit_dppo.cli.evaluate import add_episode_flags, trial_of
 from lit_dppo.cli.flags import RUN_HELP, Parser
-from lit_dppo.errors import UsageError
+from lit_dppo.errors import UsageError, tell
 
 _FRAMES_PER_SECOND = {".mp4": 30, ".gif": 15}
 
@@ -27,10 +27,13 @@ def main(arguments: list[str]) -> None:
     from lit_dppo.deploy import video
     from lit_dppo.deploy.policy import Policy
     from lit_dppo.envs.rendering import has_display
+    from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS
 
     trial = trial_of(options)
     target = options.video and options.video.absolute()  # the environment may change directory
-    model, max_steps = trial.open(options.run)
+    model, time_limit = trial.open(options.run)
+    tell(f"Using {model.path}")
+    max_steps = options.max_steps or max(time_limit or 0, ENDLESS_EPISODE_STEPS)
     seeds = trial.seeds
     if options.video:
         fps = _FRAMES_PER_SECOND[options.video.suffix.lower()]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -31,7 +32,8 @@ class ValueNetwork(Protocol):
 class LoadedModel:
     """A checkpoint's environment, networks and observation normalisation, on the CPU."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, path: Path | None = None) -> None:
+        self.path = path  # of the file that it was read from
         self.env = EnvSpec.of(**checkpoint["env"]).for_evaluation()
         self.env_metadata = checkpoint["env_metadata"]
         self.architecture = Architecture(**checkpoint["architecture"])
@@ -45,7 +47,7 @@ class LoadedModel:
         """Load a checkpoint file, or a run folder's solved, else best, else last checkpoint."""
         path = find_checkpoint(run)
         with _explaining_damage(str(path)):
-            return cls(read_checkpoint(path))
+            return cls(read_checkpoint(path), path)
 
     @functools.cached_property
     def acting(self) -> ActingPolicy:

@@ -13,9 +13,8 @@ from PIL import Image
 from lit_dppo.checkpoint.files import replacing
 from lit_dppo.deploy.policy import Policy
 from lit_dppo.envs import rendering
-from lit_dppo.envs.copies import EnvCopy
-from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.explaining import explain
+from lit_dppo.envs.games import GameCopy
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spaces.masks import allows_nothing
 from lit_dppo.envs.spec import EnvSpec
@@ -33,7 +32,7 @@ class Film(NamedTuple):
 
 
 def perform(
-    copy: EnvCopy, policy: Policy, seeds: Sequence[int], max_steps: int, report: bool = False
+    copy: GameCopy, policy: Policy, seeds: Sequence[int], max_steps: int, report: bool = False
 ) -> Iterator[None]:
     """Play one episode per seed, and yield before each step."""
     for seed in seeds:
@@ -42,7 +41,8 @@ def perform(
         policy.reset()
         score = 0.0
         steps = 0
-        while steps < max_steps:
+        has_ended = False
+        while steps < max_steps and not has_ended:
             yield
             mask = copy.mask() if policy._architecture.masked else None
             if mask is not None and allows_nothing(mask, copy.masks.actions):
@@ -50,24 +50,31 @@ def perform(
             outcome = copy.step(policy.act(observation, mask=mask))
             if outcome is None:
                 tell(f"Warning: {stability.notice(copy.name)}")
+                has_ended = True
                 break
             observation = outcome.observation
             score += outcome.reward
             steps += 1
-            if outcome.terminated or outcome.truncated:
-                break
+            has_ended = outcome.terminated or outcome.truncated
+            if copy.begins_life:
+                policy.reset()
         if report:
-            tell(f"return {score:,.1f} in {steps:,} steps")
+            note = "" if has_ended else ", so far: the episode was cut off (see --max-steps)"
+            tell(f"return {score:,.1f} in {steps:,} steps{note}")
 
 
 @contextlib.contextmanager
-def watching(spec: EnvSpec, render_mode: str, number: int = 0) -> Iterator[EnvCopy]:
+def watching(spec: EnvSpec, render_mode: str, number: int = 0) -> Iterator[GameCopy]:
     """Open an environment. Afterwards, restore the working directory and the global generators."""
+
+    def build() -> gym.Env:
+        env = spec.open_or_explain(number, render_mode=render_mode).env
+        _follow_the_robot(env, spec)
+        return env
+
     with contextlib.chdir(os.getcwd()), keeping_globals():
         seed_globals(0)
-        with spec.open_or_explain(number, render_mode=render_mode) as copy:
-            _follow_the_robot(copy.env, spec)
-            set_progress(copy.env, 1.0)
+        with GameCopy(build(), spec.name, build) as copy:
             yield copy
 
 
@@ -87,7 +94,7 @@ def _follow_the_robot(env: gym.Env, spec: EnvSpec) -> None:
 
 
 @contextlib.contextmanager
-def filming(spec: EnvSpec, number: int = 0) -> Iterator[EnvCopy]:
+def filming(spec: EnvSpec, number: int = 0) -> Iterator[GameCopy]:
     """As `watching`, for recording. It fails at once if no frame can be drawn."""
     with contextlib.chdir(os.getcwd()), spec.open_or_explain(number) as copy:
         if "rgb_array" not in copy.env.metadata.get("render_modes", []):
@@ -110,7 +117,7 @@ def filming(spec: EnvSpec, number: int = 0) -> Iterator[EnvCopy]:
 
 
 def film(
-    copy: EnvCopy,
+    copy: GameCopy,
     policy: Policy,
     seeds: Sequence[int],
     max_steps: int,

@@ -22,6 +22,7 @@ class Stream(enum.IntEnum):
     GATE = 5
     SCORING = 6
     GLOBALS = 7
+    COMPARISON = 20
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -13,7 +13,10 @@ from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter, Moments
 
-ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit of its own is cut off
+# For episodes with no time limit of their own:
+ENDLESS_EPISODE_STEPS = 10_000  # where whole-episode collection and `play` cut one off
+LONGEST_EPISODE_STEPS = 100_000  # how long evaluation waits for one to end
+SAMPLE_STEPS = 1_000  # how much it plays of each, once that wait has been in vain
 
 # How evaluation chooses actions. The last two ignore the policy: see `baselines.py`.
 Acting = Literal["likeliest", "sample", "random", "idle"]
@@ -82,7 +85,7 @@ class Episode(NamedTuple):
     length: int
     env: int = 0
     step: int = 0  # of the rollout in which it ended
-    cut_off: bool = False  # it had not ended by itself
+    cut_off: bool = False  # it had not ended by itself, so `score` is only a part of a return
     success: bool | None = None  # as an evaluation's last `info` reports it
     unstable: bool = False  # MuJoCo diverged in the step that would have come next
     start: tuple[float, ...] = ()  # in evaluation, the first observation's vectors
@@ -225,6 +228,23 @@ def success_rate(episodes: Sequence[Episode]) -> float | None:
     if all(episode.success is None for episode in episodes):
         return None
     return sum(bool(episode.success) for episode in episodes) / len(episodes)
+
+
+def mean_score(episodes: Sequence[Episode]) -> float | None:
+    """The mean return. None if there are no episodes, or one was cut off."""
+    if not episodes or any(episode.cut_off for episode in episodes):
+        return None
+    return float(np.mean([episode.score for episode in episodes]))
+
+
+def reward_per_step(episodes: Sequence[Episode]) -> float:
+    """The figure for episodes that do not end. Each counts equally, wherever it was cut off."""
+    return float(np.mean([episode.score / max(1, episode.length) for episode in episodes]))
+
+
+def steps_to_wait(time_limit: int | None) -> int:
+    """Where evaluation gives up on an episode. Some simulators overrun the limit that they name."""
+    return 2 * time_limit if time_limit else LONGEST_EPISODE_STEPS
 
 
 def padded(array: np.ndarray, length: int) -> np.ndarray:

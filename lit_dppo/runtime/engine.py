@@ -27,9 +27,11 @@ from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.networks import pictures, reading
 from lit_dppo.resume.last_checkpoint import LastCheckpoint
 from lit_dppo.resume.restore import Resume, gather_experience, restore_statistics
+from lit_dppo.resume.task import is_same_task
 from lit_dppo.resume.warm_start import WarmStart
 from lit_dppo.rollout.heap import map_large_blocks
 from lit_dppo.runtime.checkpoints import Checkpoints
+from lit_dppo.runtime.kept_checkpoints import OutdatedCheckpoints
 from lit_dppo.runtime.memory import Learners, check_networks
 from lit_dppo.runtime.preparation import prepare
 from lit_dppo.runtime.rollouts import Rollouts
@@ -65,6 +67,7 @@ class Engine:
         )
         self._builder: NetworkBuilder | None = None
         self._store_link = StoreLink()
+        self._own_callbacks = [OutdatedCheckpoints(), self._store_link]
         self._started = False
         self._finished = False
         self._closed = False
@@ -108,6 +111,7 @@ class Engine:
         resume.restore_counters(agent, run.progress)
         run.filter = restore_statistics(resume.checkpoint, agent.buffer, run.filter)
         run.resumed = True
+        run.has_new_task = not is_same_task(resume.checkpoint, run.spec)
         self.resume = resume
 
     def check_world(self, size: int, on_this_host: int) -> None:
@@ -341,7 +345,7 @@ class Engine:
         torch.manual_seed(seed)  # on every device
 
     def _call(self, hook: str, callbacks: Sequence[Callback] | None = None) -> None:
-        callbacks = [*self.run.callbacks, self._store_link] if callbacks is None else callbacks
+        callbacks = [*self.run.callbacks, *self._own_callbacks] if callbacks is None else callbacks
         ours = [callback for callback in callbacks if isinstance(callback, RunCallback)]
         for callback in sorted(ours, key=lambda callback: callback.order):
             getattr(callback, hook)(self.run)

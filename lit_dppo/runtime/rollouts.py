@@ -23,7 +23,7 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
-from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
+from lit_dppo.rollout.messages import SAMPLE_STEPS, Episode, Job, Segment, Snapshot, steps_to_wait
 from lit_dppo.rollout.picture_moments import pooled_by_channel
 from lit_dppo.runtime.episode_starts import EpisodeStarts
 
@@ -60,6 +60,8 @@ class Rollouts:
         self._ended_unstable = collections.deque[bool](maxlen=100)
         self._info_shapes: dict[str, tuple[int, ...]] = {}
         self._warned_of: set[str] = set()
+        self._longest_played = 0  # of the evaluation episodes that have ended
+        self._has_waited_in_vain = False
         # Since they were last logged:
         self.episodes: list[Episode] = []
         self.infos = InfoTotals()
@@ -141,9 +143,19 @@ class Rollouts:
     def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
         """Evaluation episodes. Warns once if they diverge, or start unlike training's."""
         assert self.collector is not None
-        # Without a time limit, allow twice what training has seen, so that play always ends.
-        max_steps = self._facts.evaluation_limit or 2 * max([500, *self.progress.recent_lengths])
+        is_baseline = snapshot.acting in ("random", "idle")
+        max_steps = self._evaluation_steps(is_patient=not (is_baseline or self._has_waited_in_vain))
         episodes = self.collector.play(snapshot, seeds, max_steps)
+        lengths = [episode.length for episode in episodes if not episode.cut_off]
+        self._longest_played = max([self._longest_played, *lengths])
+        if len(lengths) < len(episodes) and not is_baseline:
+            self._has_waited_in_vain = True
+            self._tell_once(
+                "endless",
+                f"An evaluation episode had not ended after {max_steps:,} steps. Such an evaluation "
+                "has no score, and policies are compared by their reward per step. For a score, "
+                "add a time limit: the TimeLimit wrapper, or max_episode_steps.",
+            )
         if any(episode.unstable for episode in episodes):
             self._warn_once("instability", stability.notice(self.settings.env))
         if difference := self._compares_starts and self._starts.difference(episodes, self.filter):
@@ -154,6 +166,14 @@ class Rollouts:
                 "the saved policy will not have it. Try lit-dppo check.",
             )
         return episodes
+
+    def _evaluation_steps(self, is_patient: bool) -> int:
+        """Where to cut off. A run waits only once for an episode far longer than any it has seen."""
+        limit = self._facts.evaluation_limit
+        if limit:
+            return steps_to_wait(limit)
+        longest = max([self._longest_played, *self.progress.recent_lengths])
+        return max(4 * longest, steps_to_wait(None) if is_patient else SAMPLE_STEPS)
 
     def _warn_once(self, topic: str, message: str) -> None:
         self._tell_once(topic, f"Warning: {message}")

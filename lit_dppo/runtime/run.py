@@ -52,6 +52,9 @@ class Run:
 
         # For the drivers and our own callbacks:
         self.env = env
+        self.spec = rollouts.plan.spec
+        self.has_new_task = False  # it was resumed with another environment, kwargs or wrappers
+        self.kept: set[str] = set()  # the checkpoints that a callback keeps up to date on a resume
         self.backend = rollouts.plan.backend
         self.metrics = Metrics(rollouts)
         self.callbacks: list[Callback] = []
@@ -117,7 +120,8 @@ class Run:
 
         Returns:
             Each episode's `score`, `length` and `success` (None where the environment reports
-            none), in order. Those of a worker that crashed twice are missing.
+            none), in order. Those of a worker that crashed twice are missing. One that would not
+            end has `cut_off` set, and its `score` is only the sum so far.
         """
         snapshot = dataclasses.replace(snapshot or self.snapshot(), acting=acting)
         return self._rollouts.play(snapshot, seeds)
@@ -133,7 +137,7 @@ class Run:
     def save(self, name: str) -> Path:
         """Write the checkpoint `checkpoints/<name>.ckpt`. Every rank must call it."""
         checkpoint = self.checkpoint()
-        path = self.folder / "checkpoints" / f"{name}.ckpt"
+        path = self.checkpoint_path(name)
         if self.is_first_rank:
             write_checkpoint(checkpoint, path)
         return path
@@ -153,6 +157,10 @@ class Run:
     def checkpoint(self, with_callbacks: bool = True) -> Checkpoint:
         """A copy of the run's state, in memory."""
         return self._make_checkpoint(self, with_callbacks)
+
+    def checkpoint_path(self, name: str) -> Path:
+        """Where `save` writes that checkpoint."""
+        return self.folder / "checkpoints" / f"{name}.ckpt"
 
     def handle_signals(self, heard_by_rank: Sequence[int]) -> None:
         """Mark the run as interrupted if any rank has had a signal."""

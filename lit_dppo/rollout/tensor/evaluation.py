@@ -8,7 +8,7 @@ from lit_dppo.envs.backends.info_totals import SUCCESS_KEYS
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.seeds import Stream, generator, keeping_globals, seed_globals
 from lit_dppo.envs.tensors import TensorSimulator, TensorStep
-from lit_dppo.rollout.messages import Episode, share
+from lit_dppo.rollout.messages import SAMPLE_STEPS, Episode, share
 from lit_dppo.rollout.tensor.acting import TensorPolicy
 from lit_dppo.rollout.tensor.tape import records_of
 from lit_dppo.rollout.tensor.totals import EpisodeTotals
@@ -46,6 +46,8 @@ def play_episodes(
         records = records_of(policy.layout, observations)[None]
         for episode in totals.add(records, records, rewards[None], stopped[None]):
             row = episode.env
+            if episodes_left[row] and not ended[row]:  # there is no score, so the rest may be short
+                max_steps = min(max_steps, SAMPLE_STEPS)
             if episodes_left[row]:
                 episodes_left[row] -= 1
                 played.append(episode._replace(cut_off=not ended[row], success=_success(step, row)))
