@@ -12,6 +12,7 @@ from .callbacks.gate import EvaluationGate as EvaluationGate
 from .callbacks.histograms import WeightHistograms as WeightHistograms
 from .deploy.policy import Policy as Policy
 from .deploy.policy import load as load
+from .envs.limit_actions import LimitActions as LimitActions
 from .runtime.drivers.datamodule import RolloutData as RolloutData
 from .runtime.run import Run as Run
 from .runtime.run import RunCallback as RunCallback

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from lit_dppo import shortcuts
 from lit_dppo.callbacks.standard import with_standard
+from lit_dppo.callbacks.verdict.callback import Verdict
 from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.config import yaml_text
@@ -101,7 +102,8 @@ class _Session:
         self.settings = usable_settings(built.trainer_settings)
         show_progress = self.settings.get("enable_progress_bar") is not False
         given = as_list(self.settings.get("callbacks"))
-        callbacks = with_standard(given, built.resolved["eval_every"], show_progress)
+        self.verdict = Verdict()
+        callbacks = with_standard(given, built.resolved["eval_every"], show_progress, self.verdict)
         callbacks += extra_callbacks
         if request.continuing:
             callbacks.append(_ConfigUpdate())
@@ -172,6 +174,8 @@ class _Session:
             driver.train()
         run.folder = self._as_given(run.folder)
         self._warn_of_classes_in_the_script()
+        for line in self.verdict.report.verdict_lines:
+            self._say(line)
         outcome = f"{run.status.capitalize()} after {run.progress.env_steps:,} steps"
         self._say(f"{outcome} and {run.progress.seconds:,.0f} s. The run is in {run.folder}")
 

@@ -129,6 +129,11 @@ class EvaluationGate(RunCallback):
         )
         self._awaits_freeze = any(isinstance(callback, FilterFreeze) for callback in run.callbacks)
 
+    @property
+    def target(self) -> float:
+        """The mean return to beat, once the run is built."""
+        return self._rules.target
+
     def on_run_start(self, run: Run) -> None:
         """On a resume, takes the score to beat from `solved.ckpt`."""
         if run.has_new_task:

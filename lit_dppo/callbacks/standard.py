@@ -7,10 +7,11 @@ from lit_dppo.callbacks.evaluation import Evaluation
 from lit_dppo.callbacks.progress import ProgressDisplay
 from lit_dppo.callbacks.rank_watch import RankWatch
 from lit_dppo.callbacks.summary import Summary
+from lit_dppo.callbacks.verdict.callback import Verdict
 
 
 def with_standard(
-    given: list[Callback], eval_every: int | None, show_progress: bool
+    given: list[Callback], eval_every: int | None, show_progress: bool, verdict: Verdict
 ) -> list[Callback]:
     """The given callbacks and ours. A user's Evaluation or progress bar replaces ours."""
     evaluations = [callback for callback in given if isinstance(callback, Evaluation)]
@@ -21,5 +22,5 @@ def with_standard(
             callbacks.append(evaluation)
     if show_progress and not any(isinstance(callback, ProgressBar) for callback in given):
         callbacks.append(ProgressDisplay())
-    summary = Summary()
-    return [summary, RankWatch(summary.write), *callbacks]
+    summary = Summary(verdict)
+    return [summary, RankWatch(summary.write), verdict, *callbacks]

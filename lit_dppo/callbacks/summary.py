@@ -1,5 +1,6 @@
 """Keeps `summary.json`, and puts the config and the final score in TensorBoard."""
 
+import dataclasses
 import importlib.metadata
 import json
 import math
@@ -7,6 +8,8 @@ import platform
 
 import yaml
 
+from lit_dppo.callbacks.verdict.callback import Verdict
+from lit_dppo.callbacks.verdict.report import Report
 from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.errors import RunError
 from lit_dppo.rollout.messages import mean_score
@@ -23,7 +26,8 @@ class Summary(RunCallback):
 
     order = 4
 
-    def __init__(self) -> None:
+    def __init__(self, verdict: Verdict) -> None:
+        self._verdict = verdict
         self._written_seconds = -math.inf
         self._versions = {"lit_dppo": __version__, "python": platform.python_version()}
         self._versions |= {name: importlib.metadata.version(name) for name in _LIBRARIES}
@@ -69,6 +73,7 @@ class Summary(RunCallback):
         if not run.is_first_rank:
             return
         progress = run.progress
+        report = Report() if run.status in ("running", "failed") else self._verdict.report
         summary = {
             "status": run.status,
             "env": run.data.env,
@@ -78,6 +83,7 @@ class Summary(RunCallback):
             "seconds": progress.seconds,
             "steps_per_second": progress.env_steps / (progress.seconds or math.inf),
             "return_mean": progress.return_mean,
+            **dataclasses.asdict(report),
             "world_size": run.ranks.size,
             "worker_restarts": progress.worker_restarts,
             "backend": run.backend,

@@ -79,11 +79,13 @@ class Collector:
             self.pool.begin_rollout(snapshot, episode_steps)
             self._next = _Pending(snapshot.filter)
 
-    def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+    def play(
+        self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int, may_fail: bool = False
+    ) -> list[Episode]:
         """Evaluation episodes, shared among all workers. Every rank gets them all, in order."""
         self._free_the_workers()
         own = [seeds[index] for index in share(len(seeds), self.ranks.size, self.ranks.rank)]
-        shares = self.ranks.gather(self._players().play(snapshot, own, max_steps))
+        shares = self.ranks.gather(self._players().play(snapshot, own, max_steps, may_fail))
         return [episode for episodes in shares for episode in episodes]
 
     def save_environments(self) -> dict[str, object]:

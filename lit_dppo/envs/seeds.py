@@ -22,7 +22,8 @@ class Stream(enum.IntEnum):
     GATE = 5
     SCORING = 6
     GLOBALS = 7
-    COMPARISON = 20
+    COMPARISON = 8
+    VERDICT = 9
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -24,14 +24,17 @@ class WorkerFault(Exception):
     """Its text completes the sentence "Worker 3 ...". `error` is the cause, if it is our own."""
 
     error: UsageError | RunError | None = None
+    was_raised = False  # by the worker's code, so the worker still answers
 
     @classmethod
     def of(cls, error: BaseException) -> "WorkerFault":
         """The fault for an error that a worker raised."""
-        if not isinstance(error, UsageError | RunError):
-            return cls(f"raised {explain(error)}")
-        fault = cls(f"stopped: {error}")
-        fault.error = error
+        if isinstance(error, UsageError | RunError):
+            fault = cls(f"stopped: {error}")
+            fault.error = error
+        else:
+            fault = cls(f"raised {explain(error)}")
+        fault.was_raised = True
         return fault
 
 
@@ -106,13 +109,19 @@ class Pool(abc.ABC):
             self._send(index, "collect", shared, episode_steps)
         return Segment.join([segments[index] for index in sorted(segments)])
 
-    def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
-        """An episode per seed, except those of a worker that failed twice on them."""
+    def play(
+        self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int, may_fail: bool = False
+    ) -> list[Episode]:
+        """An episode per seed, except those of a worker that failed twice on them.
+
+        With `may_fail`, a worker gets one try, and its failure is not reported.
+        """
         shared = self.shareable(snapshot)
         for index in range(len(self.jobs)):
             own_seeds = [seeds[place] for place in share(len(seeds), len(self.jobs), index)]
             self._send(index, "play", shared, own_seeds, max_steps)
-        return [episode for episodes in self._answers() for episode in episodes]
+        answer_of = self._episodes_or_none if may_fail else self._answer_of
+        return [episode for index in range(len(self.jobs)) for episode in answer_of(index)]
 
     def save(self) -> list[object]:
         """The state of each of this pool's environments."""
@@ -162,6 +171,15 @@ class Pool(abc.ABC):
                 if fault.error and (is_refusal or is_final):
                     raise fault.error from None
                 self._report(index, fault, faults + 1)
+
+    def _episodes_or_none(self, index: int) -> list[Episode]:
+        try:
+            return self.handles[index].receive()
+        except WorkerFault as fault:
+            if not fault.was_raised:  # it has crashed or hangs
+                with contextlib.suppress(WorkerFault):
+                    self._replace(index)
+            return []
 
     def _report(self, index: int, fault: WorkerFault, in_a_row: int) -> None:
         envs = self.jobs[index].envs

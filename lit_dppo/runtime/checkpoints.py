@@ -44,6 +44,7 @@ class Checkpoints:
             "config": run.config,
             "automatic": sorted(rollouts.plan.automatic),
             "progress": rollouts.progress.to_plain(),
+            "history": dataclasses.asdict(rollouts.history),
             "learner": learner | agent.buffer.state_dict(),
         }
 

@@ -1,6 +1,7 @@
 """Takes a run through its stages. Both drivers call these methods, in the order they stand in."""
 
 import contextlib
+import copy
 import dataclasses
 import math
 import time
@@ -19,6 +20,7 @@ from lit_dppo.algorithms.optimizers import zero_tiny_momenta
 from lit_dppo.algorithms.soap import Soap
 from lit_dppo.checkpoint.experience import Experience
 from lit_dppo.data.buffer import Minibatch, Rollout
+from lit_dppo.data.history import History
 from lit_dppo.data.limits import check_ranks
 from lit_dppo.data.transitions import extra_rewards_of
 from lit_dppo.distributed.ranks import Ranks
@@ -109,6 +111,7 @@ class Engine:
         run = self.run
         resume.require_same_run(agent, run.data)
         resume.restore_counters(agent, run.progress)
+        self.rollouts.history = History(**copy.deepcopy(resume.checkpoint["history"]))
         run.filter = restore_statistics(resume.checkpoint, agent.buffer, run.filter)
         run.resumed = True
         run.has_new_task = not is_same_task(resume.checkpoint, run.spec)

@@ -12,6 +12,7 @@ import torch
 
 from lit_dppo.config.plan import Plan
 from lit_dppo.data.collector import Collector
+from lit_dppo.data.history import History, highest
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.ranks import Ranks
@@ -36,6 +37,7 @@ class _Seen(NamedTuple):
     episodes: list[Episode]
     infos: InfoTotals
     restarts: int
+    top_rewards: list[float]
 
 
 class Rollouts:
@@ -51,6 +53,8 @@ class Rollouts:
         self.filter = Filter(unseen, plan.data.filter_min_variance, plan.data.filter_clip)
         self.unfiltered: np.ndarray | None = None  # entries that an inherited filter has not seen
         self.progress = Progress(Moments.empty(architecture.actions.size))
+        self.history = History()
+        self.latest: Segment | None = None
         self.seconds_waited = 0.0  # for the latest one
         self._starts = EpisodeStarts(architecture.observations)
         # Evaluation is meant to differ then, or it shares training's simulator.
@@ -120,6 +124,7 @@ class Rollouts:
         """This rank's next segment, and the filter that acted in it."""
         collector = self.collector
         started = time.perf_counter()
+        self.latest = None  # or two rollouts would be in memory
         overlap = self.settings.overlap
         assert collector is not None
         episode_steps = self._episode_steps(snapshot.fraction_done)
@@ -130,6 +135,7 @@ class Rollouts:
         segment, acting_filter = collector.collect(
             snapshot, episode_steps, following if has_another else None
         )
+        self.latest = segment
         self._merge(segment, collector)
         if self.settings.info_keys:
             self._complete_step_info(segment, collector.ranks)
@@ -175,6 +181,14 @@ class Rollouts:
         longest = max([self._longest_played, *self.progress.recent_lengths])
         return max(4 * longest, steps_to_wait(None) if is_patient else SAMPLE_STEPS)
 
+    def try_to_play(
+        self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int
+    ) -> list[Episode]:
+        """Episodes that may fail, diverge or never end without a warning."""
+        assert self.collector is not None
+        max_steps = min(max_steps, self._facts.evaluation_limit or max_steps)
+        return self.collector.play(snapshot, seeds, max_steps, may_fail=True)
+
     def _warn_once(self, topic: str, message: str) -> None:
         self._tell_once(topic, f"Warning: {message}")
 
@@ -201,6 +215,7 @@ class Rollouts:
                 segment.episodes,
                 segment.infos,
                 collector.pool.restarts,
+                highest(segment.rewards[segment.valid]),
             )
         )
         observed = [moments for share in shares for moments in share.observations]
@@ -228,9 +243,12 @@ class Rollouts:
         progress = self.progress
         if acted:
             progress.action_moments = progress.action_moments.merged(acted)
-        progress.env_steps += int(sum(moments.count for moments in observed))
+        steps = int(sum(moments.count for moments in observed))
+        progress.env_steps += steps
         progress.worker_restarts = restarts
         progress.add_episodes(episodes)
+        self.history.add_returns(episode.score for episode in episodes)
+        self.history.add_rewards([each for share in shares for each in share.top_rewards], steps)
 
     def _complete_step_info(self, segment: Segment, ranks: Ranks) -> None:
         """Gives it zeros for a key that none of its steps had. The first rollout must have all."""

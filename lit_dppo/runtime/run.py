@@ -10,11 +10,12 @@ from lightning.pytorch import Callback
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
+from lit_dppo.data.history import History
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Acting, Episode, Snapshot
+from lit_dppo.rollout.messages import Acting, Episode, Segment, Snapshot
 from lit_dppo.runtime.metrics import Metrics
 from lit_dppo.runtime.rollouts import Rollouts
 
@@ -153,6 +154,23 @@ class Run:
     def filter(self, filter: Filter) -> None:
         """Takes effect from the next rollout."""
         self._rollouts.filter = filter
+
+    @property
+    def history(self) -> History:
+        """Training's returns and highest rewards."""
+        return self._rollouts.history
+
+    @property
+    def last_rollout(self) -> Segment | None:
+        """This rank's share of it. None before the first, and while one is being collected."""
+        return self._rollouts.latest
+
+    def try_to_play(
+        self, seeds: Sequence[int], snapshot: Snapshot, acting: Acting, max_steps: int
+    ) -> list[Episode]:
+        """As `play`, once training is over. A failure is silent, and only leaves episodes out."""
+        snapshot = dataclasses.replace(snapshot, acting=acting)
+        return self._rollouts.try_to_play(snapshot, seeds, max_steps)
 
     def checkpoint(self, with_callbacks: bool = True) -> Checkpoint:
         """A copy of the run's state, in memory."""

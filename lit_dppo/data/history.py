@@ -1,0 +1,55 @@
+"""A record of a whole run, of a fixed size, for its verdict. Every rank holds the same values."""
+
+import dataclasses
+from collections.abc import Iterable
+from statistics import fmean
+
+import numpy as np
+
+TOP_REWARDS = 100
+_MOST_BLOCKS = 128
+
+
+@dataclasses.dataclass
+class History:
+    """Training's returns from first to last, and its highest rewards.
+
+    Attributes:
+        returns: The mean return of each block of episodes. Blocks double in size as a run goes on.
+        block_size: The episodes in each.
+        unfinished: The returns of the block that is not yet full.
+        top_rewards: The `TOP_REWARDS` highest rewards of single steps.
+        steps: How many steps those were chosen from.
+    """
+
+    returns: list[float] = dataclasses.field(default_factory=list)
+    block_size: int = 1
+    unfinished: list[float] = dataclasses.field(default_factory=list)
+    top_rewards: list[float] = dataclasses.field(default_factory=list)
+    steps: int = 0
+
+    @property
+    def episodes(self) -> int:
+        """How many it has been given."""
+        return len(self.returns) * self.block_size + len(self.unfinished)
+
+    def add_returns(self, returns: Iterable[float]) -> None:
+        """Of episodes, in the order in which they ended."""
+        for score in returns:
+            self.unfinished.append(score)
+            if len(self.unfinished) == self.block_size:
+                self.returns.append(fmean(self.unfinished))
+                self.unfinished = []
+            if len(self.returns) == _MOST_BLOCKS:
+                self.returns = np.reshape(self.returns, (-1, 2)).mean(axis=1).tolist()
+                self.block_size *= 2
+
+    def add_rewards(self, rewards: list[float], steps: int) -> None:
+        """`rewards` must hold the highest of that many further steps."""
+        self.top_rewards = highest(np.array(self.top_rewards + rewards))
+        self.steps += steps
+
+
+def highest(rewards: np.ndarray) -> list[float]:
+    """The `TOP_REWARDS` highest, in rising order."""
+    return np.sort(rewards)[-TOP_REWARDS:].tolist()
