@@ -13,10 +13,12 @@ from lit_dppo.analysis.scoring import Score, Trial
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError
+from lit_dppo.redaction import scrubbing_errors
 from lit_dppo.request import make_request, resume_request
 from lit_dppo.settings import FLAG, SEED, whole
 
 
+@scrubbing_errors()
 def train(
     env: str | Callable[..., object] | None = None,
     *,
@@ -127,6 +129,7 @@ def _sections_and_instances(
 def evaluate(run: PathLike, **options: Any) -> Score: ...
 @overload
 def evaluate(run: Sequence[PathLike], **options: Any) -> list[Score]: ...
+@scrubbing_errors()
 def evaluate(  # type: ignore[misc]
     run: PathLike | Sequence[PathLike],
     *,
@@ -134,6 +137,7 @@ def evaluate(  # type: ignore[misc]
     seed: int = 0,
     env: str | Callable[..., gym.Env] | None = None,
     env_kwargs: Mapping[str, object] | None = None,
+    wrappers: Sequence[object] | None = None,
     max_steps: int | None = None,
     sample: bool = False,
 ) -> Score | list[Score]:
@@ -146,6 +150,7 @@ def evaluate(  # type: ignore[misc]
         seed: Decides the episodes' seeds, none of which training has used.
         env: Another environment with the same spaces: an id, or a function that gives one.
         env_kwargs: They override the run's own, or the arguments of `env`.
+        wrappers: In place of the run's own.
         max_steps: A time limit of your own: only this many steps of each episode count.
         sample: Draw each action from the policy's distribution, instead of taking the likeliest.
             The same seed draws the same. DDPG and TD3 have no distribution, and are refused.
@@ -163,7 +168,8 @@ def evaluate(  # type: ignore[misc]
         whole(1).or_null().check("max_steps", max_steps),
         env,
         env_kwargs,
-        sample=FLAG.check("sample", sample),
+        wrappers,
+        FLAG.check("sample", sample),
     )
     if isinstance(run, str | os.PathLike):
         return trial.score(*trial.open(run))

@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
+from lit_dppo.redaction import scrub
+
 # Where code is that is not the user's own.
 INSTALLED = (
     sysconfig.get_path("stdlib"),
@@ -30,10 +32,9 @@ class SettingError(UsageError):
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(key, problem)
         self.key = key
-        self.problem = problem
 
     def __str__(self) -> str:
-        return f"{self.key} {self.problem}"
+        return " ".join(self.args)
 
 
 class EnvError(UsageError):
@@ -60,7 +61,7 @@ def describe(error: BaseException) -> str:
     ]
     own = [place for place in places if not place[0].startswith((*INSTALLED, "<frozen"))]
     # Gymnasium appends all of an environment's kwargs.
-    text = str(error).partition(" was raised from the environment creator")[0]
+    text = scrub(str(error).partition(" was raised from the environment creator")[0])
     words = f"{type(error).__name__}: {text}" if text else type(error).__name__
     if not places:
         return words
@@ -98,5 +99,5 @@ def tell(message: str) -> None:
     """A line for the user. Standard output is kept for results."""
     from tqdm import tqdm
 
-    tqdm.write(message, file=sys.stderr)  # keeps a progress bar whole
+    tqdm.write(scrub(message), file=sys.stderr)  # keeps a progress bar whole
     sys.stderr.flush()

@@ -9,6 +9,7 @@ from typing import Any
 from lit_dppo.config.merging import Config, Source, read_document
 from lit_dppo.config.recipe_choice import recipe_for
 from lit_dppo.config.recipes import find_config
+from lit_dppo.paths import user_path
 
 
 @dataclasses.dataclass
@@ -49,7 +50,7 @@ def make_request(
     model_is_instance: bool = False,
 ) -> Request:
     """For a new run. Later sources win: a recipe, `init_from`, the files, then the overrides."""
-    request = Request(driver, Config(), None if out is None else Path(out).expanduser())
+    request = Request(driver, Config(), None if out is None else user_path(out))
     sources = _sources(files, overrides)
     asked = Config.preview(sources)
     if asked.values.get("init_from"):
@@ -76,8 +77,8 @@ def resume_request(
     """For `--resume`. The files and then the overrides win over the run's own settings."""
     from lit_dppo.resume.stored_run import StoredRun  # it needs torch
 
-    request = Request(driver, Config(), None if out is None else Path(out).expanduser())
-    stored = StoredRun(Path(run).expanduser())
+    request = Request(driver, Config(), None if out is None else user_path(out))
+    stored = StoredRun(user_path(run))
     request.config = stored.config_with(_sources(files, overrides))
     request.checkpoint = stored.checkpoint
     if stored.continues_in(request.out):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
+from lit_dppo.config.missing_secrets import require_secrets, secret_settings
 from lit_dppo.config.plan import undecided_keys
 from lit_dppo.distributed.hardware import (
     Hardware,
@@ -26,6 +28,8 @@ from lit_dppo.distributed.hardware import (
 from lit_dppo.distributed.launcher import other_ranks
 from lit_dppo.envs import naming
 from lit_dppo.errors import SettingError, UsageError, tell
+from lit_dppo.paths import user_path
+from lit_dppo.redaction import redact
 from lit_dppo.request import Request
 from lit_dppo.resume.restore import Resume
 from lit_dppo.resume.stored_config import warn_of_cut_files
@@ -98,7 +102,9 @@ class _Session:
             shortcuts.check_names()
             if not request.checkpoint:
                 warn_of_cut_files(request.config)
+        _require_secrets(request)
         self.built = built = Built(request.config, request.instances)
+        require_secrets(Config(built.resolved).flat())  # with what the trainer's flags gave
         self.settings = usable_settings(built.trainer_settings)
         show_progress = self.settings.get("enable_progress_bar") is not False
         given = as_list(self.settings.get("callbacks"))
@@ -118,7 +124,8 @@ class _Session:
         self.run = self.engine.run
         with contextlib.ExitStack() as on_refusal:
             on_refusal.callback(self.engine.close)
-            self.run.config = built.config_of(self.engine.plan)
+            self._config = built.config_of(self.engine.plan)
+            self.run.config = redact(self._config)
             self.engine.keep_last_checkpoint()
             self.trainer_cause = needs_trainer(built.model, built.data, self.settings)
             self.engine.has_hooks = bool(self.trainer_cause or given)
@@ -155,7 +162,7 @@ class _Session:
             stack.enter_context(listening_for_signals(self.engine))
             orders = self._orders()
             if world.rank == 0:
-                home = Path(self.settings.get("default_root_dir") or "", "lightning_logs")
+                home = user_path(self.settings.get("default_root_dir") or "") / "lightning_logs"
                 out = request.out and self._home / request.out
                 run.folder = stack.enter_context(claim(out, self._home / home, request.continuing))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -214,16 +221,16 @@ class _Session:
             return None
         ours = self.request
         checkpoint = ours.checkpoint and self._home / ours.checkpoint
-        start = self.run.config["init_from"]
-        start = start and str(self._home / Path(start).expanduser())
-        config = Config(self.run.config, {"init_from": start})
+        start = self._config["init_from"]
+        start = start and str(self._home / user_path(start))
+        config = Config(self._config, {"init_from": start})
         for key in self.engine.plan.automatic:  # they decide these as this rank has
             section, _, name = key.partition(".")
             config.values[section].pop(name, None)
             if name in ours.config.values[section]:
                 config.values[section][name] = ours.config.values[section][name]
         request = Request(ours.driver, config, checkpoint=checkpoint)
-        return request, naming.pack(self.run.config), naming.dumps(ours.instances)
+        return request, naming.pack(self._config), naming.dumps(ours.instances)
 
     def _announce(self) -> None:
         run = self.run
@@ -235,6 +242,8 @@ class _Session:
                 f"The model is an instance, so the recipe {recipe} is not used. "
                 "To use it, pass the model's class."
             )
+        if keys := ", ".join(secret_settings(Config(run.config))):
+            self._say(f"Secrets are not stored, so later commands will ask for those in {keys}.")
         if self.trainer_cause and self.request.driver == "run":
             self._say(f"Because of {self.trainer_cause}, this run uses Lightning's Trainer.")
         what = f"{type(run.agent).__name__} on {run.data.env}"
@@ -264,6 +273,15 @@ class _Session:
     def _say(self, message: str) -> None:
         if self.world.rank == 0:
             tell(message)
+
+
+def _require_secrets(request: Request) -> None:
+    """Before anything is built. An instance has its own, and so may a flag of the trainer."""
+    config = request.config
+    given_elsewhere = [f"{section}." for section in request.instances.keys() - {"data"}]
+    given_elsewhere += [re.findall(r"trainer\.\w*", flag)[0] for flag in config.trainer_flags]
+    settings = config.flat().items()
+    require_secrets({k: v for k, v in settings if not k.startswith(tuple(given_elsewhere))})
 
 
 def _write_config(run: Run) -> None:

@@ -1,4 +1,4 @@
-"""Lets a process go on when nobody reads its output any more, as after `| head -1`."""
+"""Lets a process go on when its output is closed, as after `| head -1`, or takes only ASCII."""
 
 import contextlib
 import errno
@@ -13,8 +13,11 @@ class _Tolerant:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        """Once the reader is gone, the text is dropped."""
-        self._call("write", text)
+        """Once the reader is gone, the text is dropped. What the locale lacks is escaped."""
+        try:
+            self._call("write", text)
+        except UnicodeEncodeError:
+            self._call("write", text.encode("ascii", "backslashreplace").decode())
         return len(text)
 
     def flush(self) -> None:

@@ -12,6 +12,7 @@ from typing import IO, Any, ClassVar, Protocol, Self
 import torch
 from lightning.fabric.utilities.types import _MAP_LOCATION_TYPE
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities import AttributeDict
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -36,6 +37,7 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.layers import Dense
 from lit_dppo.networks.reading import choose_reading
 from lit_dppo.networks.rebuilding import call_network_hooks
+from lit_dppo.redaction import blanked, redact
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import AUTO
@@ -355,6 +357,11 @@ class Agent(LightningModule):
         return batch
 
     @property
+    def hparams_initial(self) -> AttributeDict:
+        """As in Lightning, but without secrets, because the Trainer logs them."""
+        return AttributeDict(redact(super().hparams_initial))
+
+    @property
     def current_epoch(self) -> int:
         """The iteration. Under Fabric, Lightning's own counter would stay at zero."""
         return self.run.progress.iteration if self._fabric else super().current_epoch
@@ -381,7 +388,7 @@ class Agent(LightningModule):
         saved = construction.read_for_loading(checkpoint_path, map_location, weights_only)
         if hparams_file is not None:
             saved["hyper_parameters"] = construction.read_hparams(hparams_file)
-        model = cls(**construction.accepted_by(cls, saved["hyper_parameters"] | kwargs))
+        model = cls(**construction.accepted_by(cls, blanked(saved["hyper_parameters"]) | kwargs))
         # The saved values are those that were used, after whatever the constructor did to them.
         declared = cls.Settings.declared().keys() & saved["hyper_parameters"].keys() - kwargs.keys()
         used = cls.Settings.check({name: saved["hyper_parameters"][name] for name in declared})

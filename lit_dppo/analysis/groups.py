@@ -8,6 +8,7 @@ from lit_dppo.analysis.curves import RETURN_TAGS, Curve, curve_of, find_runs, re
 from lit_dppo.checkpoint.migrations import run_settings
 from lit_dppo.config.merging import Config, read_document
 from lit_dppo.errors import UsageError, suggestion, tell
+from lit_dppo.redaction import redact
 
 Groups = dict[str, list[Curve]]  # label -> the curves of its seeds
 _Settings = dict[str, object]  # by dotted key
@@ -86,7 +87,7 @@ def _read_settings(runs: list[Path]) -> dict[Path, _Settings]:
     keys = {}
     stored = {}
     for run in runs:
-        flat = Config(read_document(run / "config.yaml")).flat()
+        flat = redact(Config(read_document(run / "config.yaml")).flat())
         settings = {key: flat[key] for key in flat if key not in _NO_EFFECT_ON_LEARNING}
         keys[run] = _as_key(settings)
         stored[keys[run]] = settings

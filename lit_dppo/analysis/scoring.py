@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from threadpoolctl import threadpool_limits
 
 from lit_dppo.checkpoint.format import PathLike
+from lit_dppo.config.missing_secrets import require_secrets
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.envs.registry import names_function
 from lit_dppo.envs.seeds import Stream, derive_seed
@@ -19,6 +19,8 @@ from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.trust import require_trusted
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.intervals import mean_interval
+from lit_dppo.paths import user_path
+from lit_dppo.redaction import updated
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.evaluation import Evaluator
 from lit_dppo.rollout.messages import Acting, Episode, reward_per_step, steps_to_wait, success_rate
@@ -73,7 +75,7 @@ class Trial:
     def open(self, run: PathLike) -> tuple[LoadedModel, int | None]:
         """The run's model with this trial's environment, and that one's time limit."""
         is_at_home = os.getcwd() == self._home  # an environment's module may change directory
-        model = LoadedModel.read(run if is_at_home else self._home / Path(run).expanduser())
+        model = LoadedModel.read(run if is_at_home else self._home / user_path(run))
         if self.sample and model.architecture.distribution == "deterministic":
             raise UsageError(
                 f"--sample cannot be used: {model.path} holds a deterministic policy, as DDPG and "
@@ -98,9 +100,10 @@ class Trial:
             require_trusted(own.name)
         # Naming the run's own function vouches for it, and changes nothing else.
         is_own = not self.env or (self.env == own.name and names_function(own.name))
-        kwargs = (own.kwargs if is_own else {}) | dict(self.env_kwargs or {})
+        kwargs = updated(own.kwargs if is_own else {}, self.env_kwargs or {})
         wrappers = own.wrappers if self.wrappers is None else self.wrappers
         spec = EnvSpec.of(self.env or own.name, kwargs, wrappers)
+        require_secrets({"data.env_kwargs": spec.kwargs, "data.wrappers": spec.wrappers})
         is_same = is_own and self.wrappers is None
         key = own.index_kwarg if is_same or spec.takes(own.index_kwarg) else None
         return EnvSpec(

@@ -1,6 +1,7 @@
 """The hyperparameter search of `lit-dppo sweep`. It needs the `sweep` extra, Optuna."""
 
 import json
+import shlex
 import statistics
 import warnings
 from pathlib import Path
@@ -20,6 +21,7 @@ from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
 from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.redaction import holds_secret, redact
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.session import resolve
 
@@ -54,7 +56,12 @@ def parse_space(entries: list[str], sweep: Sweep) -> dict[str, BaseDistribution]
         key, _, text = entry.partition("=")
         is_list = text.startswith("[")
         parts = text.removesuffix(":log").split(":")
-        values = yaml_text.parse(text if is_list else f"[{', '.join(parts)}]", f"--search {entry}")
+        values = yaml_text.parse(text if is_list else f"[{', '.join(parts)}]", f"--search {key}")
+        if holds_secret(values, key):
+            raise UsageError(
+                f"--search {key} holds a secret, which the search would store. Give it as a flag, "
+                "and search the entries beside it one by one, as in data.env_kwargs.g=1:10."
+            )
         # A bad key or value fails now.
         configs = [Config(resolve(sweep.request({key: value}).config)) for value in values]
         try:
@@ -101,7 +108,7 @@ def search(sweep: Sweep, space: dict[str, BaseDistribution], trials: int) -> Non
         raise RunError("no trial finished, so there are no best settings")
     best = study.best_trial
     print(f"Best: trial {best.number}, {best.value:,.4g} with {_settings(best)}")
-    print(f"Train it with: lit-dppo run --config {_write_best(sweep, best)}")
+    print(f"Train it with: lit-dppo run --config {shlex.quote(str(_write_best(sweep, best)))}")
 
 
 def _run_trial(sweep: Sweep, trial: Trial) -> tuple[float | None, TrialState]:
@@ -127,7 +134,8 @@ def _settings(trial: Trial | FrozenTrial) -> dict[str, object]:
 
 def _write_best(sweep: Sweep, best: FrozenTrial) -> Path:
     path = sweep.folder / "best.yaml"
-    write_whole(path, yaml_text.dump(resolve(sweep.request(_settings(best)).config)).encode())
+    config = resolve(sweep.request(_settings(best)).config)
+    write_whole(path, yaml_text.dump(redact(config)).encode())
     return path
 
 

@@ -13,13 +13,25 @@ from lit_dppo.checkpoint.migrations.summaries import read_summary
 from lit_dppo.checkpoint.migrations.sweeps import upgrade_sweep
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import Config
+from lit_dppo.config.missing_secrets import keep_missing, secret_settings
 from lit_dppo.config.recipes import is_recipe
 from lit_dppo.errors import RunError, UsageError, tell
+from lit_dppo.redaction import lacks_secret, redact
 from lit_dppo.request import Request, resume_request
 from lit_dppo.runtime.run import RunCallback
 from lit_dppo.session import execute, resolve
 
 _ALWAYS_COMPARED = ("recipes", "seed_everything", "data.env", "model.class_path")
+
+
+def note_missing_secrets(folder: Path, asked: Config) -> None:
+    """Adds the placeholders of a sweep that has begun, so that those not given are asked for."""
+    path = folder / "sweep.yaml"
+    stored = Config(upgrade_sweep(yaml_text.read(path))["config"]) if path.is_file() else Config()
+    if stored.values["data"].get("env") == asked.values["data"].get("env"):
+        missing = {key: value for key, value in stored.flat().items() if lacks_secret(value)}
+        asked.add({key: value for key, value in missing.items() if key not in asked.files})
+        keep_missing(asked, stored)
 
 
 @dataclasses.dataclass
@@ -40,10 +52,11 @@ class Sweep:
         # More seeds, or more trials, may be added later. A search's seeds define its scores.
         plan = {"search": search, "seeds": len(self.seeds) if search else None}
         if not path.exists():
-            write_whole(path, yaml_text.dump({"config": self.base, "given": given} | plan).encode())
+            document = {"config": redact(self.base), "given": given} | plan
+            write_whole(path, yaml_text.dump(document).encode())
             return
         saved = upgrade_sweep(yaml_text.read(path))
-        own = resolve(Config(saved["config"]))
+        own = resolve(self._with_secrets(Config(saved["config"])))
         before = Config(own).flat()
         now = Config(self.base).flat()
         # They are unknown, or the command names none and one has come to apply since.
@@ -59,11 +72,20 @@ class Sweep:
             tell(f"Recipes or defaults have changed, so this sweep keeps the settings in {path}.")
         self.base = own
 
+    def _with_secrets(self, stored: Config) -> Config:
+        """The command gives them again."""
+        before = stored.flat()
+        for key, value in secret_settings(Config(self.base)).items():
+            if redact(value, key) == redact(before.get(key), key):
+                stored.add({key: value})
+        return stored
+
     def request(self, settings: Mapping[str, object], out: Path | None = None) -> Request:
         """For a run with these dotted `settings`, or to resume one that was begun in `out`."""
+        config = Config(self.base, settings)
         if out and (out / "config.yaml").exists():
-            return resume_request("run", [], [], None, out)
-        return Request("run", Config(self.base, settings), out)
+            return resume_request("run", [], [secret_settings(config)], None, out)
+        return Request("run", config, out)
 
     def score(self, settings: Mapping[str, object], out: Path, *callbacks: RunCallback) -> float:
         """The final score of one run, which is trained unless it is done already."""

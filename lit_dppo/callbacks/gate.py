@@ -8,6 +8,7 @@ from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.freeze import FilterFreeze
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
 from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
+from lit_dppo.checkpoint.secrets import without_secrets
 from lit_dppo.deploy.model import snapshot_of
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import SettingError, tell
@@ -108,6 +109,7 @@ class EvaluationGate(RunCallback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores what `state_dict` gave, so that an attempt goes on where it stopped."""
         self._state = _State(**state_dict)
+        self._state.pinned = self._state.pinned and without_secrets(self._state.pinned)
 
     def on_run_built(self, run: Run) -> None:
         """Decides the target, and refuses a run that has none."""

@@ -14,6 +14,7 @@ from lit_dppo.checkpoint.files import write_whole
 from lit_dppo.checkpoint.migrations import FORMAT_VERSION
 from lit_dppo.checkpoint.migrations.checkpoints import upgrade_checkpoint
 from lit_dppo.errors import RunError, UsageError, require_path, suggestion
+from lit_dppo.paths import user_path
 
 BEST_FIRST = ("solved.ckpt", "best.ckpt", "last.ckpt")
 _REQUIRED = ("state_dict", "architecture", "filter", "env", "data", "progress", "hyper_parameters")
@@ -24,7 +25,7 @@ PathLike = str | os.PathLike[str]
 
 def find_checkpoint(run: PathLike, names: tuple[str, ...] = BEST_FIRST) -> Path:
     """`run` is a checkpoint, or a run folder, in which the first of `names` is taken."""
-    path = Path(run).expanduser()
+    path = user_path(run)
     if path.is_file():
         return path
     require_path(path)

@@ -2,6 +2,7 @@
 
 from lit_dppo.cli.flags import ENV_HELP, Parser, add_env_flags, whole_number
 from lit_dppo.config import yaml_text
+from lit_dppo.redaction import scrub
 from lit_dppo.settings import FLAG
 
 
@@ -44,7 +45,7 @@ def main(arguments: list[str]) -> int:
     )
     levels = []
     for topic, finding in diagnose(spec, options.steps):
-        print(f"{finding.level:<8} {topic:<9} {finding.text}", flush=True)
+        print(f"{finding.level:<8} {topic:<9} {scrub(finding.text)}", flush=True)
         if finding.advice:
             print(f"{'':<18} -> {finding.advice}")
         levels.append(finding.level)

@@ -1,9 +1,8 @@
 """Write a policy as one file, with observation normalisation and action scaling inside."""
 
-from pathlib import Path
-
 from lit_dppo.cli.flags import RUN_HELP, Parser, whole_number
 from lit_dppo.errors import tell
+from lit_dppo.paths import user_path
 
 
 def main(arguments: list[str]) -> None:
@@ -13,7 +12,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         "--to",
         required=True,
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="The file to write: .onnx for ONNX, or .pt2 for torch.export.",
     )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from lit_dppo.config import yaml_text
 from lit_dppo.config.merging import SECTIONS
 from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.redaction import is_secret_name, mentions_secret, redact
 from lit_dppo.settings import LIST, whole
 
 RUN_HELP = "A checkpoint, or a run folder: its solved.ckpt, or else best.ckpt, or else last.ckpt."
@@ -76,7 +77,7 @@ class Parser(argparse.ArgumentParser):
         """Takes flags and names in any order, and suggests the nearest flag for an unknown one."""
         options, unknown = self.parse_known_intermixed_args(arguments)
         if unknown:
-            message = f"unrecognized arguments: {' '.join(unknown)}"
+            message = f"unrecognized arguments: {' '.join(redact(unknown))}"
             if hint := suggestion(unknown[0].partition("=")[0], self._option_string_actions):
                 raise UsageError(f"{message}.{hint}")
             self.error(message)
@@ -114,7 +115,8 @@ def json_object(text: str) -> dict[str, object]:
     except ValueError:
         value = yaml_text.parse(text, "--env-kwargs")
     if not isinstance(value, dict) or any(":" in str(key) for key in value):
-        raise UsageError(f"--env-kwargs must be a JSON object such as '{{\"g\": 9.8}}'; got {text}")
+        got = "" if mentions_secret(text) else f"; got {text}"
+        raise UsageError(f"--env-kwargs must be a JSON object such as '{{\"g\": 9.8}}'{got}")
     return value
 
 
@@ -190,4 +192,11 @@ def parse_training_flags(
 def _value(key: str, text: str, flag: str) -> object:
     if key == "data.env_kwargs" or (key == "data.eval_env_kwargs" and text != "null"):
         return json_object(text)
-    return text if key in _TEXT_KEYS and text != "null" else yaml_text.parse(text, f"--{flag}")
+    if key in _TEXT_KEYS and text != "null":
+        return text
+    try:
+        return yaml_text.parse(text, f"--{flag}")
+    except UsageError:
+        if is_secret_name(key):  # the message would quote it
+            return text
+        raise

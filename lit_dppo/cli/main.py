@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 
 from lit_dppo.errors import RunError, UsageError, suggestion
+from lit_dppo.redaction import scrubbing_errors
 from lit_dppo.streams import surviving_closed_output
 from lit_dppo.version import __version__
 
@@ -42,7 +43,8 @@ def main(arguments: list[str] | None = None) -> int:
 def exit_status(work: Callable[[], int | None]) -> int:
     """Does the work, and turns our own errors into a short message and a status."""
     try:
-        return work() or 0
+        with scrubbing_errors():
+            return work() or 0
     except (UsageError, RunError) as error:
         if os.environ.get("LIT_DPPO_TRACEBACK"):
             traceback.print_exc()

@@ -1,10 +1,9 @@
 """Watch a policy in a window, or record a video of it."""
 
-from pathlib import Path
-
 from lit_dppo.cli.evaluate import add_episode_flags, trial_of
 from lit_dppo.cli.flags import RUN_HELP, Parser
 from lit_dppo.errors import UsageError, tell
+from lit_dppo.paths import user_path
 
 _FRAMES_PER_SECOND = {".mp4": 30, ".gif": 15}
 
@@ -16,7 +15,7 @@ def main(arguments: list[str]) -> None:
     add_episode_flags(parser, episodes=1)
     parser.add_argument(
         "--video",
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="Record an .mp4 or a .gif, and open no window. This needs no display.",
     )

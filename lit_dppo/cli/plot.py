@@ -1,9 +1,8 @@
 """Draw learning curves, and list final scores. Runs that differ only in seed share a line."""
 
-from pathlib import Path
-
 from lit_dppo.cli.flags import Parser
 from lit_dppo.errors import UsageError, import_extra, tell
+from lit_dppo.paths import user_path
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg")
 
@@ -12,12 +11,16 @@ def main(arguments: list[str]) -> None:
     """Writes the picture, and prints a table of the same runs."""
     parser = Parser("plot", __doc__)
     parser.add_argument(
-        "runs", nargs="+", type=Path, metavar="RUN", help="Run folders, or folders that hold them."
+        "runs",
+        nargs="+",
+        type=user_path,
+        metavar="RUN",
+        help="Run folders, or folders that hold them.",
     )
     parser.add_argument(
         "--to",
         required=True,
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help=f"The picture to write: {', '.join(_FORMATS)}.",
     )

@@ -9,5 +9,5 @@ def main(arguments: list[str]) -> None:
     Parser("recipes", __doc__).parse(arguments)
     recipes = shipped()
     for name, path in recipes.items():
-        summary = path.read_text().partition("\n")[0].removeprefix("# ")
+        summary = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
         print(f"{name:<{max(map(len, recipes))}}  {summary}")

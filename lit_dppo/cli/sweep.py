@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags, whole_number
 from lit_dppo.errors import import_extra, tell
+from lit_dppo.paths import user_path
 from lit_dppo.request import make_request
 
 _SEARCH_HELP = (
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> int:
     add_training_flags(parser)
     parser.add_argument(
         "--out",
-        type=Path,
+        type=user_path,
         default=Path("lightning_logs/sweep"),
         metavar="DIR",
         help="The sweep's folder. The default is %(default)s.",
@@ -46,10 +47,11 @@ def main(arguments: list[str]) -> int:
     request = make_request("run", options.config, settings)
     request.config.add_trainer_flags(trainer_flags)
 
-    from lit_dppo.analysis.sweep import Sweep
+    from lit_dppo.analysis.sweep import Sweep, note_missing_secrets
     from lit_dppo.runtime.folder import claim
     from lit_dppo.session import check
 
+    note_missing_secrets(options.out, request.config)
     base = check(request)
     first = base["seed_everything"]
     count = options.seeds or (1 if options.search else 3)

@@ -1,5 +1,6 @@
 """Train a policy."""
 
+import codecs
 import inspect
 import json
 import sys
@@ -8,6 +9,7 @@ import textwrap
 from lit_dppo.cli.flags import Parser, add_training_flags, parse_training_flags
 from lit_dppo.cli.imports import garbage_collection_paused
 from lit_dppo.config import yaml_text
+from lit_dppo.redaction import redact
 from lit_dppo.request import Request, make_request, resume_request
 
 _DOTTED = (
@@ -49,7 +51,8 @@ def main(driver: str, arguments: list[str]) -> int:
     if topics:
         return _explain(topics[0], request)
     if options.print_config:
-        sys.stdout.write(yaml_text.dump(resolve(request.config)))
+        only_ascii = codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8"
+        sys.stdout.write(yaml_text.dump(redact(resolve(request.config)), only_ascii))
         return 0
     run = execute(request)
     return 128 + run.signal if run.signal else 0

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lit_dppo import redaction
 from lit_dppo.config import yaml_text
 from lit_dppo.config.recipes import is_recipe
 from lit_dppo.envs import naming
@@ -86,6 +87,7 @@ class Config:
                 if keys in seen:
                     raise SettingError(".".join(keys), "is given twice")
                 seen.add(keys)
+                redaction.remember({keys[-1]: value})
                 self._set(keys, value)
                 self.files[".".join(keys[:2]).removesuffix("+")] = file
         except SettingError as error:
@@ -94,6 +96,7 @@ class Config:
     def add_trainer_flags(self, flags: list[str]) -> None:
         """Keeps `--trainer.` flags for Lightning's parser."""
         self.trainer_flags += flags
+        redaction.remember(flags)
         self.files |= {re.findall(r"trainer\.\w*", flag)[0]: None for flag in flags}
 
     def flat(self) -> dict[str, object]:
@@ -184,4 +187,4 @@ def _assign(target: dict[str, Any], keys: list[str], value: object) -> None:
     elif name.endswith("+"):
         target[name[:-1]] = [*as_list(target.get(name[:-1])), *as_list(value)]
     else:
-        target[name] = value
+        target[name] = redaction.overridden(target.get(name), value, name)

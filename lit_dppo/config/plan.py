@@ -24,6 +24,7 @@ from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.redaction import overridden
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.settings import AUTO, BaseSettings
 
@@ -176,6 +177,9 @@ def data_before_environment(algorithm: Algorithm, given: Values, stored: Stored)
     for key, followed in _FOLLOWS.items():
         if f"data.{key}" in stored.automatic and changed.intersection(followed):
             inherited.pop(key, None)
+    for key in ("env_kwargs", "eval_env_kwargs"):
+        if key in chosen:
+            chosen[key] = overridden(inherited.get(key), chosen[key])
     data = DataSettings.of(inherited | chosen)
     data.check_together()
     rules = {"num_envs": algorithm.default_num_envs, "seed": 0}

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.paths import user_path
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -26,7 +27,7 @@ def recipe_named(name: str) -> Path | None:
 
 def find_config(name: str) -> Path:
     """A file, or else a recipe, which may also be written `configs/NAME.yaml`."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.exists() and not path.is_dir():
         # In a checkout it can be a recipe, which callers know by its shipped path.
         return next((recipe for recipe in shipped().values() if recipe.samefile(path)), path)

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from lit_dppo.errors import UsageError
+from lit_dppo.redaction import mentions_secret
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000  # after aliases are expanded
@@ -64,9 +65,14 @@ _Loader.add_constructor(_TUPLE_TAG, _tuple)
 _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(_TUPLE_TAG, items))
 
 
-def dump(config: object) -> str:
+def dump(config: object, only_ascii: bool = False) -> str:
     """Text that `parse` reads back as the same value, with keys in their order."""
-    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=not only_ascii)
+
+
+def dump_line(value: object) -> str:
+    """A list or a mapping on one line, for a flag."""
+    return yaml.dump(value, Dumper=_Dumper, default_flow_style=True, width=MAX_BYTES).strip()
 
 
 def read(path: Path) -> Any:
@@ -138,4 +144,6 @@ def _explain(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
     lines = text.splitlines() or [""]
     index = min(mark.line, len(lines) - 1) if mark else 0
     problem = "a tab, where YAML needs spaces" if "\t" in lines[index] else error.problem
+    if mentions_secret(lines[index]):
+        return f"{source}, line {index + 1}: this is not YAML. Put any secret in quotes."
     return f"{source}, line {index + 1} ({lines[index].strip()[:60]!r}): {problem}"

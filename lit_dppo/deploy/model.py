@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from lit_dppo.checkpoint.format import Checkpoint, PathLike, find_checkpoint, read_checkpoint
+from lit_dppo.checkpoint.secrets import without_secrets
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.architecture import Architecture
@@ -35,7 +36,7 @@ class LoadedModel:
     def __init__(self, checkpoint: Checkpoint, path: Path | None = None) -> None:
         self.path = path  # of the file that it was read from
         self.env = EnvSpec.of(**checkpoint["env"]).for_evaluation()
-        self.env_metadata = checkpoint["env_metadata"]
+        self.env_metadata = without_secrets(checkpoint)["env_metadata"]
         self.architecture = Architecture(**checkpoint["architecture"])
         self.actor = rebuild_actor(self.architecture).eval().requires_grad_(False)
         self.actor.load_state_dict(_weights_under("network.actor.", checkpoint))

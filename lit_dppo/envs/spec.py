@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec as Registration
 
+from lit_dppo import redaction
 from lit_dppo.envs import kinds, naming, old_api, registry, rendering, trust
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import set_progress
@@ -61,6 +62,13 @@ class EnvSpec:
         paths = [wrapper["class_path"] for wrapper in self.wrappers]
         paths.append(getattr(self.source(), "entry_point", ""))
         return all(str(path).startswith("gymnasium.") for path in paths)
+
+    @property
+    def secrets(self) -> dict[str, str | int]:
+        """Those in its kwargs, its wrappers' and its registration's, by place."""
+        registered = getattr(self.source(), "kwargs", None)
+        parts = {"kwargs": self.kwargs, "wrappers": self.wrappers, "registered": registered}
+        return redaction.secrets_in(naming.from_plain(parts))
 
     def source(self) -> registry.Source:
         """The registration, class or function that builds the environment."""
@@ -124,6 +132,9 @@ class EnvSpec:
     ) -> tuple[object, Bypass]:
         source = self.source()
         classes = self._wrapper_classes()
+        if redaction.lacks_secret([self.kwargs, self.wrappers]):
+            raise UsageError(f"{self.name} needs a secret that is not stored. Give it again.")
+        redaction.remember({"secret": list(self.secrets.values())})
         kwargs = naming.from_plain(self.kwargs)
         arguments = [naming.from_plain(wrapper["init_args"]) for wrapper in self.wrappers]
         if key := self.index_kwarg:
@@ -206,7 +217,8 @@ class EnvSpec:
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
-            yield
+            with redaction.scrubbing_errors():
+                yield
         except UsageError:
             raise
         except Exception as error:

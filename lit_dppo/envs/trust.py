@@ -7,6 +7,7 @@ or has built an environment for this user before.
 
 import inspect
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def require_trusted(name: str) -> None:
     if not _is_trusted(name, registry.find(name)):
         raise UsageError(
             f"the checkpoint asks to call {name}, and nothing shows that this only builds an "
-            f"environment. If you know that it does, name it yourself, once: --env {name}"
+            f"environment. If you know that it does, name it yourself, once: {_flag(name)}"
         )
 
 
@@ -48,7 +49,11 @@ def record_builder(name: str, source: registry.Source) -> None:
         with path.open("ab") as file:
             file.write(entry + b"\n")
     except (OSError, RuntimeError) as error:
-        tell(f"Warning: cannot record {name} ({error}), so later commands need --env {name}.")
+        tell(f"Warning: cannot record {name} ({error}), so later commands need {_flag(name)}.")
+
+
+def _flag(name: str) -> str:
+    return shlex.join(["--env", name])
 
 
 def _is_trusted(name: str, source: registry.Source) -> bool:

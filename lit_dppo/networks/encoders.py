@@ -13,6 +13,7 @@ from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.pictures import PictureEncoder
+from lit_dppo.redaction import blanked
 
 
 class Conv1dEncoder(nn.Module):
@@ -98,7 +99,7 @@ def _construct(architecture: Architecture, groups: Sequence[Group], input_size: 
         return Conv1dEncoder(math.prod(shape[:-1]))
     encoder_class = naming.import_class(architecture.encoder, nn.Module)
     naming.remember(encoder_class, architecture.encoder)
-    kwargs = architecture.encoder_kwargs or {}
+    kwargs = blanked(architecture.encoder_kwargs or {})
     by_group = getattr(encoder_class, "by_group", False)
     arguments = [{group.name: group.shape for group in groups} if by_group else input_size]
     try:

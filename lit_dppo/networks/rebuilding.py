@@ -9,6 +9,7 @@ from lit_dppo.envs import naming
 from lit_dppo.networks.actor import Actor, seeded
 from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.redaction import blanked
 
 
 class _Model(Protocol):
@@ -35,7 +36,7 @@ def rebuild_network(architecture: Architecture) -> Networks:
     builder = architecture.builder
     model_class = naming.import_class(builder["class_path"], nn.Module)
     with seeded(0):
-        model = model_class(**copy.deepcopy(naming.from_plain(builder["arguments"])))
+        model = model_class(**copy.deepcopy(naming.from_plain(blanked(builder["arguments"]))))
         model.build(architecture)
         call_network_hooks(model, builder["hooks"])
     return model.network

@@ -11,6 +11,7 @@ from lit_dppo.config.plan import Stored
 from lit_dppo.envs import naming, registry
 from lit_dppo.envs.trust import require_trusted
 from lit_dppo.errors import SettingError, UsageError, tell
+from lit_dppo.redaction import updated
 
 _ENVIRONMENT = (
     "env", "env_kwargs", "eval_env_kwargs", "wrappers", "exclusive", "index_kwarg", "action_mask",
@@ -38,7 +39,7 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
     # Kwargs are added to its own, as in `evaluate`, or naming one would drop the robot.
     for key in data.keys() & {"env_kwargs", "eval_env_kwargs"}:
         if isinstance(given := asked.values["data"].get(key), Mapping):
-            merged.append(({f"data.{key}": data[key] | dict(given)}, None))
+            merged.append(({f"data.{key}": updated(data[key], given)}, None))
     return merged
 
 

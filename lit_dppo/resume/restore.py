@@ -27,6 +27,7 @@ from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.errors import UsageError, require_unchanged
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.redaction import redact
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Job
 
@@ -55,8 +56,8 @@ class Resume:
         earlier = vars(architecture) | checkpoint["hyper_parameters"]
         for name, setting in agent.Settings.declared().items():
             if setting.fixed and name in earlier:
-                before = _without_copy_number(earlier[name])
-                now = _without_copy_number(agent.settings[name])
+                before = redact(_without_copy_number(earlier[name]))
+                now = redact(_without_copy_number(agent.settings[name]))
                 require_unchanged(f"model.{name}", before, now)
         agent.buffer.check_resume(saved)
 
@@ -96,7 +97,8 @@ class Resume:
         if len(set(collector.ranks.gather((progress.iteration, bool(saved))))) > 1:
             raise UsageError("the ranks see different files: every host needs the same run folder")
         notice = buffer.restore_experience(saved.get("replay"))
-        if saved and saved["setup"] != _setup(collector.job):
+        setup = _setup(collector.job)
+        if saved and saved["setup"] not in (setup, redact(setup)):
             problem = "the environments' settings have changed"
         elif saved:
             if failures := collector.restore_environments(saved):
@@ -132,7 +134,7 @@ def gather_experience(collector: Collector, buffer: Buffer, progress: Progress) 
     return {
         "format_version": FORMAT_VERSION,
         "seconds": progress.seconds,  # tells it from another run's at the same path
-        "setup": _setup(collector.job),
+        "setup": redact(_setup(collector.job)),
         "replay": buffer.save_experience(),
         **collector.save_environments(),
     }

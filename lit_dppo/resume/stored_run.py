@@ -8,6 +8,7 @@ from lit_dppo.checkpoint.format import Checkpoint, find_checkpoint, read_checkpo
 from lit_dppo.checkpoint.migrations.configs import upgrade_config
 from lit_dppo.checkpoint.migrations.summaries import read_summary
 from lit_dppo.config.merging import OUR_CALLBACKS, Config, Source, read_document
+from lit_dppo.config.missing_secrets import keep_missing
 from lit_dppo.config.recipes import is_recipe
 from lit_dppo.envs import naming
 from lit_dppo.envs.trust import require_trusted
@@ -48,6 +49,7 @@ class StoredRun:
         others = [source for source in sources if source[1] not in own_recipes]
         config = Config.merged([(saved, file), *others])
         config.resumed_file = file
+        keep_missing(config, Config(saved))
         if config.values.get("init_from") != saved.get("init_from"):
             raise UsageError(
                 "--init-from starts a new run, and --resume goes on with one. Choose one."

@@ -9,6 +9,7 @@ from lit_dppo.checkpoint.format import find_checkpoint, read_checkpoint
 from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.architecture import Architecture
+from lit_dppo.redaction import redact
 from lit_dppo.rollout.filter import Moments
 
 _SHAPE = (
@@ -30,7 +31,7 @@ class WarmStart:
         """Refuse networks that its actor does not fit. Its critic may be left out."""
         stored = self.stored
         for name in _SHAPE:
-            if (theirs := getattr(stored, name)) != (now := getattr(ours, name)):
+            if (theirs := redact(getattr(stored, name))) != (now := redact(getattr(ours, name))):
                 raise self._misfit(f"model.{name} is {now} here, and {theirs} there")
         if ours.action_space != stored.action_space:
             spaces = ours.actions.space, stored.actions.space

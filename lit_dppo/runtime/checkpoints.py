@@ -12,6 +12,7 @@ from lit_dppo.algorithms.agent import Agent
 from lit_dppo.algorithms.optimization import Optimization
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.checkpoint.migrations import FORMAT_VERSION
+from lit_dppo.checkpoint.secrets import without_secrets
 from lit_dppo.envs import naming
 from lit_dppo.runtime.rollouts import Rollouts
 from lit_dppo.runtime.run import Run
@@ -32,7 +33,7 @@ class Checkpoints:
         agent = self._agent
         rollouts = self._rollouts
         learner = {"lr_factor": agent.lr_factor, "optimization": self.optimization.describe()}
-        return {
+        described = {
             "format_version": FORMAT_VERSION,
             "algorithm": type(agent).__name__,
             "hyper_parameters": naming.to_plain(agent.hparams),
@@ -47,6 +48,7 @@ class Checkpoints:
             "history": dataclasses.asdict(rollouts.history),
             "learner": learner | agent.buffer.state_dict(),
         }
+        return without_secrets(described)
 
     def make(self, run: Run, with_callbacks: bool) -> Checkpoint:
         """A copy, which later training leaves alone."""

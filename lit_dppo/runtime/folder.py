@@ -15,8 +15,8 @@ _TRACES = ("config.yaml", "summary.json", "checkpoints")
 @contextlib.contextmanager
 def claim(out: Path | None, home: Path, continuing: bool = False) -> Iterator[Path]:
     """`out`, or the next free `version_N` in `home`. The lock ends with this process."""
-    is_new = out is None or not out.exists()
     try:
+        is_new = out is None or not out.exists()
         folder = out or _new_version(home)
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / ".lock").open("a")

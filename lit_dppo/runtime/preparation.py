@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.config.missing_secrets import require_secrets
 from lit_dppo.config.plan import (
     Plan,
     Stored,
@@ -35,10 +36,11 @@ def prepare(
     stored = _stored_settings(agent, origin)
     model = agent.given_settings()
     known_data = data_before_environment(agent, data, stored)
-    needs_bounds = agent.needs_bounded_actions(model_before_environment(agent, model, stored))
-    facts = inspect_for_training(
-        spec_of(known_data, stored), known_data, needs_bounds, learners.ranks
-    )
+    known_model = model_before_environment(agent, model, stored)
+    require_secrets(_dotted("model", known_model) | _dotted("data", known_data))
+    needs_bounds = agent.needs_bounded_actions(known_model)
+    spec = spec_of(known_data, stored)
+    facts = inspect_for_training(spec, known_data, needs_bounds, learners.ranks)
     if facts.simulator:
         cleanup.callback(facts.simulator.close)
     checkpoint = origin.checkpoint if origin else agent.loaded_checkpoint
@@ -62,6 +64,10 @@ def prepare(
         agent.build(architecture, derive_seed(plan.data["seed"], Stream.WEIGHTS))
     agent.architecture = architecture
     return plan, facts
+
+
+def _dotted(section: str, settings: Mapping[str, object]) -> dict[str, object]:
+    return {f"{section}.{name}": value for name, value in settings.items()}
 
 
 def _stored_settings(agent: Agent, origin: Resume | WarmStart | None) -> Stored:

@@ -26,7 +26,8 @@ class Run:
     Attributes:
         agent: The LightningModule.
         folder: The run folder. Write there only where `is_first_rank` is true.
-        config: The run's whole config, as in `config.yaml`. It is empty in a Trainer of your own.
+        config: The run's whole config, as in `config.yaml`, and so without secrets. It is empty in
+            a Trainer of your own.
         data: The `data` settings as attributes, with `steps` and `seed`.
         progress: Has `iteration`, `env_steps`, `updates`, `seconds` and `return_mean` (of the
             last 100 training episodes, or None). They are the same on every rank.

@@ -6,6 +6,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from lit_dppo.redaction import redact
 from lit_dppo.runtime.run import Run
 
 
@@ -34,7 +35,7 @@ def hyperparameters(run: Run) -> dict[str, bool | int | float | str]:
     settings = {"algorithm": type(run.agent).__name__, **run.agent.settings, **run.data}
     return {
         name: value if isinstance(value, bool | int | float | str) else str(value)
-        for name, value in settings.items()
+        for name, value in redact(settings).items()
         if value is not None and name[0] != "_"
     }
 

@@ -33,7 +33,7 @@ class MujocoBackend(BatchedEnv):
         self.limit = episode_limit(env) or np.inf
         self.mask_source = MaskReader(env, spec.name).source(None, None)
         self.task.generators = [np.random.default_rng(seed) for seed in seeds]
-        self._state = TaskState(self.task)
+        self._state = TaskState(self.task, spec.secrets)
         self._rollouts = 0
 
     def reset(self, ids: np.ndarray) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 import collections
 import numbers
-import pickle
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import numpy as np
 
+from lit_dppo.envs.state.secret_state import Secrets, StateSecrets
 from lit_dppo.tasks.task import MujocoTask
 
 _DATA = (np.ndarray, numbers.Number, str, list, tuple, dict, set, collections.deque, type(None))
@@ -34,8 +34,9 @@ class SavedCopy(TypedDict):
 class TaskState:
     """Make it as soon as the task is built. Attributes that never change are left out."""
 
-    def __init__(self, task: MujocoTask) -> None:
+    def __init__(self, task: MujocoTask, secrets: Secrets | None = None) -> None:
         self._task = task
+        self._secrets = StateSecrets(task, secrets)
         self._built = self._pickled_attributes()
 
     def save(self) -> list[SavedCopy]:
@@ -94,14 +95,14 @@ class TaskState:
     def _restore_common(self, common: Common) -> None:
         task = self._task
         if common["num_envs"] != task.num_envs:
-            held = [pickle.loads(value) for value in common["attributes"].values()]
+            held = [self._secrets.loads(value) for value in common["attributes"].values()]
             if not all(isinstance(value, numbers.Number | str | None) for value in held):
                 raise ValueError("the task keeps state outside its arrays, and workers has changed")
         now = self._pickled_attributes()
         for name, pickled in (self._built | common["attributes"]).items():
             if now.get(name) == pickled:
                 continue
-            value = pickle.loads(pickled)
+            value = self._secrets.loads(pickled)
             current = getattr(task, name, None)
             if not (isinstance(current, np.ndarray) and current.shape == np.shape(value)):
                 setattr(task, name, value)
@@ -114,7 +115,7 @@ class TaskState:
             is_derived = isinstance(value, np.ndarray) and not value.flags.writeable
             if isinstance(value, _DATA) and name not in _MACHINERY and not is_derived:
                 try:
-                    pickled[name] = pickle.dumps(value)
+                    pickled[name] = self._secrets.dumps(value)
                 except Exception:  # a list of functions, say, which is no state
                     continue
         return pickled

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from lit_dppo.envs.state.simulations import parameters_of
 from lit_dppo.errors import UsageError, suggestion
+from lit_dppo.paths import user_path
 from lit_dppo.tasks.simulations import Simulations, Single, training_simulations
 
 if TYPE_CHECKING:
@@ -257,7 +258,7 @@ class MujocoTask(gym.Env):
         return type(self).step is MujocoTask.step and type(self).reset is MujocoTask.reset
 
     def _mjcf_path(self) -> Path:
-        path = Path(self.mjcf).expanduser()
+        path = user_path(self.mjcf)
         beside_class = self._folder / path
         return beside_class if beside_class.exists() else path
 

@@ -37,7 +37,7 @@ class GymnasiumBackend(BatchedEnv):
         try:
             for number in range(first_number, first_number + len(seeds)):
                 self.copies.append(EnvCopy(spec.make(number), spec.name))
-                self.states.append(EnvState(self.copies[-1].env))
+                self.states.append(EnvState(self.copies[-1].env, spec.secrets))
                 heartbeat()
             if len({id(copy.env.unwrapped) for copy in self.copies}) < len(seeds):
                 raise same_object_error(spec.name)

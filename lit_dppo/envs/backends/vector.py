@@ -54,7 +54,7 @@ class VectorBackend(BatchedEnv):
         except UsageError:
             self.close()
             raise
-        self._state = EnvState(self.env)
+        self._state = EnvState(self.env, spec.secrets)
         self._copies = BatchWatch(self.env, spec.name)
         self._copies.begin()
         is_stock = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)

@@ -26,6 +26,7 @@ from lit_dppo.envs.state.layer_state import (
     saves_itself,
 )
 from lit_dppo.envs.state.mujoco_state import MujocoState
+from lit_dppo.envs.state.secret_state import Secrets, SecretUnpickler, StateSecrets
 from lit_dppo.envs.wrappers import layers
 
 _CONSTANTS = (spaces.Box, spaces.Discrete, Registration)
@@ -42,8 +43,10 @@ class RestoresItself(Protocol):
 class EnvState:
     """Saves and restores one environment. Make it as soon as the environment is built."""
 
-    def __init__(self, env: gym.Env | VectorEnv) -> None:
+    def __init__(self, env: gym.Env | VectorEnv, secrets: Secrets | None = None) -> None:
+        """`secrets` are those that it was built with. No saved state holds them."""
         core = env.unwrapped
+        self._secrets = StateSecrets(env, secrets)
         self._env = env
         self._layers = layers(env)
         self._simulations = None if saves_itself(core) else MujocoState(env)
@@ -72,7 +75,7 @@ class EnvState:
         file = io.BytesIO()
         try:
             pickle.dump(self._simulations.save() if self._simulations else None, file)
-            _Pickler(file, keys).dump([save_layer(layer) for layer in self._layers])
+            _Pickler(file, keys, self._secrets).dump([save_layer(layer) for layer in self._layers])
         except Exception as error:
             raise UnsavableState(str(error)) from error
         return zlib.compress(file.getvalue(), level=1 if file.tell() > _SMALL_STATE else 0)
@@ -93,15 +96,18 @@ class EnvState:
         simulations = pickle.load(file)
         if simulations and self._simulations:
             self._simulations.restore(simulations)
-        for layer, saved in zip(self._layers, _Unpickler(file, self._fixtures).load(), strict=True):
+        states = _Unpickler(file, self._fixtures, self._secrets).load()
+        for layer, saved in zip(self._layers, states, strict=True):
             restore_layer(layer, saved)
 
 
 class _Pickler(cloudpickle.Pickler):
     """Writes a fixture's key in its place. `persistent_id` is slower: it sees every string too."""
 
-    def __init__(self, file: io.BytesIO, keys: dict[int, Hashable]) -> None:
+    def __init__(self, file: io.BytesIO, keys: dict[int, Hashable], secrets: StateSecrets) -> None:
         super().__init__(file)
+        if secrets:
+            self.persistent_id = secrets.persistent_id
         self._keys = keys
 
     def reducer_override(self, thing: object) -> object:
@@ -114,9 +120,11 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(thing)
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, fixtures: dict[Hashable, object]) -> None:
-        super().__init__(file)
+class _Unpickler(SecretUnpickler):
+    def __init__(
+        self, file: io.BytesIO, fixtures: dict[Hashable, object], secrets: StateSecrets
+    ) -> None:
+        super().__init__(file, secrets)
         self._fixtures = fixtures
 
     def find_class(self, module: str, name: str) -> Any:

@@ -12,6 +12,7 @@ from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.seeds import Stream, derive_seed, keeping_globals, seed_globals
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.state.secret_state import StateSecrets
 from lit_dppo.envs.tensors import TensorSimulator, TensorStep
 from lit_dppo.errors import tell
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
@@ -58,6 +59,7 @@ class TensorWorker:
             seed_globals(self._seed(Stream.GLOBALS, job.first_iteration))
             simulator = _open(job.spec, len(job.envs), self._rank)
         self.simulator = simulator
+        self._secrets = StateSecrets(simulator.env, job.spec.secrets)
         self.policy = TensorPolicy(job.architecture, job.envs, device)
         self.totals = EpisodeTotals(job.architecture.observations, job.spec.name, job.envs)
         self._step_info = StepInfo(job.spec.name, job.info_keys, job.envs)
@@ -143,6 +145,7 @@ class TensorWorker:
         held = [self.simulator.env.state_dict(), self.observations, self.states]
         held = apply_to_collection(held, Tensor, lambda tensor: tensor.to("cpu", copy=True))
         state, observations, states = copy.deepcopy(held)
+        state = apply_to_collection(state, str, self._secrets.mask)
         whole = state, observations, states, self.totals.save(), self.continued
         return [(self._place, whole if index == 0 else None) for index in range(count)]
 
@@ -160,6 +163,7 @@ class TensorWorker:
             return tensor if tensor.dtype == torch.uint8 else tensor.to(device)
 
         try:
+            state = apply_to_collection(state, str, self._secrets.unmask)
             self.simulator.env.load_state_dict(apply_to_collection(state, Tensor, moved))
         except Exception as error:  # its code may have changed since
             return [f"{type(error).__name__}: {error}"]

@@ -3,9 +3,11 @@
 import os
 
 from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch.utilities import AttributeDict
 
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.errors import UsageError
+from lit_dppo.redaction import redact
 from lit_dppo.runtime.drivers.bookkeeper import Bookkeeper, Iterations
 from lit_dppo.settings import takes_settings
 
@@ -33,6 +35,11 @@ class RolloutData(LightningDataModule):
             self._given.pop("seed", None)
             if seed := os.environ.get("PL_GLOBAL_SEED"):
                 self._given["seed"] = int(seed)
+
+    @property
+    def hparams_initial(self) -> AttributeDict:
+        """As in Lightning, but without secrets, because the Trainer logs them."""
+        return AttributeDict(redact(super().hparams_initial))
 
     @property
     def trainer(self) -> Trainer | None:

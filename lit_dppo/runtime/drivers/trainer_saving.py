@@ -7,6 +7,7 @@ from lightning.pytorch.strategies import Strategy
 
 from lit_dppo.checkpoint.experience import Experience, write_experience
 from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.checkpoint.secrets import without_secrets
 from lit_dppo.resume.restore import path_beside
 from lit_dppo.runtime.engine import Engine
 
@@ -50,9 +51,8 @@ class TrainerSaving:
         engine = self._engine
         is_ours = strategy.lightning_module is engine.agent and "state_dict" in checkpoint
         if is_ours:
-            checkpoint = engine.checkpoints.on_cpu(checkpoint) | engine.checkpoints.describe(
-                engine.run
-            )
+            described = engine.checkpoints.describe(engine.run)
+            checkpoint = without_secrets(engine.checkpoints.on_cpu(checkpoint) | described)
         type(strategy).save_checkpoint(strategy, checkpoint, filepath, storage_options)
         if is_ours and "optimizer_states" in checkpoint:
             (self._early if self.in_iteration else self._paths).append(Path(filepath))

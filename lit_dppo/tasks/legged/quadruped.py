@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lit_dppo.errors import UsageError
+from lit_dppo.paths import user_path
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, NUMBER, POSITIVE, list_of
 from lit_dppo.tasks.legged.anatomy import Pose, find_anatomy
 from lit_dppo.tasks.legged.robot import OWN_ROBOT, load_robot, make_servos, simplify
@@ -67,7 +68,7 @@ class Quadruped(MujocoTask):
                 f"{type(self).__name__} cannot set frame_skip: a quadruped acts every "
                 f"{CONTROL_PERIOD} s, whatever its file's timestep"
             )
-        self._path = self._mjcf_path() if robot is None else Path(robot).expanduser()
+        self._path = self._mjcf_path() if robot is None else user_path(robot)
         self._given = pose, feet, POSITIVE.or_null().check("height", height), kp, kd
         self.pushes = NOT_NEGATIVE.check("pushes", pushes)
         self._command = None if command is None else _checked_command(command)

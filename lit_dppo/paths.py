@@ -1,0 +1,19 @@
+"""Reads a path that a user has typed."""
+
+import os
+from pathlib import Path
+
+from lit_dppo.errors import UsageError
+
+
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """With `~` or `~user` expanded. Refuses an unknown user, and a name that cannot be encoded."""
+    path = Path(os.path.expanduser(given))
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise UsageError(f"this locale cannot name the file {path}. Set PYTHONUTF8=1.") from None
+    first = path.parts[0] if path.parts else ""
+    if str(given).startswith("~") and first.startswith("~") and not os.path.exists(first):
+        raise UsageError(f"{path}: no home folder is known for {first}. Give the whole path.")
+    return path

@@ -1,0 +1,69 @@
+"""Paths with `~`, quoted commands, and a locale that has only ASCII."""
+
+import io
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import TINY_FLAGS, command
+
+from lit_dppo.cli.main import main
+from lit_dppo.config import yaml_text
+from lit_dppo.envs import naming
+from lit_dppo.envs.trust import require_trusted
+from lit_dppo.paths import user_path
+
+TRACK = f"--env field_envs:Track-v0 {TINY_FLAGS} --workers 0 --steps 64"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"run {TRACK} --out {{}}",
+        f"run {TRACK} --config {{}}",
+        f"run {TRACK} --init-from {{}}",
+        f"run {TRACK} --trainer.default_root_dir {{}}",
+        "run --resume {}",
+        f"sweep {TRACK} --out {{}}",
+        "evaluate {}",
+        "play run --video {}.gif",
+        "export run --to {}.onnx",
+        "plot {} --to curves.png",
+        "plot run --to {}.png",
+    ],
+)
+def test_an_unknown_users_home_is_refused(cli, line):
+    assert "no home folder is known for ~no-such-user" in cli(line.format("~no-such-user/x"), 2).err
+    assert not list(Path().iterdir())
+
+
+def test_a_file_may_begin_with_a_tilde(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    Path("~draft.yaml").touch()
+    assert user_path("~draft.yaml") == Path("~draft.yaml")
+    assert user_path("~/runs") == Path("/home/someone/runs")
+
+
+def test_a_flag_in_a_message_is_quoted():
+    name = naming.remember(lambda: None, "my envs:make$one")
+    with pytest.raises(ValueError) as refusal:
+        require_trusted(name)
+    assert shlex.split(str(refusal.value).partition("once: ")[2]) == ["--env", name]
+
+
+def test_output_that_takes_only_ascii(monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr("sys.stdout", output)
+    monkeypatch.setattr("sys.stderr", output)
+    assert main(["run", "--data.env_kwargs.city", "Zürich 東京", "--print_config"]) == 0
+    config = yaml_text.parse(output.buffer.getvalue().decode(), "the output")
+    assert config["data"]["env_kwargs"] == {"city": "Zürich 東京"}
+    assert main(["Zürich"]) == 2
+    assert rb"unknown command Z\xfcrich" in output.buffer.getvalue()
+
+
+@pytest.mark.long
+def test_a_run_under_an_ascii_locale():
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command(f"run {TRACK} --out Zürich", **locale)
+    assert "Track" in command("plot Zürich --to é.png", **locale)
