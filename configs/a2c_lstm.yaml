@@ -22,5 +22,6 @@ data:
   rollout_steps: 20
   filter_min_variance: 1e-4
   filter_clip: 10
+  normalize_rewards: false
   reward_scale: 1.5
   reward_min: -20

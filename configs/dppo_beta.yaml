@@ -19,4 +19,10 @@ model:
     critic_lr: 3e-4
     lr_schedule: constant
     max_grad_norm: null
-data: {env: Walker2d-v5, num_envs: 8, whole_episodes: 8, filter_clip: 5}
+data:
+  env: Walker2d-v5
+  num_envs: 8
+  whole_episodes: 8
+  filter_min_variance: 1e-8
+  filter_clip: 5
+  normalize_rewards: false

@@ -26,5 +26,6 @@ data:
   stagger_episodes: false
   filter_min_variance: 1e-2
   filter_clip: 5
+  normalize_rewards: false
   reward_min: -1
   reward_max: 1

@@ -7,12 +7,15 @@ from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
+from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.actor import Actor
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, takes_settings
+
+_USUAL_REWARDS = (0.1, 10.0)  # the sizes that the default learning rate suits
 
 
 class DeterministicActorCritics(ActorQCritics):
@@ -61,6 +64,13 @@ class DDPG(OffPolicyAgent):
             actions = (actions + noise).clamp(-1, 1)
         values = [critic(batch.next_observations, actions) for critic in network.target_critic]
         return losses.q_targets(batch.rewards, batch.discounts, values)
+
+    def _update_units(self, rollout: Rollout) -> None:
+        """Also brings tiny or huge rewards to the nearest usual size."""
+        super()._update_units(rollout)
+        if self.run.data.normalize_rewards and self.buffer.is_warm:
+            size = max(self._replay_reward_size(rollout), 1e-12)
+            self.buffer.units.scale = size / float(np.clip(size, *_USUAL_REWARDS))
 
     def with_exploration(self, snapshot: Snapshot) -> Snapshot:
         """Each environment gets Gaussian noise of its own size."""

@@ -72,11 +72,11 @@ class ActorQCritics(Networks):
                 weight.requires_grad_(True)
 
     def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
-        """The first critic's value of the actor's deterministic action, in reward units."""
-        return self.in_reward_units(self.critic[0](observations, self.actor(observations)[0]))
+        """The first critic's value of the actor's deterministic action."""
+        return self.unscaled(self.critic[0](observations, self.actor(observations)[0]))
 
-    def in_reward_units(self, values: Tensor) -> Tensor:
-        """A critic's outputs, without any scaling that the algorithm applies."""
+    def unscaled(self, values: Tensor) -> Tensor:
+        """A critic's outputs, without any scaling that these networks apply."""
         return values
 
     @torch.no_grad()
@@ -152,7 +152,8 @@ class OffPolicyAgent(Agent):
         if batch is self._unmonitored:
             self._unmonitored = None
             first = values.detach()[0]
-            self.record(q=self.network.in_reward_units(batch.mean(first)))
+            units = self.buffer.units
+            self.record(q=units.offset + units.scale * self.network.unscaled(batch.mean(first)))
             self._td_errors.append(first - targets)
         return values, targets
 
@@ -165,6 +166,7 @@ class OffPolicyAgent(Agent):
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         """Adds the rollout to the replay, and draws the minibatches that its steps have earned."""
         self.buffer.add(rollout)
+        self._update_units(rollout)
         self.network.list_weights()  # a move to another device may have replaced them
         for indices, batches in self.buffer.blocks(rollout, self.settings.gamma):
             self._td_errors.clear()
@@ -174,6 +176,16 @@ class OffPolicyAgent(Agent):
                     self._unmonitored = batch
                 yield batch
             self.buffer.prioritise(indices, self._td_errors, rollout)
+
+    def _update_units(self, rollout: Rollout) -> None:
+        """Centres the rewards on those of the warm-up, once that is over."""
+        buffer = self.buffer
+        if not buffer.units.is_centered and buffer.is_warm:
+            buffer.units.center_on(*buffer.replay.rewards(rollout.shaping), self.settings.gamma)
+
+    def _replay_reward_size(self, rollout: Rollout) -> float:
+        rewards, terminal = self.buffer.replay.rewards(rollout.shaping)
+        return self.buffer.units.size(rewards, terminal, self.settings.gamma)
 
     @property
     def _is_actors_turn(self) -> bool:

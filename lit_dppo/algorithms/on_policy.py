@@ -119,4 +119,4 @@ class OnPolicyAgent(Agent):
 
     def make_buffer(self, data: DataSettings) -> RolloutBuffer:
         """Holds one rollout at a time."""
-        return RolloutBuffer(self.architecture.observations, self.settings)
+        return RolloutBuffer(self.architecture.observations, data, self.settings)

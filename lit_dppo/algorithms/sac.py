@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), with a learnt temperature."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 import torch
@@ -45,7 +45,7 @@ class SoftActorCritics(ActorQCritics):
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_size", torch.zeros(()))
 
-    def in_reward_units(self, values: Tensor) -> Tensor:
+    def unscaled(self, values: Tensor) -> Tensor:
         """Undoes `value_scale`."""
         return values * self.value_scale
 
@@ -125,21 +125,25 @@ class SAC(OffPolicyAgent):
         distribution = cast(SquashedGaussian, actor.distribution)  # or a subclass's own like it
         return distribution.reparameterized(actor.outputs(features, None), noise)
 
-    def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
-        """Rescales the critics' units to the rewards so far, and then draws from the replay."""
-        self.network.value_scale.fill_(self._value_scale(rollout))
-        return super().minibatches(rollout)
-
-    def _value_scale(self, rollout: Rollout) -> float:
+    def _update_units(self, rollout: Rollout) -> None:
+        """Also rescales the critics' outputs to the rewards so far."""
+        units = self.buffer.units
+        gamma = self.settings.gamma
+        earlier_offset = units.offset
+        super()._update_units(rollout)
         if not self.settings.normalize_values:
-            return 1.0
-        count, squares = self.buffer.reward_squares(rollout)
-        steps = self.run.progress.env_steps
-        squares += float(self.network.reward_size) ** 2 * (steps - count)
-        size = math.sqrt(squares / max(1, steps))
+            return
+        if units.offset == earlier_offset:
+            rewards, terminal = rollout.all_rewards()
+            share = len(rewards) / max(1, self.run.progress.env_steps)
+            earlier = float(self.network.reward_size)
+            latest = units.size(rewards, terminal, gamma)
+            size = math.sqrt((1 - share) * earlier**2 + share * latest**2)
+        else:
+            size = self._replay_reward_size(rollout)
+        horizon = 1 / max(1 - gamma, 1e-3)
         self.network.reward_size.fill_(size)
-        horizon = 1 / max(1 - self.settings.gamma, 1e-3)
-        return max(size * horizon / _TYPICAL_VALUE, 1e-12)
+        self.network.value_scale.fill_(max(size * horizon / _TYPICAL_VALUE, 1e-12))
 
     @property
     def _target_entropy(self) -> float:

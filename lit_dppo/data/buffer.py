@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.data.value_units import ValueUnits
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.shaping import Shaping
 from lit_dppo.rollout.filter import Filter
@@ -37,6 +39,12 @@ class Rollout:
         )
         return shaped if self.extra_rewards is None else shaped + self.extra_rewards, terminal
 
+    def all_rewards(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the valid steps of every rank, flat."""
+        own = [array.T[self.segment.valid.T] for array in self.rewards()]
+        rewards, terminal = map(np.concatenate, zip(*self.ranks.gather(own), strict=True))
+        return rewards.astype(float), terminal
+
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         """On the learner's device. Floats become float32."""
         dtype = np.float32 if array.dtype.kind == "f" else array.dtype
@@ -60,8 +68,10 @@ class Buffer(abc.ABC):
     share of each. So the number of ranks changes neither the maths nor the count of updates.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, data: DataSettings) -> None:
         self.metrics: dict[str, float] = {}
+        # Units that count as centred from the start stay those of the rewards.
+        self.units = ValueUnits(is_centered=not data.normalize_rewards)
 
     def check_world(self, size: int, on_this_host: int) -> None:  # noqa: B027
         """Refuse settings that cannot work with that many ranks."""

@@ -12,6 +12,7 @@ from lit_dppo.envs.spaces.observations import MASK, Group, Observations
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.precision import widest_float
 from lit_dppo.rollout.filter import Filter
+from lit_dppo.rollout.tensor.outliers import limited
 
 _PIECE_BYTES = 2**22
 
@@ -89,7 +90,7 @@ def normalized(
     flat = torch.cat(parts, dim=-1)
     mean, scale, clip = (torch.tensor(a, dtype=flat.dtype) for a in filter.per_column(layout))
     standard = (flat - mean.to(device)) * scale.to(device)
-    inputs = standard.clamp(-clip.to(device), clip.to(device)).float()
+    inputs = limited(standard, clip.to(device), filter.compresses).float()
     if not layout.mask_size:
         return inputs
     mask = inputs.new_ones(*inputs.shape[:-1], layout.mask_size)

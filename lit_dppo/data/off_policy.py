@@ -31,7 +31,8 @@ class ReplayBatch:
         observations: Flat, and normalised with the current statistics.
         raw_observations: The same before normalisation, by group, as in `Batch`.
         actions: In the network's units, where the bounds are -1 and 1.
-        rewards: Discounted sums over `n_step` steps, with any `extra_rewards`.
+        rewards: Discounted sums over `n_step` steps, with any `extra_rewards`. They are centred and
+            scaled as `data.normalize_rewards` says.
         discounts: Of the value that follows them. Zero after a terminal step.
         next_observations: Those that follow them.
         raw_next_observations: The same before normalisation, by group.
@@ -95,7 +96,7 @@ class ReplayBuffer(Buffer):
     def __init__(
         self, architecture: Architecture, data: DataSettings, settings: ReplaySettings
     ) -> None:
-        super().__init__()
+        super().__init__(data)
         if data.whole_episodes:
             raise SettingError("data.whole_episodes", "is for PPO and A2C only")
         self.architecture = architecture
@@ -135,12 +136,10 @@ class ReplayBuffer(Buffer):
         self.updates_owed += past_warmup * self.settings.updates_per_step
         self.metrics["replay_size"] = len(self.replay)
 
-    def reward_squares(self, rollout: Rollout) -> tuple[int, float]:
-        """The count of all ranks' rewards, and the sum of their squares."""
-        rewards, _ = rollout.rewards()
-        own = np.asarray(rewards, float).T[rollout.segment.valid.T]
-        every = np.concatenate(rollout.ranks.gather(own))
-        return len(every), float(np.square(every).sum())
+    @property
+    def is_warm(self) -> bool:
+        """Whether an update is due."""
+        return self.updates_owed >= 1 and self.replay.has_transitions()
 
     def blocks(
         self, rollout: Rollout, gamma: float
@@ -148,7 +147,8 @@ class ReplayBuffer(Buffer):
         """The minibatches that are owed, a few at a time, with their indices in the replay."""
         settings = self.settings
         beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
-        while (count := min(self._block, int(self.updates_owed))) and self.replay.has_transitions():
+        while self.is_warm:
+            count = min(self._block, int(self.updates_owed))
             self.updates_owed -= count
             shape = (count, settings.minibatch_size)
             indices, importance = self.replay.sample(rollout.random, shape, beta)
@@ -171,7 +171,7 @@ class ReplayBuffer(Buffer):
         fields = {
             "observations": before.at(),
             "actions": rollout.tensor(drawn.actions),
-            "rewards": rollout.tensor(drawn.rewards),
+            "rewards": rollout.tensor(self.units.rewards(drawn.rewards, drawn.discounts)),
             "discounts": rollout.tensor(drawn.discounts),
             "next_observations": after.at(),
             "importance": rollout.tensor(importance[:, own]),

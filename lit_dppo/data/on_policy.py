@@ -17,6 +17,7 @@ from torch import Tensor
 from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.returns import advantages
+from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.networks.actor_critic import ActorCritic
 from lit_dppo.rollout.filter import Filter, Moments
@@ -25,6 +26,7 @@ from lit_dppo.settings import FLAG, FRACTION, BaseSettings, Setting
 
 # Copies, so that a loss may change one minibatch in place. Its stub wrongly returns None.
 _split: Any = torch.split_with_sizes_copy
+_SMALLEST_STD = 1e-8
 
 
 @dataclasses.dataclass
@@ -96,8 +98,10 @@ class Samples:
 class RolloutBuffer(Buffer):
     """Keeps no experience between iterations, only the moments of the returns."""
 
-    def __init__(self, layout: Observations, settings: AdvantageSettings) -> None:
-        super().__init__()
+    def __init__(
+        self, layout: Observations, data: DataSettings, settings: AdvantageSettings
+    ) -> None:
+        super().__init__(data)
         self.layout = layout
         self.settings = settings
         self.return_moments = Moments.empty(1)
@@ -119,6 +123,8 @@ class RolloutBuffer(Buffer):
         """The rollout with its values, advantages and returns."""
         settings = self.settings
         segment = rollout.segment
+        if not self.units.is_centered:
+            self._choose_units(rollout, network, gamma)
         filter = self.filter_for(rollout)
         inputs = Inputs(self.layout, segment.observations, filter, rollout.tensor)
         finals = Inputs(self.layout, segment.final_observations, filter, rollout.tensor)
@@ -136,6 +142,7 @@ class RolloutBuffer(Buffer):
 
         next_values = segment.following(values, _final_values(network, finals, rollout))
         rewards, terminal = rollout.rewards()
+        rewards = self.units.rewards(rewards, gamma * ~terminal)
         estimate = functools.partial(
             advantages, rewards, values, next_values, terminal, segment.cuts, gamma
         )
@@ -144,6 +151,17 @@ class RolloutBuffer(Buffer):
             residual = estimate(settings.value_lambda)
         fields |= self._standardized(rollout, network, advantage, values, residual)
         return Samples(inputs, fields)
+
+    def _choose_units(self, rollout: Rollout, network: ActorCritic, gamma: float) -> None:
+        """A new critic's guesses enter the returns' moments, so they must suit the rewards."""
+        rewards, terminal = rollout.all_rewards()
+        earlier_offset = self.units.offset
+        self.units.center_on(rewards, terminal, gamma)
+        is_new = not self.return_moments.count or self.units.offset != earlier_offset
+        if is_new and self.settings.normalize_values:
+            self.return_moments = Moments.empty(1)
+            network.value_mean.zero_()
+            network.value_std.fill_(max(self.units.size(rewards, terminal, gamma), _SMALLEST_STD))
 
     def _standardized(
         self,
@@ -168,7 +186,7 @@ class RolloutBuffer(Buffer):
             mean = self.return_moments.mean[0]
             variance = self.return_moments.variance[0]
             network.value_mean.fill_(mean)
-            network.value_std.fill_(max(math.sqrt(variance), 1e-4 * abs(mean), 1e-8))
+            network.value_std.fill_(max(math.sqrt(variance), 1e-4 * abs(mean), _SMALLEST_STD))
         return {"advantages": advantage, "returns": _in_critics_units(returns, network)}
 
 

@@ -118,6 +118,14 @@ class Replay:
         first = (arrays["observations"][indices], arrays["actions"][indices])
         return NStepTransitions(*first, total, discounts, self._following(last))
 
+    def rewards(self, shaping: Shaping) -> tuple[np.ndarray, np.ndarray]:
+        """Of every transition, as they are learnt from, and whether it is terminal."""
+        arrays = self.arrays
+        kept = np.flatnonzero(~arrays["skipped"][: len(self)])
+        raw = (arrays[name][kept] for name in ("rewards", "terminated", "truncated"))
+        rewards, terminal = shaping.apply(*raw)
+        return rewards.astype(float) + arrays["extra_rewards"][kept], terminal
+
     def save(self) -> dict[str, object]:
         """Views, not copies."""
         saved: dict[str, object] = {

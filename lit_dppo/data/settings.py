@@ -100,9 +100,23 @@ class DataSettings(BaseSettings):
     step_timeout = Setting(
         POSITIVE, 120.0, "Seconds after which a worker stuck in one step is replaced."
     )
-    filter_clip = Setting(POSITIVE, 10.0, "Normalised observations are clipped to this size.")
+    filter_clip = Setting(
+        POSITIVE.or_null(),
+        None,
+        "If set, normalised observations are clipped to this size. With null, those beyond 5 grow "
+        "as a logarithm, and so stay distinct.",
+    )
     filter_min_variance = Setting(
-        POSITIVE, 1e-8, "Observation normalisation uses at least this variance."
+        POSITIVE.or_null(),
+        None,
+        "If set, observation normalisation uses at least this variance. With null, an input's "
+        "size does not matter, and one that has never varied is ignored.",
+    )
+    normalize_rewards = Setting(
+        FLAG,
+        True,
+        "Centre and scale the rewards for the critics, so that their offset and size do not "
+        "matter. The best policy, scores and `policy.value` stay the same.",
     )
     reward_scale = Setting(POSITIVE, 1.0, "Multiplies the rewards that are learnt from.")
     reward_min = Setting(NUMBER.or_null(), None, "The floor of scaled rewards.")

@@ -61,7 +61,8 @@ def _draw_observation(model: LoadedModel, random: np.random.Generator, spread: f
     layout = model.architecture.observations
     mean, scale, _ = model.snapshot.filter.per_column(layout)
     layout.space.seed(int(random.integers(2**31)))
-    numbers = mean + spread * random.standard_normal(len(scale)) / scale
+    deviation = np.divide(1, scale, out=np.ones_like(scale), where=scale > 0)
+    numbers = mean + spread * deviation * random.standard_normal(len(scale))
     return _fill(layout.space, iter(numbers.astype(np.float32).tolist()))
 
 

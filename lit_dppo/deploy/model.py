@@ -42,6 +42,7 @@ class LoadedModel:
         self.actor.load_state_dict(_weights_under("network.actor.", checkpoint))
         self.snapshot = snapshot_of(checkpoint)
         self._weights = _weights_under("network.", checkpoint)
+        self._value_units = checkpoint["learner"]["value_units"]
 
     @classmethod
     def read(cls, run: PathLike) -> "LoadedModel":
@@ -64,6 +65,11 @@ class LoadedModel:
             network = rebuild_network(self.architecture).eval().requires_grad_(False)
             network.load_state_dict(self._weights)
         return network
+
+    def value(self, inputs: np.ndarray, state: np.ndarray) -> float:
+        """Of one normalised observation, in reward units."""
+        value = float(self.network.value(torch.tensor(inputs), torch.tensor(state)))
+        return self._value_units["offset"] + self._value_units["scale"] * value
 
 
 def snapshot_of(checkpoint: Checkpoint) -> Snapshot:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 
 from lit_dppo.checkpoint.format import PathLike
@@ -96,7 +95,7 @@ class Policy:
         """
         records = self._encode([observation], None)
         inputs = self._architecture.observations.inputs(records, self._model.snapshot.filter)
-        return float(self._model.network.value(torch.tensor(inputs), torch.tensor(self._state)))
+        return self._model.value(inputs, self._state)
 
     def _zero_states(self, count: int) -> np.ndarray:
         return np.zeros((count, self._architecture.state_size), np.float32)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.deploy.raw_inputs import RawInputs
 from lit_dppo.envs.spaces.actions import Actions
+from lit_dppo.rollout.tensor.outliers import limited
 
 
 class StandalonePolicy(nn.Module):
@@ -52,8 +53,7 @@ class _Normalizer(nn.Module):
     mean: Tensor
     mean_rest: Tensor
     scale: Tensor
-    floor: Tensor
-    ceiling: Tensor
+    limit: Tensor
 
     def __init__(
         self, model: LoadedModel, inputs: RawInputs, columns: list[int] | None, dtype: torch.dtype
@@ -74,11 +74,11 @@ class _Normalizer(nn.Module):
         # A float32 mean alone would lose the digits of an observation that is far from zero.
         self.register_buffer("mean_rest", _constant(mean - mean.astype(np.float32), dtype))
         self.register_buffer("scale", _constant(scale, dtype))
-        self.register_buffer("floor", torch.tensor(-clip))
-        self.register_buffer("ceiling", torch.tensor(clip))
+        self.register_buffer("limit", torch.tensor(clip))
+        self.compresses = model.snapshot.filter.compresses
 
     def forward(self, observation: Tensor) -> Tensor:
-        """One-hot where discrete, then centred, scaled and clipped."""
+        """One-hot where discrete, then centred, scaled and limited."""
         flat = observation.flatten(1).to(self.dtype)
         if self.picks:
             flat = flat.index_select(1, self.sources)
@@ -88,7 +88,7 @@ class _Normalizer(nn.Module):
         if self.dtype == torch.float32:
             centred = centred - self.mean_rest
         scaled = (centred * self.scale).float()
-        return torch.minimum(torch.maximum(scaled, self.floor), self.ceiling)
+        return limited(scaled, self.limit, self.compresses)
 
 
 class _ActionScaler(nn.Module):

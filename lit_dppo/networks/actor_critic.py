@@ -15,7 +15,7 @@ class Networks(nn.Module):
     actor: Actor
 
     def value(self, observations: Tensor, state: Tensor | None = None) -> Tensor:
-        """The expected return of each observation, in reward units."""
+        """The expected return of each observation, in the buffer's `ValueUnits`."""
         raise NotImplementedError
 
 
@@ -54,7 +54,7 @@ class ActorCritic(Networks):
     def value(
         self, observations: Tensor, state: Tensor | None = None, starts: Tensor | None = None
     ) -> Tensor:
-        """The expected return of each observation, in reward units."""
+        """The expected return of each observation, in the buffer's `ValueUnits`."""
         needs_actor = self.shared_trunk or self.actor.memory is not None
         features = self.actor.features(observations, state, starts)[0] if needs_actor else None
         return self._scaled_value(observations, features) * self.value_std + self.value_mean

@@ -17,7 +17,7 @@ _ENVIRONMENT = (
     "env", "env_kwargs", "eval_env_kwargs", "wrappers", "exclusive", "index_kwarg", "action_mask",
     "info_keys",
 )  # fmt: skip
-_FILTER = ("filter_clip", "filter_min_variance")
+_NORMALIZATION = ("filter_clip", "filter_min_variance", "normalize_rewards")
 
 
 def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
@@ -25,7 +25,7 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
     path = find_checkpoint(asked.values["init_from"])
     checkpoint = read_checkpoint(path)
     saved = checkpoint["data"]
-    data = {key: saved[key] for key in _FILTER}
+    data = {key: saved[key] for key in _NORMALIZATION}
     env = asked.values["data"].get("env")
     if not env:
         if naming.is_object(saved["env"]):

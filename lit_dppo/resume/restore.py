@@ -25,6 +25,7 @@ from lit_dppo.data.buffer import Buffer
 from lit_dppo.data.collector import Collector
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.data.value_units import ValueUnits
 from lit_dppo.errors import UsageError, require_unchanged
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.redaction import redact
@@ -49,6 +50,8 @@ class Resume:
             if getattr(architecture, name) != getattr(agent.architecture, name):
                 raise UsageError(f"cannot resume: the environment's {name} is not the saved one")
         require_unchanged("data.action_mask", architecture.masked, data.action_mask)
+        normalizes = saved["normalize_rewards"]
+        require_unchanged("data.normalize_rewards", normalizes, data.normalize_rewards)
         require_unchanged("model", checkpoint["algorithm"], type(agent).__name__)
         require_unchanged("seed_everything", saved["seed"], data.seed)
         if "<" not in saved["env"] + data.spec.name:  # a function's name does not identify it
@@ -125,6 +128,7 @@ class Resume:
 def restore_statistics(checkpoint: Checkpoint, buffer: Buffer, filter: Filter) -> Filter:
     """The critic's units, and the observation normalisation, whose limits are this run's own."""
     buffer.load_state_dict(checkpoint["learner"])
+    buffer.units = ValueUnits(**checkpoint["learner"]["value_units"])
     saved = checkpoint["filter"]
     return dataclasses.replace(filter, moments=Moments.from_plain(saved), frozen=saved["frozen"])
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.checkpoint.format import find_checkpoint, read_checkpoint
+from lit_dppo.data.value_units import ValueUnits
 from lit_dppo.envs.spaces.observations import Group
 from lit_dppo.errors import UsageError
 from lit_dppo.networks.architecture import Architecture
@@ -70,8 +71,11 @@ class WarmStart:
         if agent.settings.get("temperature_init") != earlier:
             wanted = [name for name in wanted if not name.endswith(".log_temperature")]
         agent.load_state_dict({name: theirs[name] for name in wanted}, strict=False)
-        if "return_moments" in self.checkpoint["learner"] and not self._critic_misfit:
-            agent.buffer.load_state_dict(self.checkpoint["learner"])  # the critic's units
+        if not self._critic_misfit:  # a critic comes with its units
+            learner = self.checkpoint["learner"]
+            agent.buffer.units = ValueUnits(**learner["value_units"])
+            if "return_moments" in learner:
+                agent.buffer.load_state_dict(learner)
 
     def observation_moments(self, ours: Architecture) -> tuple[Moments, np.ndarray]:
         """The stored ones, group by group, and which entries are new and so have none yet."""

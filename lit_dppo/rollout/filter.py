@@ -12,6 +12,10 @@ import numpy as np
 
 from lit_dppo.envs.spaces.observations import Observations
 
+_LINEAR_UP_TO = 5.0  # standard deviations; larger values are compressed
+LARGEST_OUTLIER = 1e30  # an overflow to infinity must not reach a network
+_FLOAT64_PRECISION = 1e-12  # what is left of it after the sums that make the moments
+
 
 @dataclasses.dataclass(frozen=True)
 class Moments:
@@ -54,7 +58,8 @@ class Moments:
         parts = [self, *others]
         counts = np.array([[part.count] for part in parts])
         means = np.array([part.mean for part in parts])
-        mean = (counts * means).sum(axis=0) / counts.sum()
+        start = means[counts.argmax()]  # so that a constant's mean never drifts by rounding
+        mean = start + (counts * (means - start)).sum(axis=0) / counts.sum()
         squares = np.array([part.squares for part in parts]) + counts * np.square(means - mean)
         return Moments(float(counts.sum()), mean, squares.sum(axis=0))
 
@@ -81,30 +86,67 @@ class Moments:
 
 @dataclasses.dataclass(frozen=True)
 class Filter:
-    """Standardises and clips observations. Applying it never updates it."""
+    """Standardises observations, and limits outliers. Applying it never updates it.
+
+    Attributes:
+        min_variance: A floor. Without one, an entry that has never varied always reads 0.
+        clip: A hard limit. Without one, large values are compressed, and keep their order.
+        precision: For each entry, the share of its size that may be only rounding.
+    """
 
     moments: Moments
-    min_variance: float
-    clip: float
+    min_variance: float | None = None
+    clip: float | None = None
     frozen: bool = False
+    precision: Sequence[float] | float = _FLOAT64_PRECISION
+
+    @classmethod
+    def unseen(
+        cls, layout: Observations, min_variance: float | None, clip: float | None
+    ) -> "Filter":
+        """For those observations, before any sample."""
+        precision = np.zeros(layout.size)
+        for group in layout.groups:
+            if np.issubdtype(group.dtype, np.floating):
+                precision[group.columns] = np.finfo(group.dtype).eps
+        precision = np.maximum(precision[layout.vector_columns], _FLOAT64_PRECISION)
+        return cls(Moments.empty(len(precision)), min_variance, clip, precision=precision.tolist())
 
     @cached_property
     def scale(self) -> np.ndarray:
-        """One over the standard deviation, with `min_variance` as a floor."""
-        return 1 / np.sqrt(np.maximum(self.moments.variance, self.min_variance))
+        """One over the standard deviation, or 0 for an entry that is constant."""
+        if self.min_variance is not None:
+            return 1 / np.sqrt(np.maximum(self.moments.variance, self.min_variance))
+        deviation = np.sqrt(self.moments.variance)
+        varies = deviation > np.multiply(self.precision, np.abs(self.moments.mean))
+        return np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+
+    @property
+    def compresses(self) -> bool:
+        """Whether values beyond `limit` grow as a logarithm. If not, they are clipped."""
+        return self.clip is None
+
+    @property
+    def limit(self) -> float:
+        """Up to this size, standardised values are left as they are."""
+        return self.clip or _LINEAR_UP_TO
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         standard = (observations - self.moments.mean) * self.scale
-        return np.minimum(np.maximum(standard, -self.clip), self.clip).astype(np.float32)
+        limit = self.limit
+        inside = np.minimum(np.maximum(standard, -limit), limit)
+        if self.compresses and (beyond := standard - inside).any():
+            inside += np.copysign(np.log1p(np.minimum(np.abs(beyond), LARGEST_OUTLIER)), beyond)
+        return inside.astype(np.float32)
 
     def per_column(self, layout: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean, scale and clip of each of a network's inputs. Pictures are only scaled."""
+        """The mean, scale and limit of each of a network's inputs. Pictures are only scaled."""
         mean = np.zeros(layout.size)
         scale = np.ones(layout.size)
         clip = np.ones(layout.size, np.float32)
         mean[layout.vector_columns] = self.moments.mean
         scale[layout.vector_columns] = self.scale
-        clip[layout.vector_columns] = self.clip
+        clip[layout.vector_columns] = self.limit
         for group in layout.scaled_pictures:
             scale[group.columns] = group.picture_scale
             clip[group.columns] = 255
@@ -118,10 +160,13 @@ class Filter:
 
     def to_plain(self) -> dict[str, Any]:
         """As numbers and lists, for a checkpoint."""
-        limits = {"min_variance": self.min_variance, "clip": self.clip, "frozen": self.frozen}
-        return self.moments.to_plain() | limits
+        return self.moments.to_plain() | {name: getattr(self, name) for name in _OPTIONS}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Filter":
         """The inverse of `to_plain`."""
-        return cls(Moments.from_plain(plain), plain["min_variance"], plain["clip"], plain["frozen"])
+        options = {name: value for name, value in plain.items() if name in _OPTIONS}
+        return cls(Moments.from_plain(plain), **options)
+
+
+_OPTIONS = ("min_variance", "clip", "frozen", "precision")

@@ -33,6 +33,7 @@ class Checkpoints:
         agent = self._agent
         rollouts = self._rollouts
         learner = {"lr_factor": agent.lr_factor, "optimization": self.optimization.describe()}
+        learner["value_units"] = dataclasses.asdict(agent.buffer.units)
         described = {
             "format_version": FORMAT_VERSION,
             "algorithm": type(agent).__name__,

@@ -49,14 +49,14 @@ class Rollouts:
         self.plan = plan
         self.settings = DataSettings(plan.data)  # callbacks get it as `run.data`
         self._facts = facts
-        unseen = Moments.empty(len(architecture.observations.vector_columns))
-        self.filter = Filter(unseen, plan.data.filter_min_variance, plan.data.filter_clip)
+        layout = architecture.observations
+        self.filter = Filter.unseen(layout, plan.data.filter_min_variance, plan.data.filter_clip)
         self.unfiltered: np.ndarray | None = None  # entries that an inherited filter has not seen
         self.progress = Progress(Moments.empty(architecture.actions.size))
         self.history = History()
         self.latest: Segment | None = None
         self.seconds_waited = 0.0  # for the latest one
-        self._starts = EpisodeStarts(architecture.observations)
+        self._starts = EpisodeStarts(layout)
         # Evaluation is meant to differ then, or it shares training's simulator.
         self._compares_starts = not (
             facts.has_curriculum or plan.spec.eval_kwargs or plan.capabilities.runs_in_learner

@@ -15,7 +15,9 @@ _LATER_DATA: dict[str, object] = {
     "episode_steps": None,
     "first_episode_steps": None,
     "final_reward_min": None,
+    "normalize_rewards": False,
 }
+_LATER_LEARNER = {"value_units": {"offset": 0.0, "scale": 1.0, "is_centered": True}}
 # Those that a rule could decide in 0.1.0. Its configs hold `auto` or null for the ones that it did.
 _RULED_MODEL = ("lr", "adaptive_kl", "gae_lambda", "entropy_weight", "layer_norm", "n_step")
 _RULED_DATA = ("rollout_steps", "overlap", "stagger_episodes")
@@ -31,6 +33,7 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     checkpoint = {"config": {}, "env_metadata": {}, "history": {}} | checkpoint
     checkpoint |= {"data": data, "hyper_parameters": settings}
     checkpoint["env"] = {"unchecked": True} | checkpoint["env"]
+    checkpoint["learner"] = _LATER_LEARNER | checkpoint.get("learner", {})
     if "automatic" not in checkpoint:
         checkpoint["automatic"] = _automatic_settings(checkpoint)
     return checkpoint

@@ -14,5 +14,5 @@ def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
     data = config.get("data")
     if isinstance(data, dict):
         shortens_episodes = bool(data.get("episode_steps") or data.get("first_episode_steps"))
-        config["data"] = {"stagger_episodes": shortens_episodes} | data
+        config["data"] = {"stagger_episodes": shortens_episodes, "normalize_rewards": False} | data
     return config

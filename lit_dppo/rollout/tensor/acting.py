@@ -10,6 +10,7 @@ from lit_dppo.networks.precision import widest_float
 from lit_dppo.networks.rebuilding import rebuild_actor
 from lit_dppo.rollout.baselines import idle_actions, random_actions
 from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.rollout.tensor.outliers import limited
 
 
 class TensorPolicy:
@@ -58,7 +59,8 @@ class TensorPolicy:
         """The distribution's inputs, and the next recurrent state."""
         flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
         standard = ((flat - self._mean - self._mean_rest) * self._scale).float()
-        features, next_state = self.actor.features(standard.clamp(-self._clip, self._clip), state)
+        inputs = limited(standard, self._clip, self.snapshot.filter.compresses)
+        features, next_state = self.actor.features(inputs, state)
         assert next_state is not None
         return self.actor.head(features), next_state
 
