@@ -129,8 +129,8 @@ def _sections_and_instances(
 def evaluate(run: PathLike, **options: Any) -> Score: ...
 @overload
 def evaluate(run: Sequence[PathLike], **options: Any) -> list[Score]: ...
-@scrubbing_errors()
-def evaluate(  # type: ignore[misc]
+@scrubbing_errors()  # type: ignore[misc]
+def evaluate(
     run: PathLike | Sequence[PathLike],
     *,
     episodes: int = 10,

@@ -162,9 +162,12 @@ def _with_flags(items: Iterable[object]) -> Iterator[tuple[str, object]]:
     """Each item with its name, if it follows a flag as in `["--password", "..."]`."""
     flag = ""
     for item in items:
-        is_flag = isinstance(item, str) and item.startswith("--")
-        yield "" if is_flag else flag, item
-        flag = item if is_flag and "=" not in item else ""
+        if isinstance(item, str) and item.startswith("--"):
+            yield "", item
+            flag = "" if "=" in item else item
+        else:
+            yield flag, item
+            flag = ""
 
 
 def _spans(text: str) -> list[tuple[int, int]]:

@@ -162,6 +162,6 @@ class Trial:
         if self.max_steps:
             return f"{count} of the episodes were cut off at {max_steps:,} steps, as asked."
         return (
-            f"An episode was cut off, as it had not ended after {max_steps:,} steps, so there is no "
-            "score. --max-steps N gives the return of each episode's first N steps."
+            f"An episode was cut off, as it had not ended after {max_steps:,} steps, so there is "
+            "no score. --max-steps N gives the return of each episode's first N steps."
         )

@@ -114,11 +114,11 @@ class BestPolicy:
         solved = _Contender.read(run, "solved")
         if solved:
             if solved.play_up_to(run, count):
-                self._report("solved.ckpt", solved.episodes, _fresh_seeds(run, count))
+                self._report("solved", solved.episodes, _fresh_seeds(run, count))
         elif is_only_evaluation:
-            self._report("best.ckpt", self._peak_episodes, self._seeds)
+            self._report("best", self._peak_episodes, self._seeds)
         else:
-            name = "best.ckpt" if self._best else "last.ckpt"
+            name = "best" if self._best else "last"
             self._report(name, winner.episodes, _fresh_seeds(run, len(winner.episodes)))
 
     def _beats(self, earlier: _Contender, later: _Contender) -> bool:

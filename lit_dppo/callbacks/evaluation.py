@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_CLIPS = 60
 class Evaluation(RunCallback):
     """Plays deterministic episodes, always on the same seeds, and keeps the best policy.
 
-    At the end, the last policy becomes `best.ckpt`, unless an earlier one beats it on fresh episodes.
+    In the end that is the last one, unless an earlier one beats it on fresh episodes.
     """
 
     class Settings(BaseSettings):

@@ -4,8 +4,6 @@ import dataclasses
 
 import numpy as np
 
-_GOOD_REWARD = 0.9  # a quantile; with the mean, new states would look no better than known ones
-
 
 @dataclasses.dataclass
 class ValueUnits:
@@ -26,7 +24,8 @@ class ValueUnits:
         if gamma == 1 or terminal.any():  # a terminal state's zero is the natural level then
             self.is_centered = True
             return
-        level = float(np.quantile(rewards, _GOOD_REWARD))
+        # With the mean alone, new states would look no better than known ones.
+        level = float(rewards.mean() + rewards.std())
         self.is_centered = bool(np.ptp(rewards))
         # While every step only costs the same, values that sink where the policy has been are
         # all that drives it to explore.

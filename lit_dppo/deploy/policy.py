@@ -10,7 +10,7 @@ from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.envs.spaces.masks import KEY, allows_nothing, flat_mask, mask_rows, masked
 from lit_dppo.envs.spaces.observations import MASK
-from lit_dppo.envs.vectors import row_of
+from lit_dppo.envs.vector.view import row_of
 
 
 class Policy:

@@ -9,7 +9,7 @@ import numpy as np
 from lit_dppo.envs import old_api
 from lit_dppo.envs.spaces.masks import MaskReader
 from lit_dppo.envs.state.simulations import DivergenceWatch
-from lit_dppo.envs.vectors import VectorView
+from lit_dppo.envs.vector.view import VectorView
 from lit_dppo.errors import UsageError, describe, tell
 
 

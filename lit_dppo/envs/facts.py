@@ -9,7 +9,7 @@ import gymnasium as gym
 from lit_dppo.envs.curricula import progress_hooks
 from lit_dppo.envs.kinds import can_step_as_a_task
 from lit_dppo.envs.normalizers import Bypass
-from lit_dppo.envs.vectors import VectorView
+from lit_dppo.envs.vector.view import VectorView
 from lit_dppo.envs.wrappers import BatchView, episode_limit, is_task, stacks_frames
 from lit_dppo.settings import POSITIVE
 

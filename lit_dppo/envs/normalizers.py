@@ -16,7 +16,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import vector
 
 from lit_dppo.envs import wrapper_trials as trials
-from lit_dppo.envs.vector_copies import in_each_copy
+from lit_dppo.envs.vector.copies import in_each_copy
 from lit_dppo.envs.wrapper_trials import Signal, Wrapper
 from lit_dppo.envs.wrappers import held_envs, layers, listed_envs
 from lit_dppo.errors import EnvError
@@ -159,8 +159,8 @@ def _refusal(name: str, signal: Signal) -> str:
     normalizer = _NORMALIZER_NAMES[signal]
     return (
         f"{name} works on {signal}s from {normalizer}, which lit_dppo bypasses because it "
-        f"normalises by itself. It is not known to be a pure limit after that, nor to mean the same "
-        f"for raw {signal}s. Remove {normalizer}, and give {name} its numbers in raw units."
+        f"normalises by itself. It is not known to be a pure limit after that, nor to mean the "
+        f"same for raw {signal}s. Remove {normalizer}, and give {name} its numbers in raw units."
     )
 
 

@@ -21,8 +21,8 @@ from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.normalizers import Bypass, Rules, bypass_normalizers
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.state.simulations import silence_mujoco
-from lit_dppo.envs.vector_copies import reachable_copies
-from lit_dppo.envs.vectors import VectorView
+from lit_dppo.envs.vector.copies import reachable_copies
+from lit_dppo.envs.vector.view import VectorView
 from lit_dppo.errors import EnvError, SettingError, UsageError
 
 

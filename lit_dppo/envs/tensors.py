@@ -13,7 +13,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from lit_dppo.envs import kinds
-from lit_dppo.envs.vectors import row_of
+from lit_dppo.envs.spaces.nested import row_of
 from lit_dppo.envs.wrappers import BatchView
 from lit_dppo.errors import UsageError
 

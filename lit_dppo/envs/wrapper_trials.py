@@ -1,4 +1,4 @@
-"""Finds out what a wrapper does to observations or rewards, by handing a copy of it made-up ones."""
+"""Finds what a wrapper does to observations or rewards, by giving a copy of it made-up ones."""
 
 import collections
 import copy

@@ -46,8 +46,8 @@ def choose_reading(
         "critic": critic_keys or _with_cameras(facts.critic_keys, cameras, "critic", earlier),
     }
 
-    scaled = []
-    filtered = []
+    scaled: list[str] = []
+    filtered: list[str] = []
     sources = _sources(layout, keys, earlier) if earlier else {}
     for group in layout.groups:
         is_picture = group.name in names

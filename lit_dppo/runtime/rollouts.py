@@ -158,9 +158,9 @@ class Rollouts:
             self._has_waited_in_vain = True
             self._tell_once(
                 "endless",
-                f"An evaluation episode had not ended after {max_steps:,} steps. Such an evaluation "
-                "has no score, and policies are compared by their reward per step. For a score, "
-                "add a time limit: the TimeLimit wrapper, or max_episode_steps.",
+                f"An evaluation episode had not ended after {max_steps:,} steps. So there is no "
+                "score, and policies are compared by their reward per step. For a score, add a "
+                "time limit: the TimeLimit wrapper, or max_episode_steps.",
             )
         if any(episode.unstable for episode in episodes):
             self._warn_once("instability", stability.notice(self.settings.env))
@@ -174,7 +174,7 @@ class Rollouts:
         return episodes
 
     def _evaluation_steps(self, is_patient: bool) -> int:
-        """Where to cut off. A run waits only once for an episode far longer than any it has seen."""
+        """Where to cut off. A run waits only once for an episode far longer than all others."""
         limit = self._facts.evaluation_limit
         if limit:
             return steps_to_wait(limit)

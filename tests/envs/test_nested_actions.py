@@ -10,7 +10,7 @@ from shaped_envs import Choices
 
 import lit_dppo
 from lit_dppo.envs.spaces.actions import Actions
-from lit_dppo.envs.vectors import row_of
+from lit_dppo.envs.vector.view import row_of
 from lit_dppo.networks.distributions import make_distribution
 
 ENV = "shaped_envs:Choices"

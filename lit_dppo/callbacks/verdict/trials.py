@@ -99,7 +99,7 @@ class Trials:
         run = self._run
         if run.final_checkpoint in (None, "last"):
             return run.snapshot()
-        path = run.folder / "checkpoints" / f"{run.final_checkpoint}.ckpt"
+        path = run.checkpoint_path(run.final_checkpoint)
         snapshot = snapshot_of(read_checkpoint(path)) if run.is_first_rank else run.snapshot()
         return run.ranks.first(snapshot)
 

@@ -63,7 +63,7 @@ def _stock_task_from_1(
 
 
 class _CopyFinalObservation(gym.Wrapper):
-    """The stored copies of a same-step `SyncVectorEnv` are inside one. It has nothing left to do."""
+    """The stored copies of a same-step `SyncVectorEnv` are inside one. It does nothing."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_dppo.envs.batch_info import batch_entries
+from lit_dppo.envs.vector.info import batch_entries
 
 # Success describes an episode, so it counts only at the last step. A mean over steps is no rate.
 SUCCESS_KEYS = ("is_success", "success")
@@ -59,7 +59,7 @@ class InfoTotals(dict[str, list[float]]):
             values = np.asarray(entry)
             if values.dtype == object and values.shape == (count,):  # NumPy's booleans, for one
                 for index in np.flatnonzero(wanted).tolist():
-                    self.add_one({key: values[index]}, ended[index], prefix)
+                    self.add_one({str(key): values[index]}, ended[index], prefix)
             if values.dtype.kind not in "biuf" or values.size not in (1, count):
                 continue
             values = values.ravel() if values.size == count else values.repeat(count)

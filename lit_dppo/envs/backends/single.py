@@ -9,10 +9,10 @@ from lit_dppo.envs.backends.info_totals import SUCCESS_KEYS
 from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import progress_hooks, set_progress
 from lit_dppo.envs.independence import same_object_error
+from lit_dppo.envs.spaces.nested import row_of
 from lit_dppo.envs.spaces.observations import MASK, Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state.env_state import EnvState, RestoresItself
-from lit_dppo.envs.vectors import row_of
 
 
 class GymnasiumBackend(BatchedEnv):

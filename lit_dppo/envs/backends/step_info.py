@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from lit_dppo.envs.batch_info import Entry, as_batch, batch_entries
+from lit_dppo.envs.vector.info import Entry, as_batch, batch_entries
 from lit_dppo.errors import RunError, UsageError
 
 

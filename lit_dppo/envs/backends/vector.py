@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from lit_dppo.envs.autoreset import (
+from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat, Step
+from lit_dppo.envs.curricula import set_progress
+from lit_dppo.envs.spaces.masks import MaskReader, mask_rows
+from lit_dppo.envs.spaces.nested import row_of
+from lit_dppo.envs.spaces.observations import MASK, Observations
+from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.state.env_state import EnvState
+from lit_dppo.envs.state.simulations import DivergenceWatch
+from lit_dppo.envs.vector.autoreset import (
     AutoresetCheck,
     declared_mode,
     final_observations,
     needs_checking,
 )
-from lit_dppo.envs.backends.base import BatchedEnv, Heartbeat, Step
-from lit_dppo.envs.batch_info import FINAL_OBSERVATION_KEYS, as_batch, info_of
-from lit_dppo.envs.curricula import set_progress
-from lit_dppo.envs.spaces.masks import MaskReader, mask_rows
-from lit_dppo.envs.spaces.observations import MASK, Observations
-from lit_dppo.envs.spec import EnvSpec
-from lit_dppo.envs.state.env_state import EnvState
-from lit_dppo.envs.state.simulations import DivergenceWatch
-from lit_dppo.envs.vector_copies import BatchWatch, unstable_batch_error
-from lit_dppo.envs.vectors import final_observation, row_of, seed_argument
+from lit_dppo.envs.vector.copies import BatchWatch, unstable_batch_error
+from lit_dppo.envs.vector.info import FINAL_OBSERVATION_KEYS, as_batch, info_of
+from lit_dppo.envs.vector.view import final_observation, seed_argument
 from lit_dppo.errors import UsageError, describe, tell
 
 _FINAL_KEYS = ("final_info", *FINAL_OBSERVATION_KEYS)

@@ -10,8 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from lit_dppo.envs.spaces.actions import Actions
-from lit_dppo.envs.spaces.nested import pick, shaped_like
-from lit_dppo.envs.vectors import row_of
+from lit_dppo.envs.spaces.nested import pick, row_of, shaped_like
 from lit_dppo.envs.wrappers import BatchView, layers
 from lit_dppo.errors import RunError, SettingError, UsageError
 

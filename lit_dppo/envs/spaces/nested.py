@@ -37,6 +37,15 @@ def label_of(path: Path) -> str:
     return "observation" + "".join(f"[{step!r}]" for step in path)
 
 
+def row_of(batch: Any, index: int) -> Any:
+    """One copy's part of observations or actions."""
+    if isinstance(batch, dict):
+        return {key: row_of(part, index) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(row_of(part, index) for part in batch)
+    return batch[index] if isinstance(batch, list) or np.ndim(batch) else batch
+
+
 def pick(whole: Any, path: Path) -> Any:
     """The part of an observation or an action that `path` leads to."""
     for step in path:

@@ -10,6 +10,7 @@ import pickle
 import re
 from collections.abc import Iterable, Mapping
 from types import FunctionType, ModuleType
+from typing import Any
 
 from lit_dppo import redaction
 
@@ -74,7 +75,7 @@ class StateSecrets:
         _Pickler(file, self).dump(thing)
         return file.getvalue()
 
-    def loads(self, pickled: bytes) -> object:
+    def loads(self, pickled: bytes) -> Any:
         """As `pickle.loads`."""
         return SecretUnpickler(io.BytesIO(pickled), self).load()
 
@@ -112,7 +113,7 @@ def _mark(place: str) -> str:
 
 def _attribute_secrets(env: object) -> dict[str, str | int]:
     """Those from a function's closure, a variable of the process or the user's `gym.register`."""
-    found = {}
+    found: dict[str, str | int] = {}
     seen = {id(env)}
     waiting = [("self", env)]
     for place, owner in itertools.islice(waiting, _MOST_OBJECTS):

@@ -9,9 +9,10 @@ from gymnasium.core import RenderFrame
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from lit_dppo.envs.autoreset import declared_mode, final_observations
-from lit_dppo.envs.batch_info import as_batch, info_of
-from lit_dppo.envs.vector_copies import BatchWatch
+from lit_dppo.envs.spaces.nested import row_of
+from lit_dppo.envs.vector.autoreset import declared_mode, final_observations
+from lit_dppo.envs.vector.copies import BatchWatch
+from lit_dppo.envs.vector.info import as_batch, info_of
 from lit_dppo.envs.wrappers import BatchView, episode_limit
 from lit_dppo.errors import EnvError
 
@@ -33,15 +34,6 @@ def final_observation(infos: Mapping[str, object], index: int, name: str) -> obj
             "a time limit would be bootstrapped from the next episode."
         )
     return final
-
-
-def row_of(batch: Any, index: int) -> Any:
-    """One copy's part of observations or actions."""
-    if isinstance(batch, dict):
-        return {key: row_of(part, index) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(row_of(part, index) for part in batch)
-    return batch[index] if isinstance(batch, list) or np.ndim(batch) else batch
 
 
 class VectorView(BatchView):
@@ -91,8 +83,8 @@ class VectorView(BatchView):
         space = self.action_space
         empty = create_empty_array(space, 1)
         actions = (action,) if empty is None else concatenate(space, [action], empty)
-        observations, rewards, terminated, truncated, infos = self.batch.step(actions)
-        infos = as_batch(infos)
+        observations, rewards, terminated, truncated, given = self.batch.step(actions)
+        infos = as_batch(given)
         observation = row_of(observations, 0)
         info = info_of(infos, 0, 1)
         ended = np.logical_or(terminated, truncated).reshape(1)

@@ -59,7 +59,7 @@ def info_of(infos: Any, index: int, count: int) -> Any:
         }
     if isinstance(infos, tuple) and len(infos) != count:
         return tuple(info_of(part, index, count) for part in infos)
-    has_rows = isinstance(infos, list | tuple) or getattr(infos, "ndim", 0)
+    has_rows = isinstance(infos, list | tuple) or getattr(infos, "ndim", 0) > 0
     return infos[index] if has_rows and len(infos) == count else infos
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from lit_dppo.envs.batch_info import FINAL_OBSERVATION_KEYS
 from lit_dppo.envs.spaces.observations import Observations
+from lit_dppo.envs.vector.info import FINAL_OBSERVATION_KEYS
 from lit_dppo.envs.wrapper_trials import is_gymnasiums, skips_final_observations
 from lit_dppo.envs.wrappers import all_layers, layers
 from lit_dppo.errors import EnvError
@@ -99,9 +99,8 @@ class AutoresetCheck:
 
         def others(seed: int, options: dict[str, object] | None = None) -> bytes:
             observations, _ = self._env.reset(seed=seed, options=options)
-            return _as_bytes(self._layout, self._layout.from_batch(observations, count))[
-                1:
-            ].tobytes()
+            records = self._layout.from_batch(observations, count)
+            return _as_bytes(self._layout, records[1:]).tobytes()
 
         first = others(seed)
         second = others(seed + 1)

@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from lit_dppo.envs.batch_info import apart_from_masks
 from lit_dppo.envs.state.simulations import DivergenceWatch
+from lit_dppo.envs.vector.info import apart_from_masks
 from lit_dppo.envs.wrappers import all_layers
 from lit_dppo.errors import EnvError
 

@@ -1,0 +1,1 @@
+"""Gymnasium's vector environments: their autoreset modes, their `info` and their copies."""
