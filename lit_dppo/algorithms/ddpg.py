@@ -66,11 +66,13 @@ class DDPG(OffPolicyAgent):
         return losses.q_targets(batch.rewards, batch.discounts, values)
 
     def _update_units(self, rollout: Rollout) -> None:
-        """Also brings tiny or huge rewards to the nearest usual size."""
-        super()._update_units(rollout)
-        if self.run.data.normalize_rewards and self.buffer.is_warm:
-            size = max(self._replay_reward_size(rollout), 1e-12)
-            self.buffer.units.scale = size / float(np.clip(size, *_USUAL_REWARDS))
+        """Centres the rewards, and brings tiny or huge ones to the nearest usual size."""
+        if not self.run.data.normalize_rewards:
+            return
+        units = self.buffer.units
+        units.reward_size = self._centered_reward_size(rollout, units.reward_size)
+        if units.is_centered and units.reward_size:
+            units.scale = units.reward_size / float(np.clip(units.reward_size, *_USUAL_REWARDS))
 
     def with_exploration(self, snapshot: Snapshot) -> Snapshot:
         """Each environment gets Gaussian noise of its own size."""

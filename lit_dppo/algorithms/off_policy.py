@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -178,14 +179,23 @@ class OffPolicyAgent(Agent):
             self.buffer.prioritise(indices, self._td_errors, rollout)
 
     def _update_units(self, rollout: Rollout) -> None:
-        """Centres the rewards on those of the warm-up, once that is over."""
-        buffer = self.buffer
-        if not buffer.units.is_centered and buffer.is_warm:
-            buffer.units.center_on(*buffer.replay.rewards(rollout.shaping), self.settings.gamma)
+        """Fits the critics' units to the rewards so far."""
 
-    def _replay_reward_size(self, rollout: Rollout) -> float:
-        rewards, terminal = self.buffer.replay.rewards(rollout.shaping)
-        return self.buffer.units.size(rewards, terminal, self.settings.gamma)
+    def _centered_reward_size(self, rollout: Rollout, earlier_size: float) -> float:
+        """Centres the rewards once the warm-up is over, and gives their root mean square so far."""
+        buffer = self.buffer
+        units = buffer.units
+        gamma = self.settings.gamma
+        if not units.is_centered and buffer.is_warm:
+            stored = buffer.replay.rewards(rollout.shaping)
+            units.center_on(*stored, gamma)
+            return units.size(*stored, gamma)
+        rewards, terminal = rollout.all_rewards()
+        if not len(rewards):
+            return earlier_size
+        share = len(rewards) / max(1, self.run.progress.env_steps)
+        latest = units.size(rewards, terminal, gamma)
+        return math.sqrt((1 - share) * earlier_size**2 + share * latest**2)
 
     @property
     def _is_actors_turn(self) -> bool:

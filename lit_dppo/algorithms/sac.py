@@ -126,22 +126,11 @@ class SAC(OffPolicyAgent):
         return distribution.reparameterized(actor.outputs(features, None), noise)
 
     def _update_units(self, rollout: Rollout) -> None:
-        """Also rescales the critics' outputs to the rewards so far."""
-        units = self.buffer.units
-        gamma = self.settings.gamma
-        earlier_offset = units.offset
-        super()._update_units(rollout)
+        """Centres the rewards, and rescales the critics' outputs to their size."""
+        size = self._centered_reward_size(rollout, float(self.network.reward_size))
         if not self.settings.normalize_values:
             return
-        if units.offset == earlier_offset:
-            rewards, terminal = rollout.all_rewards()
-            share = len(rewards) / max(1, self.run.progress.env_steps)
-            earlier = float(self.network.reward_size)
-            latest = units.size(rewards, terminal, gamma)
-            size = math.sqrt((1 - share) * earlier**2 + share * latest**2)
-        else:
-            size = self._replay_reward_size(rollout)
-        horizon = 1 / max(1 - gamma, 1e-3)
+        horizon = 1 / max(1 - self.settings.gamma, 1e-3)
         self.network.reward_size.fill_(size)
         self.network.value_scale.fill_(max(size * horizon / _TYPICAL_VALUE, 1e-12))
 

@@ -13,11 +13,13 @@ class ValueUnits:
         offset: The value of a good early reward, were it paid for ever.
         scale: It differs from 1 only for DDPG and TD3. The others scale inside their networks.
         is_centered: Whether `offset` is final: rewards have varied, or an episode has terminated.
+        reward_size: The root mean square of all centred rewards, which `scale` follows.
     """
 
     offset: float = 0.0
     scale: float = 1.0
     is_centered: bool = False
+    reward_size: float = 0.0
 
     def center_on(self, rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> None:
         """Chooses `offset` from early steps. Call it again while `is_centered` is false."""
@@ -43,4 +45,5 @@ class ValueUnits:
     def size(self, rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> float:
         """The root mean square of single steps' rewards, once they are centred."""
         centered = rewards - self.offset * (1 - gamma * ~terminal)
-        return float(np.sqrt(np.square(centered).mean()))
+        rounding = np.finfo(np.float32).eps * abs(self.offset) * (1 - gamma)
+        return float(max(np.sqrt(np.square(centered).mean()), rounding))

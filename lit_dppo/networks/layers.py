@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from lit_dppo.networks.architecture import LEAKY_SLOPE
 
+_FIRST_BIAS_STD = 0.4
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
@@ -42,6 +44,9 @@ class Dense(nn.ModuleList):
         for inputs, outputs in itertools.pairwise(sizes):
             layer = linear(inputs, outputs, orthogonal)
             self.append(nn.Sequential(layer, nn.LayerNorm(outputs)) if layer_norm else layer)
+        if layer_norm and len(self):
+            # With zero biases, the norm would give an input and any multiple of it one output.
+            nn.init.normal_(self.get_parameter("0.0.bias"), std=_FIRST_BIAS_STD)
         self.activation = ACTIVATIONS[activation]
         self.output_size = sizes[-1]
 

@@ -135,8 +135,8 @@ class Filter:
         standard = (observations - self.moments.mean) * self.scale
         limit = self.limit
         inside = np.minimum(np.maximum(standard, -limit), limit)
-        if self.compresses and (beyond := standard - inside).any():
-            inside += np.copysign(np.log1p(np.minimum(np.abs(beyond), LARGEST_OUTLIER)), beyond)
+        if self.compresses and (standard != inside).any():
+            inside *= 1 + np.log(np.clip(np.abs(standard) / limit, 1, LARGEST_OUTLIER))
         return inside.astype(np.float32)
 
     def per_column(self, layout: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

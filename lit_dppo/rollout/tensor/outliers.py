@@ -9,14 +9,12 @@ from lit_dppo.rollout.filter import LARGEST_OUTLIER
 def limited(standard: Tensor, limit: Tensor, compresses: bool) -> Tensor:
     """Standardised observations, which beyond `limit` are clipped, or else grow as a logarithm.
 
-    It uses only Min, Max, Add, Sub and Log, which small ONNX runtimes have.
+    It keeps to operators that small ONNX runtimes have.
     """
     inside = torch.minimum(torch.maximum(standard, -limit), limit)
     if not compresses:
         return inside
-    beyond = standard - inside
-    one = beyond.new_ones(())
-    largest = beyond.new_full((), LARGEST_OUTLIER)
-    above = torch.minimum(torch.maximum(one + beyond, one), largest)
-    below = torch.minimum(torch.maximum(one - beyond, one), largest)
-    return inside + above.log() - below.log()
+    one = standard.new_ones(())
+    size = torch.maximum(standard * (one / limit), standard * (-one / limit))
+    size = torch.minimum(torch.maximum(size, one), one * LARGEST_OUTLIER)
+    return inside * (one + size.log())
