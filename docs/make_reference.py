@@ -62,6 +62,7 @@ def _sections() -> Iterator[str]:
     yield "## Data"
     yield from _class(lit_dppo.RolloutData, methods=[])
     yield from _class(lit_dppo.MujocoTask)
+    yield from _class(lit_dppo.LimitActions, methods=[])
 
     yield "## Models"
     yield from _class(Agent, "All models")

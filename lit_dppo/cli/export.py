@@ -1,7 +1,6 @@
 """Write a policy as one file, with observation normalisation and action scaling inside."""
 
 from lit_dppo.cli.flags import RUN_HELP, Parser, whole_number
-from lit_dppo.errors import tell
 from lit_dppo.paths import user_path
 
 
@@ -36,7 +35,7 @@ def main(arguments: list[str]) -> None:
     from lit_dppo.deploy.raw_inputs import RawInputs
 
     model = LoadedModel.read(options.run)
-    tell(f"Using {model.path}")
+    print(f"Using {model.path}")
     difference = export(model, options.to, options.dtype, options.opset)
     architecture = model.architecture
     inputs = RawInputs(architecture)

@@ -139,7 +139,7 @@ def test_an_override_of_the_targets_is_honoured():
             return torch.full_like(batch.rewards, -3.0)
 
     model = Constant(**TINY_TD3 | {"lr": 0.03, "updates_per_step": 0.5})
-    run = train("probe_envs:Endless-v0", 320, data=TINY, model=model)
+    run = train("probe_envs:Endless-v0", 320, data=TINY | {"normalize_rewards": False}, model=model)
     assert lit_dppo.load(run).value([0.0]) == pytest.approx(-3, abs=0.2)
 
 

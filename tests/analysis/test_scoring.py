@@ -33,5 +33,5 @@ def test_several_runs_play_the_same_episodes_and_report_their_success(evaluate):
     assert first.returns == second.returns  # its reward is drawn at the reset
     assert 0 < first.success_rate == np.mean(np.array(first.returns) > 0) < 1
     printed = evaluate(f"{runs[0]} {runs[1]}", "--episodes 20")
-    assert printed == [{"run": str(run), **first} for run in runs]
+    assert printed == [{"run": str(runs[0]), **first}, {"run": str(runs[1]), **second}]
     assert 0 < logged(runs[0], "eval/success_rate")[64] < 1

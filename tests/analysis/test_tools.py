@@ -71,6 +71,14 @@ def test_plot_groups_by_config_and_reads_a_run_that_is_still_going(cli):
     assert Image.open("curves.png").width > 500
 
 
+def test_plot_counts_the_runs_of_one_seed_once(capsys):
+    for out, seed in (("first", 0), ("other", 1)):
+        train("probe_envs:Endless-v0", 64, seed=seed, data=TINY, out=f"runs/{out}")
+    shutil.copytree("runs/first", "runs/repeat")
+    assert group_sizes("runs") == {"PPO": 2}
+    assert "has the settings and the seed of" in capsys.readouterr().err
+
+
 def test_plot_draws_evaluations_when_asked(cli):
     data = TINY | {"episode_steps": 2}  # of 5
     train("probe_envs:Endless-v0", 256, data=data, out="never")

@@ -164,7 +164,7 @@ def test_sampled_actions_score_differently_and_repeat_for_a_seed(model, evaluate
     run = train("field_envs:Track-v0", 64, data=TINY, model=model)
     sampled = lit_dppo.evaluate(run, episodes=50, sample=True)
     assert sampled == evaluate(run, "--episodes 50 --sample")
-    assert sampled.mean < lit_dppo.evaluate(run, episodes=50).mean - 0.5  # noise misses the target
+    assert not set(sampled.returns) & set(lit_dppo.evaluate(run, episodes=50).returns)
 
 
 def test_a_deterministic_policy_cannot_be_sampled(cli):

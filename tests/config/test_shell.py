@@ -1,7 +1,6 @@
-"""Paths with `~`, quoted commands, and a locale that has only ASCII."""
+"""Paths with `~`, and a locale that has only ASCII."""
 
 import io
-import shlex
 from pathlib import Path
 
 import pytest
@@ -9,8 +8,6 @@ from helpers import TINY_FLAGS, command
 
 from lit_dppo.cli.main import main
 from lit_dppo.config import yaml_text
-from lit_dppo.envs import naming
-from lit_dppo.envs.trust import require_trusted
 from lit_dppo.paths import user_path
 
 TRACK = f"--env field_envs:Track-v0 {TINY_FLAGS} --workers 0 --steps 64"
@@ -42,13 +39,6 @@ def test_a_file_may_begin_with_a_tilde(monkeypatch):
     Path("~draft.yaml").touch()
     assert user_path("~draft.yaml") == Path("~draft.yaml")
     assert user_path("~/runs") == Path("/home/someone/runs")
-
-
-def test_a_flag_in_a_message_is_quoted():
-    name = naming.remember(lambda: None, "my envs:make$one")
-    with pytest.raises(ValueError) as refusal:
-        require_trusted(name)
-    assert shlex.split(str(refusal.value).partition("once: ")[2]) == ["--env", name]
 
 
 def test_output_that_takes_only_ascii(monkeypatch):

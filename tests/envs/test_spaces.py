@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from easy_learning import learn
 from extra_envs import Spaces, TwoCues
+from field_envs import Track
 from gymnasium import spaces
-from helpers import train
+from helpers import TINY_FLAGS, train
 
 import lit_dppo
 from lit_dppo.envs.spaces.actions import Actions
@@ -57,3 +58,28 @@ def test_every_kind_of_space_is_learnt(observations, actions, lowest, highest):
 def test_what_cannot_work_is_refused_by_name(kwargs, model, message):
     with pytest.raises(ValueError, match=message):
         train(Spaces, 100, env_kwargs=kwargs, model=model)
+
+
+class Mission(spaces.Space):
+    """As in MiniGrid."""
+
+    def sample(self, mask=None, probability=None):
+        return "open the door"
+
+    def contains(self, value):
+        return isinstance(value, str)
+
+
+class Instructed(Track):
+    observation_space = spaces.Dict(target=Track.observation_space, mission=Mission())
+
+    def observe(self):
+        return {"target": super().observe(), "mission": "open the door"}
+
+
+def test_a_refused_key_is_named_with_the_flag_that_leaves_it_out(cli):
+    line = f"run --env {__name__}:Instructed {TINY_FLAGS} --steps 64 --workers 0 --out run"
+    refusal = cli(line, status=2).err
+    assert "observation['mission'] cannot be read" in refusal
+    cli(f"{line} {refusal.partition(', add ')[2]}")
+    assert list(lit_dppo.load("run").observation_space) == ["target"]

@@ -7,6 +7,7 @@ from typing import Any
 # Format 1 did not count iterations. Such a run is taken to be past its first, so that a resume
 # never starts it again from nothing.
 _UNCOUNTED_ITERATIONS = 2
+_VERDICT_FIGURES = ("policy_return", "random_return", "idle_return", "threshold", "cause")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -17,4 +18,5 @@ def read_summary(folder: Path) -> dict[str, Any]:
         ValueError: The file is not JSON.
     """
     stored = json.loads((folder / "summary.json").read_text())
-    return {"iterations": _UNCOUNTED_ITERATIONS} | stored
+    unjudged = dict.fromkeys(_VERDICT_FIGURES) | {"verdict": "unknown", "verdict_lines": []}
+    return {"iterations": _UNCOUNTED_ITERATIONS} | unjudged | stored
