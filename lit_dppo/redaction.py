@@ -7,7 +7,7 @@ does whatever compares them with stored ones.
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 PLACEHOLDER = "<secret-not-stored>"
@@ -21,15 +21,20 @@ _KEY_KINDS = (
 _SECRET_NAME = re.compile(
     rf"pass(word|wd|phrase)|credential|authori[sz]ation|apikey|(^|_)({_KEY_KINDS})_?keys?(_|$)"
     r"|(access|api|auth)_?token|(secrets?|token|(^|_)(auth|bearer|cookie|creds|jwt|pwd))$"
-    r"|^pass$|(db|user)_pass$"
+    r"|(^|_)(secret|token)_|^auth_header$|^pass$|(db|user)_pass$"
 )
 _INNOCENT_NAME = re.compile(
     r"_(dim|dir|env|file|len|length|name|path|size|type|url|var)$"  # these only describe one
-    r"|(^|_)(max|min|num|per)_|(^|_)(bos|cls|end|eos|mask|pad|sep|start|stop|unk)_token$"
+    r"|_(budget|cost|count|door|level|limit|mode|room)$|token_ids?$|(^|_)(max|min|num)_"
+    r"|(^|_)(bos|cls|end|eos|mask|pad|per|sep|start|stop|unk)_token$"
 )
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{20,}")  # a secret under any `*_key`
 # These match inside text. Each has the group `value`, and any `name` must be a secret's.
 _IN_TEXT = (
-    re.compile(r"://[^/\s:@]*:(?P<value>[^/\s]+)@"),
+    re.compile(r"://[^/\s:@]*:(?!\d+/)(?P<value>\S+)@"),
+    re.compile(r"\b(?:Bearer|Basic) (?P<value>(?=\S*[\d<=-])[^\s,;'\"]{6,})"),
+    re.compile(r"(?<!\S)--(?P<name>[\w.-]+) (?=(?P<value>[^\s'\"-]\S*))"),
+    re.compile(r"^(?P<name>[\w-]+): (?P<value>\S+)$", re.MULTILINE),
     re.compile(r"https?://(?P<value>[^/\s:@]+)@"),
     re.compile(r"""(?<![\w./-])(?P<name>[\w.-]+)=(?=(?P<value>[^\s&;,'"]+))"""),
     re.compile(r"""(?<![\w./-])(?P<name>[\w.-]+)(['"]: ?|=)['"](?=(?P<value>[^'"]+))"""),
@@ -50,8 +55,10 @@ def redact(value: object, name: object = "") -> Any:
     if _is_secret(name, value):
         return PLACEHOLDER
     if isinstance(value, Mapping):
-        own = {s for key, item in value.items() if _is_secret(key, item) for s in _leaves(item)}
-        return {key: redact(without(item, own), key) for key, item in value.items()}
+        names = _names(value)
+        secret = [item for key, item in value.items() if _is_secret(names[key], item)]
+        own = set(_leaves(secret))
+        return {key: redact(without(item, own), names[key]) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return _like(value, (redact(item, flag) for flag, item in _with_flags(value)))
     if isinstance(value, str):
@@ -74,8 +81,8 @@ def secrets_in(value: object, name: object = "", place: str = "") -> dict[str, s
         return {f"{place}.{index}": leaf for index, leaf in enumerate(_leaves(value))}
     found: dict[str, str | int] = {}
     if isinstance(value, Mapping):
-        for key, item in value.items():
-            found |= secrets_in(item, key, f"{place}.{key}")
+        for key, own_name in _names(value).items():
+            found |= secrets_in(value[key], own_name, f"{place}.{key}")
     elif isinstance(value, list | tuple):
         for index, (flag, item) in enumerate(_with_flags(value)):
             found |= secrets_in(item, flag, f"{place}.{index}")
@@ -144,7 +151,19 @@ def scrubbing_errors() -> Iterator[None]:
 
 
 def _is_secret(name: object, value: object) -> bool:
-    return isinstance(name, str) and is_secret_name(name) and any(_leaves(value))
+    if not isinstance(name, str):
+        return False
+    if name.lower().endswith("key") and isinstance(value, str) and _RANDOM_TEXT.fullmatch(value):
+        return True
+    return is_secret_name(name) and any(_leaves(value))
+
+
+def _names(settings: Mapping[Any, object]) -> dict[object, object]:
+    """Each entry's name. In `{"name": "API_KEY", "value": ...}` it is not the key."""
+    names: dict[object, object] = {key: key for key in settings}
+    if settings.keys() == {"name", "value"}:
+        names["value"] = settings["name"]
+    return names
 
 
 def _leaves(value: object) -> Iterator[str | int]:
@@ -158,8 +177,11 @@ def _leaves(value: object) -> Iterator[str | int]:
         yield value
 
 
-def _with_flags(items: Iterable[object]) -> Iterator[tuple[str, object]]:
-    """Each item with its name, if it follows a flag as in `["--password", "..."]`."""
+def _with_flags(items: Sequence[object]) -> Iterator[tuple[str, object]]:
+    """Each item with its name, as in `["--password", "..."]` or `("api_key", "...")`."""
+    if len(items) == 2 and isinstance(items[0], str) and not _is_word(items[1]):
+        yield from [("", items[0]), (items[0], items[1])]
+        return
     flag = ""
     for item in items:
         if isinstance(item, str) and item.startswith("--"):
@@ -168,6 +190,11 @@ def _with_flags(items: Iterable[object]) -> Iterator[tuple[str, object]]:
         else:
             yield flag, item
             flag = ""
+
+
+def _is_word(item: object) -> bool:
+    """Two words are more likely a list of observation keys than a name and a secret."""
+    return isinstance(item, str) and bool(re.fullmatch(r"[a-z_/]+\d?", item))
 
 
 def _spans(text: str) -> list[tuple[int, int]]:

@@ -193,14 +193,15 @@ class _Session:
         return folder
 
     def _require_work_left(self) -> None:
-        """A new folder would hold a finished run that has learnt nothing."""
+        """A new folder, or a new task, would get a finished run that has learnt nothing."""
         run = self.run
         limit = None
         counts = {"max_epochs": run.progress.iteration, "max_steps": run.progress.updates}
         for key, count in counts.items():
             if 0 < (self.settings.get(key) or 0) <= count:
                 limit = f"--trainer.{key}"
-        if (limit := "--steps" if run.over else limit) and not self.request.continuing:
+        limit = "--steps" if run.over else limit
+        if limit and (run.has_new_task or not self.request.continuing):
             raise UsageError(
                 f"{self.request.checkpoint} has spent its budget, at {run.progress.env_steps:,} "
                 f"steps. Raise {limit} to go on."

@@ -132,7 +132,7 @@ class SAC(OffPolicyAgent):
             return
         horizon = 1 / max(1 - self.settings.gamma, 1e-3)
         self.network.reward_size.fill_(size)
-        self.network.value_scale.fill_(max(size * horizon / _TYPICAL_VALUE, 1e-12))
+        self.network.value_scale.fill_(max(size * horizon / _TYPICAL_VALUE, 1e-20))
 
     @property
     def _target_entropy(self) -> float:

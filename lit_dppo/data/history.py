@@ -8,6 +8,7 @@ import numpy as np
 
 TOP_REWARDS = 100
 _MOST_BLOCKS = 128
+_FIRST_EPISODES = 50
 
 
 @dataclasses.dataclass
@@ -17,6 +18,7 @@ class History:
     Attributes:
         returns: The mean return of each block of episodes. Blocks double in size as a run goes on.
         block_size: The episodes in each.
+        first_returns: Those of the first episodes, which a block would blur if learning is quick.
         unfinished: The returns of the block that is not yet full.
         top_rewards: The `TOP_REWARDS` highest rewards of single steps.
         steps: How many steps those were chosen from.
@@ -24,6 +26,7 @@ class History:
 
     returns: list[float] = dataclasses.field(default_factory=list)
     block_size: int = 1
+    first_returns: list[float] = dataclasses.field(default_factory=list)
     unfinished: list[float] = dataclasses.field(default_factory=list)
     top_rewards: list[float] = dataclasses.field(default_factory=list)
     steps: int = 0
@@ -36,6 +39,8 @@ class History:
     def add_returns(self, returns: Iterable[float]) -> None:
         """Of episodes, in the order in which they ended."""
         for score in returns:
+            if self.episodes < _FIRST_EPISODES:
+                self.first_returns.append(score)
             self.unfinished.append(score)
             if len(self.unfinished) == self.block_size:
                 self.returns.append(fmean(self.unfinished))

@@ -26,7 +26,7 @@ from lit_dppo.settings import FLAG, FRACTION, BaseSettings, Setting
 
 # Copies, so that a loss may change one minibatch in place. Its stub wrongly returns None.
 _split: Any = torch.split_with_sizes_copy
-_SMALLEST_STD = 1e-8
+_SMALLEST_STD = 1e-20
 
 
 @dataclasses.dataclass
@@ -179,7 +179,7 @@ class RolloutBuffer(Buffer):
         if return_variance > 0:
             self.metrics["explained_variance"] = float(1 - residual_variance / return_variance)
         if self.settings.normalize_advantages and whole.count > 1:
-            advantage = (advantage - whole.mean[0]) / (math.sqrt(advantage_variance) + 1e-12)
+            advantage = (advantage - whole.mean[0]) / max(math.sqrt(advantage_variance), 1e-30)
         if self.settings.normalize_values:
             seen = Moments(whole.count, whole.mean[1:2], whole.squares[1:2])
             self.return_moments = self.return_moments.merged([seen])

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from lit_dppo.checkpoint.files import replacing
-from lit_dppo.deploy.export_check import Runner, largest_difference
+from lit_dppo.deploy.export_check import Runner, largest_difference, require_float32_inputs
 from lit_dppo.deploy.metadata import export_metadata
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.deploy.raw_inputs import RawInputs
@@ -43,6 +43,7 @@ def export(
         )
     if opset and suffix != ".onnx":
         raise UsageError(f"--opset is for .onnx files, and {path} is not one")
+    require_float32_inputs(model)
     inputs = RawInputs(model.architecture)
     example = {"observation": torch.zeros(3, *inputs.shape)}
     if model.architecture.recurrent:

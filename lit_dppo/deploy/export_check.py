@@ -8,11 +8,13 @@ from gymnasium import spaces
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.deploy.policy import Policy
 from lit_dppo.deploy.raw_inputs import RawInputs
+from lit_dppo.errors import RunError
 
 Runner = Callable[[dict[str, np.ndarray]], list[np.ndarray]]  # named inputs to outputs
 
 # Each has a batch size, and the observations' spread as a multiple of that seen in training.
 _TRIALS = ((1, 1.0), (16, 1.0), (4, 1e6))
+_COARSEST = 0.1  # of an entry's standard deviation: the largest step between float32 values
 _STEPS = 4  # in each trial, so that a recurrent state matters
 
 
@@ -46,6 +48,26 @@ def largest_difference(runner: Runner, model: LoadedModel, inputs: RawInputs) ->
                 errors = np.abs(outputs[0][row].ravel() - expected) - np.spacing(np.abs(expected))
                 largest = np.maximum(largest, (errors / ranges).max())  # unlike `max`, it keeps NaN
     return float(largest)
+
+
+def require_float32_inputs(model: LoadedModel) -> None:
+    """Refuses a policy whose observations vary by less than an export's inputs can show."""
+    architecture = model.architecture
+    filter = model.snapshot.filter
+    for group in architecture.read_by("actor"):
+        if group.dtype != np.float64:
+            continue
+        entries = architecture.observations.entries_of(group)
+        mean = filter.moments.mean[entries]
+        deviation = np.sqrt(filter.moments.variance[entries])
+        step = np.spacing(np.abs(mean).astype(np.float32))
+        is_lost = (step > _COARSEST * deviation) & np.isclose(deviation * filter.scale[entries], 1)
+        for index in np.flatnonzero(is_lost):
+            raise RunError(
+                f"an export takes float32, which cannot show entry {index} of {group.label}: it "
+                f"varies by {deviation[index]:.3g} around {mean[index]:.6g}. Subtract that level "
+                "in the environment, or act with lit_dppo.load."
+            )
 
 
 def _draw_masks(choices: list[int], rows: int, random: np.random.Generator) -> np.ndarray:

@@ -5,9 +5,12 @@ An object handed over from Python (perhaps defined in a notebook) is remembered 
 """
 
 import contextlib
+import dataclasses
 import importlib
 import os
+import re
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -17,8 +20,10 @@ import gymnasium as gym
 import numpy as np
 
 from lit_dppo.errors import INSTALLED, UsageError, describe, suggestion
+from lit_dppo.redaction import redact
 
 _OBJECT = "<Python object "
+_DIGEST = " with checksum "
 _REGISTRY = "<registry>"
 _remembered: dict[str, Any] = {}
 
@@ -58,7 +63,33 @@ def to_plain(value: object) -> Any:
         return os.fspath(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    return remember(value, f"{_OBJECT}{remember(value)}>")
+    return remember(value, f"{_OBJECT}{remember(value)}{_digest(value)}>")
+
+
+def _digest(value: Any) -> str:
+    """Of an array's or a dataclass's contents, so that a resume can tell if they have changed."""
+    if isinstance(value, np.ndarray):
+        contents = value.tobytes()
+    elif dataclasses.is_dataclass(type(value)):
+        names = [field.name for field in dataclasses.fields(value)]
+        fields = to_plain({name: getattr(value, name, None) for name in names})
+        contents = re.sub(r"#\d+", "", repr(redact(fields))).encode()
+    else:
+        return ""
+    return f"{_DIGEST}{zlib.crc32(contents):08x}"
+
+
+def are_same(stored: object, given: object) -> bool:
+    """Whether two values from `to_plain` mean the same. Secrets do not count."""
+    if isinstance(stored, Mapping) and isinstance(given, Mapping):
+        ours = redact(stored)
+        theirs = redact(given)
+        return ours.keys() == theirs.keys() and all(are_same(ours[k], theirs[k]) for k in ours)
+    if isinstance(stored, list | tuple) and isinstance(given, list | tuple):
+        return len(stored) == len(given) and all(map(are_same, stored, given))
+    if isinstance(stored, str) and isinstance(given, str) and is_object(given) and _DIGEST in given:
+        return _DIGEST not in stored or stored.split(_DIGEST)[1] == given.split(_DIGEST)[1]
+    return stored == given
 
 
 def is_plain(value: object) -> bool:

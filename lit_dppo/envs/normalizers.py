@@ -84,7 +84,7 @@ def _bypass(env: object, rules: Rules, seen: set[int]) -> Bypass:
             bypass.exposed.append(type(layer).__name__)
         _switch_off(layer, rules, bypass)
         if isinstance(layer, Wrapper):
-            for signal in bypass.raw:
+            for signal in list(bypass.raw):
                 _adapt(layer, signal, rules, bypass)
     bypass.exposed = [name for name in bypass.exposed if name not in bypass.limiters]
     return bypass
@@ -145,9 +145,9 @@ def _adapt(layer: Wrapper, signal: Signal, rules: Rules, bypass: Bypass) -> None
     has_transform = bool(method) and not is_limit
     has_own_step = not trials.is_gymnasiums(type(layer).step)
     if has_transform or (has_own_step and not (is_limit and rules.unchecked)):
-        verdict = trials.ignores_units(layer, signal)
-        # A `step` that cannot be tried may well leave the signal alone, and a transform does not.
-        if verdict is False or (verdict is None and has_transform):
+        if signal == "reward" and not rules.unchecked and trials.replaces_rewards(layer):
+            del bypass.raw[signal]  # what lies outside it never saw normalised ones
+        elif not trials.ignores_units(layer, signal):
             bypass.refusals.append(_refusal(name, signal))
     is_single = method == signal
     if rules.unchecked and is_single and trials.saturates(layer, signal, signal):

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import io
 import itertools
 from collections.abc import Callable
 from typing import Any, Literal
@@ -21,6 +22,7 @@ Wrapper = gym.Wrapper | gym.vector.VectorWrapper
 TINY = 2.0**-50  # no limit touches so small a value, and a power of two scales exactly
 TOLERANCE = 1e-3
 _SIZES = (TINY, 0.01, 0.1, 0.3, 1, 3, 10, 100, 1e4, 1e6, 1e7)
+_REWARD_SIZES = np.array([0.01, 1, 1e4])
 _MOST_STEPS = 1000  # a wrapper may step until something happens
 _METHODS: dict[Signal, dict[type, str]] = {
     "observation": {
@@ -96,22 +98,38 @@ def saturates(layer: Wrapper, signal: Signal, method: str) -> bool:
 
 
 @keeping_globals()
-def ignores_units(layer: Wrapper, signal: Signal) -> bool | None:
-    """Whether it means the same for raw values as for normalised ones. None if the trial fails."""
+def ignores_units(layer: Wrapper, signal: Signal) -> bool:
+    """Whether it is known to mean the same for raw values as for normalised ones."""
     try:
         if signal == "reward":
-            return _scales_rewards(lambda size: _Trial(layer, signal).step(size)[1])
-        return _is_linear(lambda size: _Trial(layer, signal).step(size))
+            # A reward normaliser only divides, so each sign may have a factor of its own.
+            sizes = _REWARD_SIZES[:, None]
+            return all(_agree(side, sizes * side[1]).all() for side in _paid(layer))
+        first, second = (_Trial(layer, signal, seed).step(1)[0] for seed in (0, 1))
+        adds_noise = not np.array_equal(first, second)
+        return not adds_noise and _is_linear(lambda size: _Trial(layer, signal).step(size))
     except Exception:
-        return None
+        return False
 
 
-def _scales_rewards(paid: Callable[[float], np.ndarray]) -> bool:
-    """A reward normaliser only divides, so each sign may have a factor of its own."""
-    sizes = np.array([[0.01], [1], [1e4]])
-    sides = [np.array([paid(sign * size) for size in sizes.ravel()]) for sign in (-1, 1)]
-    is_unread = all((side == sides[0][0]).all() for side in sides)
-    return is_unread or all(_agree(side, sizes * side[1]).all() for side in sides)
+@keeping_globals()
+def replaces_rewards(layer: Wrapper) -> bool:
+    """Whether its rewards do not depend on those that it is given."""
+    try:
+        sides = _paid(layer)
+    except Exception:
+        return False
+    return all((side == sides[0][0]).all() for side in sides)
+
+
+def _paid(layer: Wrapper) -> list[np.ndarray]:
+    """For each sign, a row for each size: its rewards for a usual step and for a terminal one."""
+
+    def row(size: float) -> np.ndarray:
+        steps = [_Trial(layer, "reward").step(size, terminates) for terminates in (False, True)]
+        return np.concatenate([reward for _, reward, _ in steps])
+
+    return [np.array([row(sign * size) for size in _REWARD_SIZES]) for sign in (-1, 1)]
 
 
 def _is_linear(step: Callable[[float], tuple[np.ndarray, np.ndarray, np.ndarray]]) -> bool:
@@ -146,17 +164,26 @@ def skips_final_observations(layer: gym.vector.VectorWrapper) -> bool:
 class _Trial:
     """A copy of a wrapper around a stand-in, so that it cannot change the real environment."""
 
-    def __init__(self, layer: Wrapper, signal: Signal) -> None:
-        seed_globals(0)
+    def __init__(self, layer: Wrapper, signal: Signal, seed: int = 0) -> None:
+        seed_globals(seed)
         kind = _VectorStandIn if isinstance(layer, VectorEnv) else _SingleStandIn
         self.inner = kind(layer.env, signal)
-        replaced = {id(each): self.inner for each in layers(layer.env)}
+        self.inner.np_random = np.random.default_rng(seed)
+        replaced: dict[int, object] = {id(each): self.inner for each in layers(layer.env)}
+        for value in vars(layer).values():
+            if isinstance(value, np.random.Generator):
+                replaced[id(value)] = np.random.default_rng(seed)
+            elif isinstance(value, io.IOBase):  # a log, which cannot be copied
+                replaced[id(value)] = io.StringIO()
         self.wrapper: Any = copy.deepcopy(layer, replaced)
 
-    def step(self, size: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def step(
+        self, size: float, terminates: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The wrapper's observation, reward and end flags, where the signal has that size."""
         self.inner.size = size
         self.wrapper.reset()
+        self.inner.terminates = terminates
         observation, reward, *ends, _ = self.wrapper.step(_sample(self.wrapper.action_space))
         return _numbers(observation), _numbers(reward), _numbers(tuple(ends))
 
@@ -171,7 +198,7 @@ class _StandIn:
         self._steps = itertools.count()
         self.size = 1.0
         self.ends = False
-        self.np_random = np.random.default_rng(0)
+        self.terminates = False
         self.metadata = dict(env.metadata)
         names = ["observation_space", "action_space"]
         if self._shape:
@@ -180,10 +207,10 @@ class _StandIn:
             setattr(self, name, copy.deepcopy(getattr(env, name)))
 
     def __getattr__(self, name: str) -> Any:
-        value = vars(vars(self)["_real"]).get(name)
-        if not isinstance(value, int | float | str | np.ndarray | np.generic):
+        attributes = vars(vars(self)["_real"])
+        if name not in attributes or not _is_data(attributes[name]):
             raise AttributeError(name)
-        return copy.copy(value)
+        return copy.deepcopy(attributes[name])
 
     def made_up(self, size: float) -> Any:
         """An observation or a reward of about that size."""
@@ -209,7 +236,7 @@ class _StandIn:
         if self.ends:
             info["final_obs"] = np.fromiter(self.finals(), object)
             info["_final_obs"] = truncated
-        return observation, reward, np.zeros(self._shape, bool)[()], truncated, info
+        return observation, reward, np.full(self._shape, self.terminates)[()], truncated, info
 
     def _observe(self) -> object:
         size = self.size if self._signal == "observation" else 1
@@ -222,6 +249,12 @@ class _SingleStandIn(_StandIn, gym.Env):
 
 class _VectorStandIn(_StandIn, VectorEnv):
     pass
+
+
+def _is_data(value: object) -> bool:
+    """A copy of anything else might still reach the real simulator."""
+    is_mujocos = type(value).__module__.startswith("mujoco._structs")
+    return is_mujocos or isinstance(value, int | float | str | np.ndarray | np.generic)
 
 
 def _sample(space: gym.Space) -> Any:

@@ -26,6 +26,7 @@ from lit_dppo.data.collector import Collector
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.value_units import ValueUnits
+from lit_dppo.envs import naming
 from lit_dppo.errors import UsageError, require_unchanged
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.redaction import redact
@@ -100,8 +101,7 @@ class Resume:
         if len(set(collector.ranks.gather((progress.iteration, bool(saved))))) > 1:
             raise UsageError("the ranks see different files: every host needs the same run folder")
         notice = buffer.restore_experience(saved.get("replay"))
-        setup = _setup(collector.job)
-        if saved and saved["setup"] not in (setup, redact(setup)):
+        if saved and not naming.are_same(saved["setup"], _setup(collector.job)):
             problem = "the environments' settings have changed"
         elif saved:
             if failures := collector.restore_environments(saved):

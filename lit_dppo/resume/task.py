@@ -1,12 +1,13 @@
 """Whether a checkpoint was trained for the task that a run has now."""
 
 from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.envs import naming
 from lit_dppo.envs.spec import EnvSpec
 
 
 def is_same_task(checkpoint: Checkpoint, spec: EnvSpec) -> bool:
     """A task is an environment with its arguments and wrappers, in training and in evaluation."""
-    return _task(EnvSpec.of(**checkpoint["env"])) == _task(spec)
+    return naming.are_same(_task(EnvSpec.of(**checkpoint["env"])), _task(spec))
 
 
 def _task(spec: EnvSpec) -> list[object]:

@@ -111,10 +111,11 @@ class Engine:
         run = self.run
         resume.require_same_run(agent, run.data)
         resume.restore_counters(agent, run.progress)
-        self.rollouts.history = History(**copy.deepcopy(resume.checkpoint["history"]))
         run.filter = restore_statistics(resume.checkpoint, agent.buffer, run.filter)
         run.resumed = True
         run.has_new_task = not is_same_task(resume.checkpoint, run.spec)
+        if not run.has_new_task:
+            self.rollouts.history = History(**copy.deepcopy(resume.checkpoint["history"]))
         self.resume = resume
 
     def check_world(self, size: int, on_this_host: int) -> None:

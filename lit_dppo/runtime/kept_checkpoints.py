@@ -1,11 +1,10 @@
 """Sees to it that a resumed run's folder stands for a policy of its present task."""
 
 import itertools
-import shutil
 from pathlib import Path
 
-from lit_dppo.checkpoint.files import replacing
-from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint
+from lit_dppo.checkpoint.format import Checkpoint, read_checkpoint, write_checkpoint
+from lit_dppo.checkpoint.secrets import without_secrets
 from lit_dppo.errors import UsageError, tell
 from lit_dppo.resume.task import is_same_task
 from lit_dppo.runtime.run import Run, RunCallback
@@ -24,16 +23,15 @@ def read_kept(run: Run, name: str) -> Checkpoint | None:
 
 
 def copy_checkpoint(source: Path, target: Path) -> None:
-    """A crash leaves any previous target whole."""
-    with replacing(target) as partial:
-        shutil.copyfile(source, partial)
+    """Without the secrets that an earlier release may have stored in it."""
+    write_checkpoint(without_secrets(read_checkpoint(source)), target)
 
 
 class OutdatedCheckpoints(RunCallback):
     """Renames the checkpoints that would hide a resumed run's later work. It deletes none.
 
-    Those are the ones of another task, and once training goes on, any that no callback has listed
-    in `run.kept`. It waits for the first iteration, so a resume that fails changes nothing.
+    Those are the ones of another task, and any that no callback has listed in `run.kept`.
+    It waits for the first iteration, so a resume that fails changes nothing.
     """
 
     order = -1
@@ -45,13 +43,6 @@ class OutdatedCheckpoints(RunCallback):
 
     def on_iteration_end(self, run: Run) -> None:
         """Renames them, before any callback can write over one."""
-        self._set_aside(run, has_trained=True)
-
-    def on_run_end(self, run: Run) -> None:
-        """For a resume that had no steps left."""
-        self._set_aside(run, has_trained=False)
-
-    def _set_aside(self, run: Run, has_trained: bool) -> None:
         if not self._is_due:
             return
         self._is_due = False
@@ -62,7 +53,7 @@ class OutdatedCheckpoints(RunCallback):
             checkpoint = read_kept(run, name)
             if checkpoint is None:
                 reason = "is not a policy for the task as it is set now"
-            elif has_trained and _is_ours(checkpoint):
+            elif _is_ours(checkpoint):
                 reason = "is not compared with later policies under these settings"
             else:
                 continue

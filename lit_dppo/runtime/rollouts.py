@@ -24,7 +24,15 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
-from lit_dppo.rollout.messages import SAMPLE_STEPS, Episode, Job, Segment, Snapshot, steps_to_wait
+from lit_dppo.rollout.messages import (
+    ENDLESS_EPISODE_STEPS,
+    SAMPLE_STEPS,
+    Episode,
+    Job,
+    Segment,
+    Snapshot,
+    steps_to_wait,
+)
 from lit_dppo.rollout.picture_moments import pooled_by_channel
 from lit_dppo.runtime.episode_starts import EpisodeStarts
 
@@ -149,12 +157,11 @@ class Rollouts:
     def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
         """Evaluation episodes. Warns once if they diverge, or start unlike training's."""
         assert self.collector is not None
-        is_baseline = snapshot.acting in ("random", "idle")
-        max_steps = self._evaluation_steps(is_patient=not (is_baseline or self._has_waited_in_vain))
+        max_steps = self._evaluation_steps()
         episodes = self.collector.play(snapshot, seeds, max_steps)
         lengths = [episode.length for episode in episodes if not episode.cut_off]
         self._longest_played = max([self._longest_played, *lengths])
-        if len(lengths) < len(episodes) and not is_baseline:
+        if len(lengths) < len(episodes):
             self._has_waited_in_vain = True
             self._tell_once(
                 "endless",
@@ -173,13 +180,16 @@ class Rollouts:
             )
         return episodes
 
-    def _evaluation_steps(self, is_patient: bool) -> int:
+    def _evaluation_steps(self) -> int:
         """Where to cut off. A run waits only once for an episode far longer than all others."""
         limit = self._facts.evaluation_limit
         if limit:
             return steps_to_wait(limit)
         longest = max([self._longest_played, *self.progress.recent_lengths])
-        return max(4 * longest, steps_to_wait(None) if is_patient else SAMPLE_STEPS)
+        if self._has_waited_in_vain:
+            return max(4 * longest, SAMPLE_STEPS)
+        # Where others have ended, one that goes on far longer is most likely stuck in a loop.
+        return max(10 * longest, ENDLESS_EPISODE_STEPS) if longest else steps_to_wait(None)
 
     def try_to_play(
         self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int

@@ -17,6 +17,7 @@ from lit_dppo.callbacks.comparison import chance_of, leads
 from lit_dppo.checkpoint.format import find_checkpoint
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.redaction import redact
 from lit_dppo.resume.task import is_same_task
 from lit_dppo.rollout.messages import Episode
 
@@ -178,6 +179,22 @@ def test_what_counts_as_another_task():
     assert not is_same({"max_episode_steps": 5})
     assert not is_same({}, eval_kwargs={"mass": 2})
     assert not is_same({}, wrappers=[gym.wrappers.ClipAction])
+
+
+def test_arrays_count_by_their_contents_and_secrets_not_at_all():
+    def spec(gain, key):
+        return EnvSpec.of("Env", {"gain": np.array([gain]), "api_key": key})
+
+    stored = {"env": redact(vars(spec(1.0, "made-up-1")))}
+    assert is_same_task(stored, spec(1.0, "made-up-2"))
+    assert not is_same_task(stored, spec(-1.0, "made-up-1"))
+
+
+def test_another_task_with_no_steps_left_is_refused():
+    run = scripted([0.5])
+    with pytest.raises(ValueError, match="Raise --steps"):
+        lit_dppo.train(resume=run, env_kwargs={"sign": -1})
+    assert lit_dppo.evaluate(run).mean == pytest.approx(0.5)
 
 
 @pytest.mark.slow

@@ -40,6 +40,17 @@ def test_a_policy_that_is_no_better_seldom_passes_for_one_that_is():
     assert share_that_passes(0) < 0.03 and share_that_passes(2) > 0.9
 
 
+def test_a_few_tied_episodes_settle_nothing():
+    dealt = [1.0, -1.0] * 5
+    assert Scores(dealt, random=[-1.0] * 10, idle=dealt).may_beat_baselines
+
+
+def test_learning_that_was_over_early_still_shows_where_training_scores_single_lives():
+    history = History()
+    history.add_returns([4.0, 5.0] * 50 + [10.0] * 50_000)
+    assert Scores([30.0] * 10, [13.0, 14.0], [14.0, 15.0]).shows_in_training(history)
+
+
 def test_the_history_has_a_fixed_size_and_keeps_the_trend():
     history = History()
     history.add_returns(range(10_000))

@@ -74,7 +74,8 @@ def answer(cli, line, value=f"{MARK}new"):
 def test_names_of_secrets():
     names = """api_key apiKey API-KEY APIKEY X-Api-Key OPENAI_API_KEY api_key_2 api_keys token
         auth_token hf_token accessToken secret client_secret secret_key password passwd dbPassword
-        credentials private_key Authorization access_key aws_secret_access_key auth passphrase"""
+        credentials private_key Authorization access_key aws_secret_access_key auth passphrase
+        token_prod per_user_token auth_header"""
     assert set(redact(dict.fromkeys(names.split(), "text")).values()) == {PLACEHOLDER}
     assert redact({"password": 123456, "credentials": {"user": "a"}, "list": [{"token": "a"}]}) == {
         "password": PLACEHOLDER,
@@ -100,12 +101,27 @@ def test_innocent_settings_are_kept():
         "https://{}@host/repo",
         "https://host/v1?user=bob&api_key={}&page=2",
         "host=a password={} port=1",
+        "Authorization: Bearer {}",
+        "sim --token {} --fast",
+        "token: {}",
         '{{"token": "{}", "n": 1}}',
     ],
 )
 def test_secrets_inside_text(text):
     hidden = redact(text.format("p4ss.w0rd"))
     assert hidden == redact(hidden) == text.format(PLACEHOLDER)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        lambda secret: [["Authorization", secret], ("api_key", secret)],
+        lambda secret: {"name": "API_KEY", "value": secret},
+        lambda secret: {"gemini_key": secret},
+    ],
+)
+def test_secrets_under_names_that_are_given_in_other_ways(settings):
+    assert redact(settings(f"{MARK}0123456789abcdef")) == settings(PLACEHOLDER)
 
 
 def test_a_secret_is_hidden_under_other_names_too():
@@ -243,6 +259,8 @@ def test_an_older_run_works_and_its_secret_is_not_repeated(cli, monkeypatch):
     assert {"config.yaml", "last.ckpt", "resume-1.pkl"} <= {Path(f).name for f in leaks("old")}
     cli("evaluate old --episodes 1")
     assert "not exact" not in cli("run --resume old --steps 128 --out new/run").err
+    cli("run --resume old --steps 128 --data.eval_env_kwargs '{max_episode_steps: 9}'")
+    assert not [name for name in leaks("old") if name.endswith(".ckpt")]
     cli("export old --to new/policy.pt2")
     cli("plot old new --to new/curves.svg")
     assert not leaks("new")

@@ -1,12 +1,14 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
 from extra_envs import Spaces
+from field_envs import Track
 from helpers import TINY, TINY_SAC, TINY_TD3, train
 
 import lit_dppo
@@ -161,6 +163,17 @@ def test_an_export_for_small_runtimes(env, model, opset, ir_version, cli):
         np.testing.assert_allclose(
             open_export("small.onnx")(observation=seen)[0], expected, atol=2e-6
         )
+
+
+def test_an_observation_that_float32_cannot_show_is_refused(cli):
+    class Clock(Track):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+        def observe(self):
+            return np.array([1.7e9 + self.target])
+
+    run = train(Clock, 64, data=TINY, model=SMALL)
+    assert "cannot show entry 0" in cli(f"export {run} --to policy.onnx", status=1).err
 
 
 @pytest.mark.slow

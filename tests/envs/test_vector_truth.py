@@ -7,7 +7,7 @@ from batched_envs import MODES, Counting
 from easy_learning import MODEL
 from field_envs import InstantRestart, StiffSpring, Track
 from gymnasium.vector import AutoresetMode
-from helpers import TINY, flat, job_and_snapshot, logged, train
+from helpers import TINY, flat, job_and_snapshot, logged, summary, train
 
 import lit_dppo
 from lit_dppo.rollout.worker import Worker
@@ -29,9 +29,16 @@ class Silent(InstantRestart):
         return *super().step(actions)[:4], {}
 
 
+class Steady(Silent):
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, np.ones_like(rewards), *rest
+
+
 @pytest.mark.parametrize(
     ("env", "evidence"),
     [
+        (declaring(AutoresetMode.NEXT_STEP, Steady), "pays rewards in the steps"),
         (InstantRestart, "does not say when it resets"),
         (declaring(AutoresetMode.NEXT_STEP, InstantRestart), "it has reset already"),
         (declaring(AutoresetMode.NEXT_STEP, Silent), "pays rewards in the steps"),
@@ -75,6 +82,18 @@ def test_a_wrapper_that_leaves_final_observations_untransformed_is_refused():
 
     with pytest.raises(ValueError, match="Doubled changes the observations"):
         train(make, 64, data=TINY)
+
+
+@pytest.mark.parametrize("core", [Counting, lambda count: gym.make_vec("CartPole-v1", count)])
+def test_shaping_that_also_pays_while_a_copy_resets_is_no_contradiction(core):
+    class Shaped(gym.vector.VectorWrapper):
+        def step(self, actions):
+            observations, rewards, *rest = self.env.step(actions)
+            return observations, rewards - np.square(actions).ravel() / 10, *rest
+
+    assert (
+        summary(train(lambda num_envs: Shaped(core(num_envs)), 256, data=TINY))["return_mean"] > 0
+    )
 
 
 def springs(batch, mode):

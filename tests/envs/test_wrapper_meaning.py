@@ -1,5 +1,7 @@
 """Bypassing a normaliser never changes what another wrapper means."""
 
+import tempfile
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -33,6 +35,42 @@ def first_step(make):
     with EnvSpec.of(make).open() as copy:
         copy.reset(seed=0)
         return copy.step(np.float32([0]))
+
+
+class OwnStep(gym.Wrapper):
+    """Changes what `step` gives, and keeps a log."""
+
+    def __init__(self, env, change):
+        super().__init__(wrappers.NormalizeReward(wrappers.NormalizeObservation(env)))
+        self.change = change
+        self.log = tempfile.TemporaryFile("w")  # noqa: SIM115
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.log.write(f"{reward}\n")
+        return *self.change(self, observation, reward, terminated), terminated, truncated, info
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda env, seen, reward, ended: (np.clip(seen, -10, 10), reward),
+        lambda env, seen, reward, ended: (seen, reward - 10 * ended),
+        lambda env, seen, reward, ended: (seen + env.np_random.normal(0, 0.05), reward),
+        lambda env, seen, reward, ended: (seen, reward + env.unwrapped.pay([0])),
+    ],
+)
+def test_a_step_of_your_own_that_depends_on_the_units_is_refused(change):
+    with pytest.raises(ValueError, match="OwnStep works on"):
+        first_step(lambda: OwnStep(FarTrack(), change))
+
+
+def test_a_step_that_passes_values_on_is_kept_and_so_is_a_clip_of_rewards_that_it_makes():
+    def make(change):
+        return wrappers.ClipReward(OwnStep(Salary(), change), -1, 1)
+
+    assert first_step(lambda: make(lambda env, seen, reward, ended: (seen, reward))).reward > 90
+    assert first_step(lambda: make(lambda env, seen, reward, ended: (seen, 100))).reward == 1
 
 
 def test_a_wrapper_that_limits_and_turns_the_sign_is_refused_by_name(cli):

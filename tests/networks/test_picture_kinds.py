@@ -10,7 +10,10 @@ from shaped_envs import Camera, Scene
 
 import lit_dppo
 from lit_dppo.envs.spaces import pictures
+from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.rollout.filter import Moments
+from lit_dppo.rollout.picture_moments import pooled_by_channel
 
 SCENE = "shaped_envs:Scene"
 SMALL = {"hidden_sizes": [8], "epochs": 1}
@@ -138,6 +141,14 @@ def test_each_channel_is_standardised_as_a_whole():
 
 
 @pytest.mark.slow
+def test_columns_in_quite_different_units_keep_their_own_statistics():
+    layout = Observations(spaces.Box(0, np.inf, (20, 16)), (), filtered_pictures=["observation"])
+    table = np.random.default_rng(0).uniform(size=(50, 20, 16)) * ([1e6] + [1] * 15)
+    seen = Moments.of(table.reshape(50, -1))
+    [pooled] = pooled_by_channel([seen], layout)
+    np.testing.assert_allclose(pooled.variance, seen.variance)
+
+
 def test_a_resume_is_exact():
     options = {
         "data": TINY,

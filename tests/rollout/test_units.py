@@ -100,7 +100,7 @@ class Rescaled(Salary):
     ("model", "first", "second"),
     [
         *((name, {}, {"wage": 100}) for name in MODELS),
-        ("PPO", {}, {"unit": 1e-6}),
+        ("PPO", {}, {"unit": 1e-12}),
         ("TD3", {"unit": 1e-3}, {"unit": 1e-6}),
     ],
 )

@@ -72,7 +72,13 @@ def _why_no_scores(run: Run) -> str | None:
     if not run.final_evaluation:
         return "The final evaluation failed"
     if not are_whole(run.final_evaluation):
-        return "Some of the policy's episodes did not end, so it has no score"
+        reason = "Some of the policy's episodes did not end, so it has no score"
+        if run.progress.recent_returns and any(each.cut_off for each in run.final_evaluation):
+            reason += (
+                ". Training's did, so its likeliest actions may go round in a loop. Try more "
+                "--steps, or lit-dppo evaluate --sample"
+            )
+        return reason
     return None
 
 

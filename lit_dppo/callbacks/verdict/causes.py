@@ -14,7 +14,7 @@ from lit_dppo.data.history import TOP_REWARDS, History
 _WIDE = 5.0  # half the distance between an action's bounds
 _SLIVER = 0.1  # of that
 _RARE = 1e-3  # of steps
-_TINY_RATE = 1e-6
+TINY_RATE = 1e-6
 _FEW_UPDATES = 50
 _FEW_EPISODES = 20
 _MEMORY_WRAPPER = "{class_path: FrameStackObservation, init_args: {stack_size: 8}}"
@@ -73,7 +73,7 @@ def likeliest_cause(figures: Figures) -> Cause | None:
 
 
 def _tiny_rate(figures: Figures) -> Cause | None:
-    if figures.lr > _TINY_RATE:
+    if figures.lr > TINY_RATE:
         return None
     finding = f"at a learning rate of {figures.lr:g}, the policy hardly changes"
     return Cause("tiny_learning_rate", finding, "Try --model.lr 1e-3")
@@ -105,7 +105,7 @@ def _narrow_the_bounds(figures: Figures, use: ActionUse) -> Cause:
         f"the action bounds, {use.low:,g} to {use.high:,g}, are too wide. Exploration spans them, "
         f"large actions score badly, and the policy uses {use.reach:.0%} of them"
     )
-    advice = "Narrow the bounds of action_space to what good actions need"
+    advice = "In a new run, narrow the bounds of action_space to what good actions need"
     if figures.takes_wrappers and use.is_one_box:
         limit = 1 if use.half_range >= _WIDE else use.half_range * _SLIVER
         wrapper = f"{{class_path: lit_dppo.LimitActions, init_args: {{limit: {limit:g}}}}}"
@@ -130,7 +130,7 @@ def _rare_rewards(figures: Figures) -> Cause | None:
         f"rewards are almost never seen. {count} of {history.steps:,} steps paid more than doing "
         "nothing does"
     )
-    advice = f"Try {_exploring(figures)}, a denser reward, or a bonus for novelty in extra_rewards"
+    advice = f"{_exploring(figures)}, a denser reward, or a bonus for novelty in extra_rewards"
     return Cause("rare_rewards", finding, advice)
 
 
@@ -145,14 +145,18 @@ def _too_short(figures: Figures) -> Cause | None:
 def _improving(figures: Figures) -> Cause | None:
     returns = figures.history.returns
     third = len(returns) // 3
-    before = returns[-2 * third : -third]
+    first = returns[:third]
+    middle = returns[-2 * third : -third]
     last = returns[-third:]
+    # A slow rise shows only over the whole run. It must not all lie in the first half.
+    is_steady = fmean(last) - fmean(middle) > (fmean(middle) - fmean(first)) / 3
+    before = first if is_steady and fmean(first) < fmean(middle) else middle
     rise = difference(last, before)
     if rise.mean <= 1.5 * rise.error:  # a flat curve would pass the plain test once in 40 runs
         return None
     finding = (
         f"it is still improving. The training return rose from {three_digits(fmean(before))} to "
-        f"{three_digits(fmean(last))} in the last third of the episodes"
+        f"{three_digits(fmean(last))} by the last third of the episodes"
     )
     return Cause("still_improving", finding, f"Try --steps {4 * figures.steps}")
 
@@ -171,27 +175,27 @@ def _collapsed(figures: Figures) -> Cause | None:
     if not (use and use.exploration < 0.03):
         return None
     finding = "exploration has collapsed. Training's actions hardly differ from the likeliest ones"
-    return Cause("exploration_collapsed", finding, f"Try {_exploring(figures)}")
+    return Cause("exploration_collapsed", finding, _exploring(figures))
 
 
 def _memory(figures: Figures) -> Cause | None:
     if figures.has_memory:
         return None
     finding = (
-        "the task may need memory. The policy explores and rewards vary, yet the return does not "
-        "rise, so one observation may not show what to do"
+        "the task may need memory. The policy explores and rewards vary, yet the return is flat, "
+        "so one observation may not show what to do"
     )
     if "recurrent" in figures.settings:
-        advice = "Try --model.recurrent true"
+        advice = "Try a new run with --model.recurrent true"
     elif figures.takes_wrappers:
-        advice = f"Try {_wrapper_flag(_MEMORY_WRAPPER)}"
+        advice = f"Try a new run with {_wrapper_flag(_MEMORY_WRAPPER)}"
     else:
         advice = "Try stacking the last few observations"
     return Cause("needs_memory", finding, advice)
 
 
 def _exploring(figures: Figures) -> str:
-    """The flag that makes this algorithm explore more."""
+    """Advice with the flag that makes this algorithm explore more."""
     flags = {
         "log_std_init": "--model.log_std_init 1",
         "entropy_weight": "--model.entropy_weight 0.1",
@@ -199,7 +203,7 @@ def _exploring(figures: Figures) -> str:
         "target_entropy": "--model.target_entropy 0",
     }
     usable = (flag for name, flag in flags.items() if name in figures.settings)
-    return next(usable, f"--steps {4 * figures.steps}")
+    return "Try a new run with " + next(usable, f"--steps {4 * figures.steps}")
 
 
 def _beats(scores: Collection[float], others: Collection[float]) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 from statistics import fmean
 
 from lit_dppo.callbacks.digits import three_digits
-from lit_dppo.callbacks.verdict.causes import Figures, likeliest_cause, wide_bounds
+from lit_dppo.callbacks.verdict.causes import TINY_RATE, Figures, likeliest_cause, wide_bounds
 from lit_dppo.callbacks.verdict.rules import Estimate, Outcome, Scores
 from lit_dppo.callbacks.verdict.trials import are_whole
 from lit_dppo.rollout.messages import Acting, Episode
@@ -58,7 +58,7 @@ def _judge(
     figures: Figures, episodes: dict[Acting, list[Episode]], passed_gate: bool | None
 ) -> tuple[Outcome, str]:
     scores = figures.scores
-    if passed_gate:
+    if passed_gate and not scores.misses_threshold:
         return "solved", "The policy has passed the gate"
     if passed_gate is None and scores.reaches_threshold:
         is_free = any(fmean(each) >= (scores.threshold or 0) for each in scores.baselines)
@@ -85,11 +85,11 @@ def _judge(
 def _unless_lucky(figures: Figures, passed_gate: bool | None) -> tuple[Outcome, str]:
     scores = figures.scores
     is_trusted = figures.is_short and figures.updates >= _TRUSTED_UPDATES
-    if not (is_trusted or scores.shows_in_training(figures.history.returns)):
+    if not (is_trusted or scores.shows_in_training(figures.history)):
         reason = "The training return has not risen, so the policy's score may be luck"
-        return "unknown" if figures.is_short else "not_learnt", reason
+        return "not_learnt" if figures.lr <= TINY_RATE else "unknown", reason
     reason = "The policy beats both acting at random and doing nothing"
-    if passed_gate is not None:
+    if passed_gate is False:
         reason += ", but has not passed the gate"
     elif scores.may_reach_threshold:
         reason += ", but is not surely above the threshold"

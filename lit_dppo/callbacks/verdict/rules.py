@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from statistics import fmean, pstdev, variance
 from typing import Literal, NamedTuple
 
+from lit_dppo.data.history import History
+
 Outcome = Literal["solved", "learnt", "not_learnt", "unknown"]
 
 _Z = 1.96  # for 95% intervals
@@ -51,7 +53,11 @@ def difference(scores: Sequence[float], others: Sequence[float]) -> Estimate:
 
 def gain(scores: Sequence[float], others: Sequence[float]) -> Estimate:
     """The same where both begin with the same seeds. Pairing is used if it is more precise."""
-    paired = Estimate.of([own - other for own, other in zip(scores, others, strict=False)])
+    leads = [own - other for own, other in zip(scores, others, strict=False)]
+    paired = Estimate.of(leads)
+    if 0 in leads:  # the rule of three: so many ties may still hide a rare difference
+        spread = max(*scores, *others) - min(*scores, *others)
+        paired = paired._replace(error=max(paired.error, 3 * spread / len(leads)))
     return min(difference(scores, others), paired, key=lambda estimate: estimate.error)
 
 
@@ -91,6 +97,12 @@ class Scores:
         return self.threshold is not None and Estimate.of(self.policy).low >= self.threshold
 
     @property
+    def misses_threshold(self) -> bool:
+        """Whether the policy's mean is below it by twice the interval: too far for luck."""
+        estimate = Estimate.of(self.policy)
+        return self.threshold is not None and estimate.high + estimate.error < self.threshold
+
+    @property
     def may_reach_threshold(self) -> bool:
         """Whether its mean does, but more episodes are needed to be sure."""
         if self.threshold is None or self.reaches_threshold:
@@ -115,16 +127,16 @@ class Scores:
             return True
         return False if estimate.mean <= _FAINT * pstdev(self.policy) else None
 
-    def shows_in_training(self, returns: Sequence[float]) -> bool:
+    def shows_in_training(self, history: History) -> bool:
         """Whether training's last returns are above its first, or above the random policy's.
 
         If not, the policy's score may be luck: the likeliest actions of an untrained network can
         balance a pole.
         """
+        returns = history.returns
         quarter = len(returns) // 4
         if not quarter:
             return False
-        rises = [
-            difference(returns[-quarter:], start) for start in (returns[:quarter], self.random)
-        ]
+        starts = returns[:quarter], history.first_returns, self.random
+        rises = [difference(returns[-quarter:], start) for start in starts if start]
         return any(rise.low > 0 and rise.mean > self.margin / 2 for rise in rises)

@@ -30,7 +30,8 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     data = _LATER_DATA | checkpoint["data"]
     data.setdefault("stagger_episodes", bool(data["episode_steps"] or data["first_episode_steps"]))
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
-    checkpoint = {"config": {}, "env_metadata": {}, "history": {}} | checkpoint
+    history = {"returns": checkpoint["progress"].get("recent_returns", [])}
+    checkpoint = {"config": {}, "env_metadata": {}, "history": history} | checkpoint
     checkpoint |= {"data": data, "hyper_parameters": settings}
     checkpoint["env"] = {"unchecked": True} | checkpoint["env"]
     checkpoint["learner"] = _LATER_LEARNER | checkpoint.get("learner", {})

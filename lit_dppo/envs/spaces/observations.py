@@ -74,6 +74,16 @@ class Group:
         """This group's part of an observation, or of a batch of them."""
         return pick(observation, self.path)
 
+    def flatten(self, value: object) -> Any:
+        """As Gymnasium does, which fails on text with a character that the space lacks."""
+        try:
+            return spaces.flatten(self.space, value)
+        except KeyError:
+            raise UsageError(
+                f"{self.label} is {value!r:.80}, which its space cannot hold. Correct the space, "
+                "or leave the key out with the FilterObservation wrapper."
+            ) from None
+
     def checked(self, observation: object) -> Any:
         """`pick`, refusing a missing entry and a wrong shape. Axes of length 1 do not matter."""
         try:
@@ -179,7 +189,7 @@ class Observations:
             value = group.checked(observation)
             field = records[group.name]
             if not isinstance(group.space, spaces.Box):
-                value = spaces.flatten(group.space, value)
+                value = group.flatten(value)
             value = np.asarray(value).reshape(field.shape[1:])
             field[row] = value
             if group.is_scaled and value.dtype != field.dtype and (field[row] != value).any():
@@ -205,7 +215,7 @@ class Observations:
             except (KeyError, IndexError, TypeError):
                 raise UsageError(f"{group.label} is missing") from None
             if not isinstance(group.space, spaces.Box):
-                rows = [spaces.flatten(group.space, row) for row in rows]
+                rows = [group.flatten(row) for row in rows]
             rows = np.asarray(rows)
             if rows.shape != field.shape:
                 if np.squeeze(rows).shape != np.squeeze(field).shape:

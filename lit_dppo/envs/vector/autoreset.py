@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorEnv,
+    VectorRewardWrapper,
+    VectorWrapper,
+)
 
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.vector.info import FINAL_OBSERVATION_KEYS
@@ -72,7 +79,12 @@ class AutoresetCheck:
         self._name = name
         self._layout = layout
         self._mode = mode
+        # A wrapper's shaping would pay in the steps that only reset, too.
+        *outer, core = layers(env)
+        self._is_shaped = any(_has_own_step(w) or isinstance(w, VectorRewardWrapper) for w in outer)
+        self._is_sure = is_gymnasiums(type(core).step) and declared_mode(core) is mode
         self._reset_rewards: set[float] = set()
+        self._last_rewards: set[float] = set()  # of the latest episodes' last steps, unless 0
         self._has_shown_a_final = False
         self._in_doubt = np.zeros(env.num_envs, bool)
         self._doubtful_ends = 0
@@ -109,10 +121,15 @@ class AutoresetCheck:
 
     def reset_steps(self, rewards: np.ndarray, ended: np.ndarray) -> None:
         """Takes those rows of a step that should only have reset their copies."""
-        self._reset_rewards.update(np.nan_to_num(rewards).tolist())
+        if self._is_sure:
+            return
         if ended.any():
             raise self._refusal("an episode has ended in a step that should only reset")
-        if len(self._reset_rewards) > 1:
+        if self._is_shaped:
+            return
+        # One value that only fills those rows does no harm.
+        self._reset_rewards.update(np.nan_to_num(rewards).tolist())
+        if len(self._reset_rewards) > 1 or self._reset_rewards & self._last_rewards:
             raise self._refusal("it pays rewards in the steps that should only reset")
 
     def ends(
@@ -129,10 +146,11 @@ class AutoresetCheck:
         self._in_doubt[:] = False
         if not ended.any():
             return
+        self._last_rewards = set(rewards[ended].tolist()) - {0}
         before, finals, after = (_as_bytes(self._layout, each) for each in (before, finals, after))
         has_restarted = bool((finals != after).any())
         if self._mode is not AutoresetMode.SAME_STEP:
-            if has_restarted:
+            if has_restarted and not self._is_sure:
                 raise self._refusal("its info has a final observation, so it has reset already")
             return
         # An episode may end where the next begins, which does no harm unless it is bootstrapped.

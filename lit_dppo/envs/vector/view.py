@@ -54,7 +54,7 @@ class VectorView(BatchView):
         self.observation_space = batch.single_observation_space
         self.action_space = batch.single_action_space
         self.metadata = dict(batch.metadata or {})
-        self.render_mode = batch.render_mode
+        self.render_mode = getattr(batch, "render_mode", None)
         core = batch.unwrapped
         if isinstance(core, SyncVectorEnv):
             self.max_episode_steps = episode_limit(core.envs[0])
