@@ -66,7 +66,7 @@ def figures(returns=None, rewards=(1.0,) * 100, **changes):
     flat = [0.0, 0.1, -0.1]
     settings = {"log_std_init", "bounds_weight", "recurrent"}
     use = ActionUse(exploration=0.3, low=-1, high=1, reach=0.5)
-    usual = Figures(Scores(flat, flat, flat), history, 100_000, 600, 1e-3, 0.0, use, settings)
+    usual = Figures(Scores(flat, flat[::-1], flat), history, 100_000, 600, 1e-3, 0.0, use, settings)
     return dataclasses.replace(usual, **changes)
 
 
@@ -88,6 +88,7 @@ IDLE_IS_BETTER = Scores([0.0, 0.1], random=[-50.0, -50.1], idle=[0.0, 0.1])
         ),
         (figures(lr=0), "tiny_learning_rate", "--model.lr"),
         (figures(updates=5), "too_short", "--steps"),
+        (figures(scores=Scores([4.0, 4.1], [0.0, 0.1], [9.0, 9.1])), "too_short", "--steps"),
     ],
 )
 def test_each_cause_follows_from_its_figures(given, cause, flag):

@@ -140,15 +140,15 @@ def test_each_channel_is_standardised_as_a_whole():
     assert inputs[:, :, 15].mean() - inputs[:, :, 0].mean() > 2  # the slope across it is kept
 
 
-@pytest.mark.slow
 def test_columns_in_quite_different_units_keep_their_own_statistics():
-    layout = Observations(spaces.Box(0, np.inf, (20, 16)), (), filtered_pictures=["observation"])
+    layout = Observations(Box(0, np.inf, (20, 16)), (), filtered_pictures=["observation"])
     table = np.random.default_rng(0).uniform(size=(50, 20, 16)) * ([1e6] + [1] * 15)
     seen = Moments.of(table.reshape(50, -1))
     [pooled] = pooled_by_channel([seen], layout)
     np.testing.assert_allclose(pooled.variance, seen.variance)
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact():
     options = {
         "data": TINY,

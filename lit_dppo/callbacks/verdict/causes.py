@@ -67,6 +67,7 @@ def likeliest_cause(figures: Figures) -> Cause | None:
         _improving,
         _stuck,
         _collapsed,
+        _behind_a_baseline,
         _memory,
     )
     return next(filter(None, (test(figures) for test in tests)), None)
@@ -178,8 +179,20 @@ def _collapsed(figures: Figures) -> Cause | None:
     return Cause("exploration_collapsed", finding, _exploring(figures))
 
 
+def _behind_a_baseline(figures: Figures) -> Cause | None:
+    """A baseline needs no memory, so a lack of it cannot be the cause."""
+    scores = figures.scores
+    if not _beats(scores.idle, scores.policy):
+        return None
+    finding = "the run is too short. The policy has not yet learnt even to do nothing"
+    return Cause("too_short", finding, f"Try --steps {10 * figures.steps}")
+
+
 def _memory(figures: Figures) -> Cause | None:
-    if figures.has_memory:
+    scores = figures.scores
+    seed_by_seed = zip(scores.policy, scores.random, scores.idle, strict=False)
+    actions_matter = any(len(set(returns)) > 1 for returns in seed_by_seed)
+    if figures.has_memory or not actions_matter:
         return None
     finding = (
         "the task may need memory. The policy explores and rewards vary, yet the return is flat, "
