@@ -74,7 +74,7 @@ def main(arguments: list[str]) -> None:
     several = len(options.runs) > 1
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints are not results
         opened = [trial.open(run) for run in options.runs]
-        for model, _ in opened:
+        for model, _ in [] if options.json else opened:  # the JSON names it
             tell(f"Using {model.path}")
         scores = [trial.score(*each) for each in opened]
     if options.json:

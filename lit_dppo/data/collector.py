@@ -84,6 +84,7 @@ class Collector:
     ) -> list[Episode]:
         """Evaluation episodes, shared among all workers. Every rank gets them all, in order."""
         self._free_the_workers()
+        snapshot = dataclasses.replace(snapshot, noise_scales=None)  # a stored one has too few
         own = [seeds[index] for index in share(len(seeds), self.ranks.size, self.ranks.rank)]
         shares = self.ranks.gather(self._players().play(snapshot, own, max_steps, may_fail))
         return [episode for episodes in shares for episode in episodes]

@@ -90,7 +90,7 @@ def normalized(
     flat = torch.cat(parts, dim=-1)
     mean, scale, clip = (torch.tensor(a, dtype=flat.dtype) for a in filter.per_column(layout))
     standard = (flat - mean.to(device)) * scale.to(device)
-    inputs = limited(standard, clip.to(device), filter.compresses).float()
+    inputs = limited(standard, -clip.to(device), clip.to(device), filter.compresses).float()
     if not layout.mask_size:
         return inputs
     mask = inputs.new_ones(*inputs.shape[:-1], layout.mask_size)

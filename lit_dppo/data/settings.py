@@ -103,8 +103,8 @@ class DataSettings(BaseSettings):
     filter_clip = Setting(
         POSITIVE.or_null(),
         None,
-        "If set, normalised observations are clipped to this size. With null, those beyond 5 grow "
-        "as a logarithm, and so stay distinct.",
+        "If set, normalised observations are clipped to this size. With null, those beyond 5 are "
+        "compressed, and so stay distinct.",
     )
     filter_min_variance = Setting(
         POSITIVE.or_null(),

@@ -53,7 +53,8 @@ class _Normalizer(nn.Module):
     mean: Tensor
     mean_rest: Tensor
     scale: Tensor
-    limit: Tensor
+    floor: Tensor
+    ceiling: Tensor
 
     def __init__(
         self, model: LoadedModel, inputs: RawInputs, columns: list[int] | None, dtype: torch.dtype
@@ -74,7 +75,8 @@ class _Normalizer(nn.Module):
         # A float32 mean alone would lose the digits of an observation that is far from zero.
         self.register_buffer("mean_rest", _constant(mean - mean.astype(np.float32), dtype))
         self.register_buffer("scale", _constant(scale, dtype))
-        self.register_buffer("limit", torch.tensor(clip))
+        self.register_buffer("floor", torch.tensor(-clip))
+        self.register_buffer("ceiling", torch.tensor(clip))
         self.compresses = model.snapshot.filter.compresses
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -88,7 +90,7 @@ class _Normalizer(nn.Module):
         if self.dtype == torch.float32:
             centred = centred - self.mean_rest
         scaled = (centred * self.scale).float()
-        return limited(scaled, self.limit, self.compresses)
+        return limited(scaled, self.floor, self.ceiling, self.compresses)
 
 
 class _ActionScaler(nn.Module):

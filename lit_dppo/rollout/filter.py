@@ -12,8 +12,10 @@ import numpy as np
 
 from lit_dppo.envs.spaces.observations import Observations
 
-_LINEAR_UP_TO = 5.0  # standard deviations; larger values are compressed
-LARGEST_OUTLIER = 1e30  # an overflow to infinity must not reach a network
+# Outliers are compressed in stages: beyond each level, only that share of the excess is kept. It is
+# roughly a logarithm, in operators that every runtime has.
+COMPRESSION = ((5.0, 0.2), (15.0, 0.03), (25.0, 0.003), (35.0, 0.001))
+_COMPRESSED_LIMIT = 100.0  # reached at billions of standard deviations
 _FLOAT64_PRECISION = 1e-12  # what is left of it after the sums that make the moments
 
 
@@ -123,21 +125,22 @@ class Filter:
 
     @property
     def compresses(self) -> bool:
-        """Whether values beyond `limit` grow as a logarithm. If not, they are clipped."""
+        """Whether outliers go through `COMPRESSION` before they meet `limit`."""
         return self.clip is None
 
     @property
     def limit(self) -> float:
-        """Up to this size, standardised values are left as they are."""
-        return self.clip or _LINEAR_UP_TO
+        """The largest size of a result."""
+        return self.clip or _COMPRESSED_LIMIT
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         standard = (observations - self.moments.mean) * self.scale
-        limit = self.limit
-        inside = np.minimum(np.maximum(standard, -limit), limit)
-        if self.compresses and (standard != inside).any():
-            inside *= 1 + np.log(np.clip(np.abs(standard) / limit, 1, LARGEST_OUTLIER))
-        return inside.astype(np.float32)
+        for level, share in COMPRESSION if self.compresses else ():
+            inside = _clipped(standard, level)
+            if (inside == standard).all():
+                return standard.astype(np.float32)
+            standard = inside + share * (standard - inside)
+        return _clipped(standard, self.limit).astype(np.float32)
 
     def per_column(self, layout: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, scale and limit of each of a network's inputs. Pictures are only scaled."""
@@ -170,3 +173,7 @@ class Filter:
 
 
 _OPTIONS = ("min_variance", "clip", "frozen", "precision")
+
+
+def _clipped(values: np.ndarray, limit: float) -> np.ndarray:
+    return np.minimum(np.maximum(values, -limit), limit)  # quicker than `np.clip` on few values

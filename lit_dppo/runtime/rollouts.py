@@ -26,6 +26,7 @@ from lit_dppo.rollout import stability
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import (
     ENDLESS_EPISODE_STEPS,
+    LONGEST_EPISODE_STEPS,
     SAMPLE_STEPS,
     Episode,
     Job,
@@ -188,8 +189,10 @@ class Rollouts:
         longest = max([self._longest_played, *self.progress.recent_lengths])
         if self._has_waited_in_vain:
             return max(4 * longest, SAMPLE_STEPS)
-        # Where others have ended, one that goes on far longer is most likely stuck in a loop.
-        return max(10 * longest, ENDLESS_EPISODE_STEPS) if longest else steps_to_wait(None)
+        if longest:  # one that goes on far longer than the others is most likely stuck in a loop
+            return max(10 * longest, ENDLESS_EPISODE_STEPS)
+        budget = self.settings.steps or LONGEST_EPISODE_STEPS
+        return min(max(budget, ENDLESS_EPISODE_STEPS), LONGEST_EPISODE_STEPS)
 
     def try_to_play(
         self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int

@@ -142,6 +142,7 @@ class Endless(Track):
 
 
 def test_an_endless_environment_has_no_score_and_is_waited_for_once(cli, evaluate, monkeypatch):
+    monkeypatch.setattr(rollouts, "ENDLESS_EPISODE_STEPS", 1000)
     for module in (messages, evaluation):
         monkeypatch.setattr(module, "LONGEST_EPISODE_STEPS", 1000)
     for module in (evaluation, rollouts):

@@ -207,9 +207,9 @@ def test_a_mirror_that_is_resumed_with_another_task_means_that_tasks_policy(cli)
     assert lit_dppo.load(run).act(np.float32([0.8]))[0] < -0.3
     printed = cli(f"evaluate {run} --json")
     best = str(run / "checkpoints/best.ckpt")
-    assert json.loads(printed.out)["checkpoint"] == best and best in printed.err
+    assert json.loads(printed.out)["checkpoint"] == best and best in cli(f"evaluate {run}").err
     assert -8 < json.loads(printed.out)["mean"] < -5
-    assert best in cli(f"export {run} --to policy.pt2").err
+    assert best in cli(f"export {run} --to policy.pt2").out
     exported = torch.export.load("policy.pt2").module()
     assert exported(torch.tensor([[0.8]])) < -0.3
 

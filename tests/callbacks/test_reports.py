@@ -3,30 +3,13 @@
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, checkpoint, logged, summary, train
+from helpers import ROOT, TINY, checkpoint, summary, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lit_dppo
 from lit_dppo.analysis.curves import read_scalars
 from lit_dppo.checkpoint.migrations.summaries import read_summary
 from lit_dppo.resume import last_checkpoint as saving
-
-
-@pytest.mark.slow
-def test_best_is_the_best_evaluation():
-    short = {"max_episode_steps": 20}
-    run = train("Pendulum-v1", 640, env_kwargs=short, data=TINY, eval_every=128, model={"lr": 0.03})
-    scores = logged(run, "eval/return")
-    assert list(scores) == [128, 256, 384, 512, 640]
-    assert checkpoint(run, "best")["progress"]["env_steps"] == max(scores, key=scores.get)
-
-
-@pytest.mark.slow
-def test_an_environment_that_never_ends_does_not_hang_evaluation(cli):
-    run = train("probe_envs:Probe", 64, data=TINY, eval_every=None)
-    assert logged(run, "eval/length") == {64: 1000}
-    printed = cli(f"evaluate {run} --episodes 1")
-    assert "10,000.00" in printed.out and "cut off" in printed.err
 
 
 def test_checkpoints_come_first_then_by_the_clock_then_last(monkeypatch):

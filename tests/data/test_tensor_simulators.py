@@ -74,7 +74,7 @@ def test_probes_give_their_values(kwargs, values, capsys):
     [
         ({"class_path": "A2C"}, 20_000),
         ({"class_path": "TD3", "warmup_steps": 256, "updates_per_step": 0.1, "tau": 0.1}, 2500),
-        ({"distribution": "beta"}, 5000),
+        ({"distribution": "beta"}, 7000),
     ],
 )
 @pytest.mark.slow

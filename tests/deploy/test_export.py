@@ -130,7 +130,7 @@ def test_an_export_that_disagrees_is_not_written(error, cli, monkeypatch):
     assert not list(Path().glob("*policy*"))
 
 
-PLAIN = {"Flatten", "Cast", "Constant", "Sub", "Mul", "Add", "Max", "Min", "Log", "Gemm"}
+PLAIN = {"Flatten", "Cast", "Constant", "Sub", "Mul", "Add", "Max", "Min", "Gemm"}
 PLAIN |= {"Sigmoid"}  # SiLU
 PLAIN |= {"ReduceMean", "Pow", "Sqrt", "Div"}  # the layer norm
 

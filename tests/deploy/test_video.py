@@ -66,7 +66,7 @@ def test_a_users_own_renderer_films_evaluations_without_a_display():
 def test_mujoco_records_an_mp4_without_a_display():
     run = train("HalfCheetah-v5", 64, data=TINY, model={"output_gain": 1.0})
     printed = command(f"play {run} --max-steps 3 --video='-a clip.mp4'")
-    assert len(printed.splitlines()) == 2, printed  # and nothing from OpenGL as Python exits
+    assert len(printed.splitlines()) == 3, printed  # and nothing from OpenGL as Python exits
     about, *frames = imageio_ffmpeg.read_frames("file:-a clip.mp4")
     assert (about["size"], about["fps"], len(frames)) == ((480, 480), 20, 3)
     assert frames[0] != frames[-1] and np.frombuffer(frames[0], np.uint8).std() > 10

@@ -76,7 +76,8 @@ def test_each_open_copy_gets_its_own_number(workers, cli, evaluate):
     assert {path.name for path in Path().glob("target*")} == {f"target{n}" for n in range(6)}
     cli(f"run --env report_envs:Aim-v0 {sizes} --out control")
     assert_same_result("run", "control")
-    assert evaluate("run") == evaluate("control") and not Path("collided").exists()
+    assert evaluate("run")["returns"] == evaluate("control")["returns"]
+    assert not Path("collided").exists()
 
 
 def test_numbers_start_at_the_value_that_is_given():

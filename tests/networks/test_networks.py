@@ -44,7 +44,7 @@ def test_samples_have_the_stated_entropy_and_mean(shape, kind):
 def test_a_layer_norm_comes_between_each_layer_and_its_activation(activation):
     dense = actor_of(activation=activation, layer_norm=True).trunk.dense
     inputs = torch.randn(5, dense[0][0].in_features)
-    sums = inputs @ dense[0][0].weight.t()
+    sums = inputs @ dense[0][0].weight.t() + dense[0][0].bias
     normal = (sums - sums.mean(1, True)) / (sums.var(1, unbiased=False, keepdim=True) + 1e-5).sqrt()
     by_hand = {
         "elu": torch.where(normal > 0, normal, normal.exp() - 1),

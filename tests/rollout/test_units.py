@@ -49,10 +49,10 @@ def test_a_scaled_or_shifted_input_gives_the_same_result(seed):
 @seeds
 def test_order_is_kept_and_outliers_stay_small(seed):
     random = np.random.default_rng(seed)
-    sizes = np.cumprod(random.uniform(1.01, 3, 40)) / 100
+    sizes = np.geomspace(0.01, 1e9, 100) * random.uniform(1, 1.2, 100)
     rising = np.concatenate([-sizes[::-1], sizes])[:, None]
     inputs = fitted(random.standard_normal((200, 1)))(rising).ravel()
-    assert (np.diff(inputs) > 0).all() and np.abs(inputs).max() < 150
+    assert (np.diff(inputs) > 0).all() and np.abs(inputs).max() < 100
 
 
 @seeds
@@ -71,7 +71,8 @@ def test_torch_normalises_as_numpy_does(seed):
     filter = fitted(random.standard_normal((200, 3)))
     later = of_all_sizes(random, 50)
     standard = torch.tensor((later - filter.moments.mean) * filter.scale).float()
-    inputs = limited(standard, torch.tensor(filter.limit), filter.compresses)
+    limit = torch.tensor(filter.limit)
+    inputs = limited(standard, -limit, limit, filter.compresses)
     np.testing.assert_allclose(inputs, filter(later), rtol=1e-5)
 
 

@@ -47,7 +47,7 @@ def assert_only_our_lines(printed):
     lines = printed.splitlines()
     assert lines[0].startswith("Training PPO on ") and lines[-1].startswith("Finished after ")
     for line in lines[1:-1]:
-        assert re.match(r" *\d+% \| ", line), line
+        assert re.match(r" *\d+% \| |Return: |Verdict: |Likeliest cause: |Try ", line), line
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from lit_dppo.callbacks.verdict.rules import Scores
 from lit_dppo.checkpoint.format import read_checkpoint
 from lit_dppo.deploy.model import snapshot_of
@@ -11,7 +13,8 @@ from lit_dppo.runtime.run import Run
 
 _FIRST_EPISODES = 3  # of each baseline, whatever they cost
 _SHARE = 0.01  # of the run's steps, which further episodes may bring the cost up to
-_LEAST_BUDGET = 10_000  # steps
+_SHORT_RUNS_BUDGET = (2000, 10_000)  # half of such a run's steps, within these
+_PATIENCE = 2500  # steps that a baseline's episode may always take
 _RESET_STEPS = 5  # what a reset is taken to cost
 _BASELINES: tuple[Acting, ...] = ("idle", "random")
 
@@ -30,13 +33,14 @@ class Trials:
         self._threshold = threshold
         self._seeds = list(run.final_seeds)
         self._failed: set[Acting] = set()
-        self._budget = max(_LEAST_BUDGET, int(_SHARE * run.progress.env_steps))
+        steps = run.progress.env_steps
+        self._budget = int(max(_SHARE * steps, np.clip(steps / 2, *_SHORT_RUNS_BUDGET)))
         self.episodes: dict[Acting, list[Episode]] = {name: [] for name in _BASELINES}
         self.episodes["likeliest"] = list(run.final_evaluation)
         self.steps = 0
         # A policy that does nothing may never end an episode.
         longest = max(episode.length for episode in run.final_evaluation)
-        self.max_steps = max(2 * longest, self._budget // 4)
+        self.max_steps = max(2 * longest, _PATIENCE)
 
     @property
     def scores(self) -> Scores:

@@ -59,7 +59,7 @@ class TensorPolicy:
         """The distribution's inputs, and the next recurrent state."""
         flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
         standard = ((flat - self._mean - self._mean_rest) * self._scale).float()
-        inputs = limited(standard, self._clip, self.snapshot.filter.compresses)
+        inputs = limited(standard, -self._clip, self._clip, self.snapshot.filter.compresses)
         features, next_state = self.actor.features(inputs, state)
         assert next_state is not None
         return self.actor.head(features), next_state

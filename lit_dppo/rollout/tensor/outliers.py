@@ -3,18 +3,15 @@
 import torch
 from torch import Tensor
 
-from lit_dppo.rollout.filter import LARGEST_OUTLIER
+from lit_dppo.rollout.filter import COMPRESSION
+
+# Tensors, because `clamp` would export as an operator that small runtimes lack.
+_STAGES = [(torch.tensor(-level), torch.tensor(level), share) for level, share in COMPRESSION]
 
 
-def limited(standard: Tensor, limit: Tensor, compresses: bool) -> Tensor:
-    """Standardised observations, which beyond `limit` are clipped, or else grow as a logarithm.
-
-    It keeps to operators that small ONNX runtimes have.
-    """
-    inside = torch.minimum(torch.maximum(standard, -limit), limit)
-    if not compresses:
-        return inside
-    one = standard.new_ones(())
-    size = torch.maximum(standard * (one / limit), standard * (-one / limit))
-    size = torch.minimum(torch.maximum(size, one), one * LARGEST_OUTLIER)
-    return inside * (one + size.log())
+def limited(standard: Tensor, floor: Tensor, ceiling: Tensor, compresses: bool) -> Tensor:
+    """Standardised observations, with their outliers compressed if asked, and then clipped."""
+    for low, high, share in _STAGES if compresses else ():
+        inside = torch.minimum(torch.maximum(standard, low), high)
+        standard = inside + share * (standard - inside)
+    return torch.minimum(torch.maximum(standard, floor), ceiling)
