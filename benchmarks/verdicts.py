@@ -33,7 +33,7 @@ FAILING = {
     "Ant-v5": "--steps 3e4",
     "Walker2d-v5": "--steps 3e4 --model.lr 1e-9",
     "Acrobot-v1": "--steps 4e3",
-    "Pusher-v5": "--steps 2e4",
+    "FrozenLake8x8-v1": "--steps 8e3",
 }
 
 

@@ -61,7 +61,7 @@ class VectorView(BatchView):
             self.spec = core.envs[0].spec
         else:
             self.spec = core.spec  # a copy's own may name a class that its pipe cannot pickle
-            declared = self.spec.max_episode_steps if self.spec else None
+            declared = getattr(self.spec, "max_episode_steps", None)
             if isinstance(core, AsyncVectorEnv) and core.call("has_wrapper_attr", _LIMIT)[0]:
                 declared = core.call(_LIMIT)[0]
             self.max_episode_steps = getattr(core, "max_episode_steps", declared)
