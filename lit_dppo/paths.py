@@ -17,3 +17,14 @@ def user_path(given: str | os.PathLike[str]) -> Path:
     if str(given).startswith("~") and first.startswith("~") and not os.path.exists(first):
         raise UsageError(f"{path}: no home folder is known for {first}. Give the whole path.")
     return path
+
+
+def check_for_tensorboard(folder: Path) -> None:
+    """Refuses a name whose bytes the locale could not decode, as TensorBoard would fail on it."""
+    try:
+        str(folder).encode()
+    except UnicodeEncodeError:
+        raise UsageError(
+            f"TensorBoard cannot use {folder}, whose name is not text in this locale. "
+            "Set PYTHONUTF8=1, or use another name."
+        ) from None

@@ -8,6 +8,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from lit_dppo.errors import UsageError, require_path
+from lit_dppo.paths import check_for_tensorboard
 
 Scalars = dict[str, dict[int, float]]  # tag -> environment step -> value
 
@@ -44,6 +45,7 @@ def find_runs(path: Path) -> list[Path]:
 
 def read_scalars(run: Path) -> Scalars:
     """All that a run has logged, without what a killed run logged after its last checkpoint."""
+    check_for_tensorboard(run)
     scalars: Scalars = {}
     for file in sorted(run.glob("events.out.tfevents.*")):
         for event in LegacyEventFileLoader(str(file)).Load():

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lit_dppo.errors import UsageError
+from lit_dppo.paths import check_for_tensorboard
 
 _TRACES = ("config.yaml", "summary.json", "checkpoints")
 
@@ -15,6 +16,7 @@ _TRACES = ("config.yaml", "summary.json", "checkpoints")
 @contextlib.contextmanager
 def claim(out: Path | None, home: Path, continuing: bool = False) -> Iterator[Path]:
     """`out`, or the next free `version_N` in `home`. The lock ends with this process."""
+    check_for_tensorboard((out or home).absolute())
     try:
         is_new = out is None or not out.exists()
         folder = out or _new_version(home)

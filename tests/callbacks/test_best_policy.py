@@ -122,7 +122,7 @@ def test_a_peak_that_noise_has_hidden_wins_in_the_end():
     assert action_of(run) == 0.9 and files(run) == {"best", "last"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_rank_takes_part_in_the_choice():
     config = {"steps": 128, "eval_every": 64, "model": STILL, "trainer": script([0.9, 0.1, 0.2])}
     config["data"] = TINY | {"env": DIAL, "env_kwargs": {"luck": [20, -20]}, "workers": 0}

@@ -55,5 +55,14 @@ def test_output_that_takes_only_ascii(monkeypatch):
 @pytest.mark.long
 def test_a_run_under_an_ascii_locale():
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    command(f"run {TRACK} --out Zürich", **locale)
-    assert "Track" in command("plot Zürich --to é.png", **locale)
+    command(f"run {TRACK} --out run", **locale)
+    assert "Track" in command("plot run --to é.png", **locale)
+
+
+def test_a_folder_name_that_the_locale_cannot_read_is_refused(cli):
+    name = "Zürich".encode().decode("ascii", "surrogateescape")
+    assert "Set PYTHONUTF8=1" in cli(f"run {TRACK} --out {name}", 2).err
+    assert not list(Path().iterdir())
+    cli(f"run {TRACK} --out run")
+    Path("run").rename(name)
+    assert "Set PYTHONUTF8=1" in cli(f"plot {name} --to curves.png", 2).err

@@ -199,5 +199,5 @@ def test_a_tensor_simulators_networks_read_its_cameras(monkeypatch):
     ("env", "kwargs"), [("field_envs:GreyCamera-v0", {}), (SCENE, {}), (SCENE, MILLIMETRES)]
 )
 def test_it_is_learnt_from_with_no_flag(env, kwargs):
-    run = train(env, 20_000, env_kwargs=kwargs)
+    run = train(env, 40_000, env_kwargs=kwargs)  # dense layers get to about -2.2
     assert lit_dppo.evaluate(run, episodes=50).mean > -1.5

@@ -26,6 +26,7 @@ pytestmark = pytest.mark.slow
 FIXTURES = ROOT / "tests" / "fixtures"
 
 
+@pytest.mark.long
 def test_the_ray_pool_and_the_store():
     with hosts(1) as [host]:
         host.fork(setup=instead_run(FIXTURES / "ray_checks.py")).finish()
@@ -83,6 +84,7 @@ def test_ddp_across_two_hosts(driver, start, cli):
     assert_same_result("alone", "run", tolerance=2e-4)
 
 
+@pytest.mark.long
 def test_training_finishes_when_a_ray_host_is_killed(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Only the trainer can import this file.

@@ -50,7 +50,8 @@ class Report:
         if cause := wide_bounds(figures) if verdict == "learnt" else likeliest_cause(figures):
             opening = "It could do better" if verdict == "learnt" else "Likeliest cause"
             report.cause = cause.name
-            report.verdict_lines += [f"{opening}: {cause.finding}.", f"{cause.advice}."]
+            # A full stop after the advice would be copied with its flag.
+            report.verdict_lines += [f"{opening}: {cause.finding}.", cause.advice]
         return report
 
 
