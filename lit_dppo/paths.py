@@ -7,15 +7,15 @@ from lit_dppo.errors import UsageError
 
 
 def user_path(given: str | os.PathLike[str]) -> Path:
-    """With `~` or `~user` expanded. Refuses an unknown user, and a name that cannot be encoded."""
+    """With `~` or `~user` expanded. Refuses a user with no home, and a name it cannot encode."""
     path = Path(os.path.expanduser(given))
     try:
         os.fsencode(path)
     except UnicodeEncodeError:
         raise UsageError(f"this locale cannot name the file {path}. Set PYTHONUTF8=1.") from None
-    first = path.parts[0] if path.parts else ""
-    if str(given).startswith("~") and first.startswith("~") and not os.path.exists(first):
-        raise UsageError(f"{path}: no home folder is known for {first}. Give the whole path.")
+    first = str(given).partition("/")[0]
+    if first.startswith("~") and first != "~" and not os.path.exists(os.path.expanduser(first)):
+        raise UsageError(f"{given}: no home folder is known for {first}. Give the whole path.")
     return path
 
 

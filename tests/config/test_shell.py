@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import TINY_FLAGS, command
@@ -31,6 +32,12 @@ TRACK = f"--env field_envs:Track-v0 {TINY_FLAGS} --workers 0 --steps 64"
 )
 def test_an_unknown_users_home_is_refused(cli, line):
     assert "no home folder is known for ~no-such-user" in cli(line.format("~no-such-user/x"), 2).err
+    assert not list(Path().iterdir())
+
+
+def test_so_is_a_home_that_does_not_exist(cli, monkeypatch):
+    monkeypatch.setattr("pwd.getpwnam", lambda _: SimpleNamespace(pw_dir=str(Path.cwd() / "gone")))
+    assert "no home folder is known for ~nobody" in cli(f"run {TRACK} --out ~nobody/x", 2).err
     assert not list(Path().iterdir())
 
 
