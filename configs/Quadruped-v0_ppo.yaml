@@ -4,6 +4,7 @@ model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [128, 64]
+    symmetry: auto
     layer_norm: false
     gamma: 0.95
     gae_lambda: 0.8

@@ -12,6 +12,8 @@ from .callbacks.gate import EvaluationGate as EvaluationGate
 from .callbacks.histograms import WeightHistograms as WeightHistograms
 from .deploy.policy import Policy as Policy
 from .deploy.policy import load as load
+from .envs.gaps import Gap as Gap
+from .envs.gaps import GapFigure as GapFigure
 from .envs.limit_actions import LimitActions as LimitActions
 from .runtime.drivers.datamodule import RolloutData as RolloutData
 from .runtime.run import Run as Run

@@ -6,9 +6,12 @@ from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.algorithms.symmetry import Symmetry
+from lit_dppo.config.plan import Plan
 from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor_critic import ActorCritic
@@ -57,11 +60,19 @@ class OnPolicyAgent(Agent):
         bounds_weight = Setting(
             NOT_NEGATIVE, 0.0, "The weight of a penalty on a `gaussian` mean beyond the bounds."
         )
+        symmetry = Setting(
+            FLAG.or_auto(),
+            False,
+            "Keep the networks mirror-symmetric, on a legged task. `auto` is true where the robot's "
+            "sides are alike, and neither the task nor the model has code of your own.",
+        )
 
     foreign_hooks = {"actor_loss": "policy_loss", "critic_loss": "loss"}
     settings: Settings
     network: ActorCritic
     buffer: RolloutBuffer
+    _mirror: Mirror | None = None
+    _symmetry: Symmetry | None = None
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         """The actor's loss, given the current log-probabilities of the batch's actions."""
@@ -115,7 +126,29 @@ class OnPolicyAgent(Agent):
         if self.settings.shared_trunk and architecture.actor_columns != architecture.critic_columns:
             problem = "cannot be true when actor_keys and critic_keys differ"
             raise SettingError("model.shared_trunk", problem)
-        return ActorCritic(architecture, self.settings.shared_trunk)
+        network = ActorCritic(architecture, self.settings.shared_trunk)
+        if self._mirror:
+            Symmetry(network, architecture, self._mirror).project_new_weights()
+        return network
+
+    def follow(self, plan: Plan) -> None:
+        """Also takes the task's mirror."""
+        super().follow(plan)
+        self._mirror = plan.mirror
+        self._symmetry = None
+
+    def before_update(self) -> None:
+        """With `symmetry`, ties the gradients of mirrored weights."""
+        if self._mirror:
+            # Only now is the network final: a subclass may have changed it, or a driver moved it.
+            if not self._symmetry:
+                self._symmetry = Symmetry(self.network, self.architecture, self._mirror)
+            self._symmetry.project_gradients()
+
+    def after_update(self) -> None:
+        """With `symmetry`, ties the weights again, as SOAP's axes mix their steps."""
+        if self._symmetry:
+            self._symmetry.project_weights()
 
     def make_buffer(self, data: DataSettings) -> RolloutBuffer:
         """Holds one rollout at a time."""

@@ -132,6 +132,7 @@ class PPO(OnPolicyAgent):
 
     def before_update(self) -> None:
         """Measures the KL if an overridden `loss` has not, and compares it with `target_kl`."""
+        super().before_update()
         if batch := self._unmonitored:
             with torch.no_grad():
                 outputs, _ = self.network(batch.observations, batch.state, batch.starts)

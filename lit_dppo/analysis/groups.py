@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from lit_dppo.analysis.curves import RETURN_TAGS, Curve, curve_of, find_runs, read_scalars
-from lit_dppo.checkpoint.migrations import run_settings
+from lit_dppo.checkpoint.migrations import quadrupeds, run_settings
 from lit_dppo.config.merging import Config, read_document
 from lit_dppo.errors import UsageError, suggestion, tell
 from lit_dppo.redaction import redact
@@ -88,6 +88,7 @@ def _read_settings(runs: list[Path]) -> dict[Path, _Settings]:
     stored = {}
     for run in runs:
         flat = redact(Config(read_document(run / "config.yaml")).flat())
+        flat = quadrupeds.without_written_out(flat)
         settings = {key: flat[key] for key in flat if key not in _NO_EFFECT_ON_LEARNING}
         keys[run] = _as_key(settings)
         stored[keys[run]] = settings

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from lit_dppo.checkpoint.format import PathLike
 from lit_dppo.config.missing_secrets import require_secrets
 from lit_dppo.deploy.model import LoadedModel
+from lit_dppo.envs.inheritance import Inheritance
 from lit_dppo.envs.registry import names_function
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.envs.spaces.observations import Observations
@@ -106,18 +107,23 @@ class Trial:
         require_secrets({"data.env_kwargs": spec.kwargs, "data.wrappers": spec.wrappers})
         is_same = is_own and self.wrappers is None
         key = own.index_kwarg if is_same or spec.takes(own.index_kwarg) else None
-        return EnvSpec(
-            spec.name,
-            spec.kwargs,
-            spec.wrappers,
-            own.exclusive,
-            key,
-            own.keeps_normalizer,
-            own.unchecked,
+        inheritance = Inheritance(**own.inheritance).for_evaluation(self.env_kwargs or {})
+        return dataclasses.replace(
+            own,
+            name=spec.name,
+            kwargs=spec.kwargs,
+            wrappers=spec.wrappers,
+            index_kwarg=key,
+            inheritance=dataclasses.asdict(inheritance),
         )
 
-    def score(self, model: LoadedModel, time_limit: int | None) -> Score:
-        """Plays the episodes with what `open` gave."""
+    def score(
+        self,
+        model: LoadedModel,
+        time_limit: int | None,
+        watch: Callable[[gym.Env], gym.Env] = lambda env: env,
+    ) -> Score:
+        """Plays the episodes with what `open` gave. `watch` may wrap each copy."""
         # Unknown environments play one at a time: copies may share a simulator or a generator.
         width = min(self.episodes, 8) if model.env.is_stock and not model.env.exclusive else 1
         max_steps = self.max_steps or steps_to_wait(time_limit)
@@ -126,7 +132,7 @@ class Trial:
         try:
             # As in a worker: on a busy host, NumPy's threads wait for each other in each step.
             with contextlib.chdir(os.getcwd()), threadpool_limits(1, user_api="blas"):
-                evaluator = Evaluator(model.env, model.architecture, width)
+                evaluator = Evaluator(model.env, model.architecture, width, watch=watch)
                 with contextlib.closing(evaluator):
                     episodes = evaluator.play(
                         model.acting, self.seeds, max_steps, is_time_limit=bool(self.max_steps)

@@ -9,6 +9,7 @@ from lit_dppo.analysis.curves import curve_of, read_scalars
 from lit_dppo.analysis.groups import group_runs
 from lit_dppo.analysis.table import final_table
 from lit_dppo.checkpoint.files import write_whole
+from lit_dppo.checkpoint.migrations.quadrupeds import without_written_out
 from lit_dppo.checkpoint.migrations.summaries import read_summary
 from lit_dppo.checkpoint.migrations.sweeps import upgrade_sweep
 from lit_dppo.config import yaml_text
@@ -57,8 +58,8 @@ class Sweep:
             return
         saved = upgrade_sweep(yaml_text.read(path))
         own = resolve(self._with_secrets(Config(saved["config"])))
-        before = Config(own).flat()
-        now = Config(self.base).flat()
+        before = without_written_out(Config(own).flat())
+        now = without_written_out(Config(self.base).flat())
         # They are unknown, or the command names none and one has come to apply since.
         if before["recipes"] is None or (asked.picked_recipe and not before["recipes"]):
             now["recipes"] = before["recipes"]

@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
+import io
 import json
 import sys
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ from lit_dppo.errors import tell
 
 if TYPE_CHECKING:
     from lit_dppo.analysis.scoring import Score, Trial
+    from lit_dppo.deploy.model import LoadedModel
 
 
 def add_episode_flags(parser: Parser, episodes: int) -> None:
@@ -65,6 +68,13 @@ def main(arguments: list[str]) -> None:
         help="Draw each action from the policy's distribution, instead of taking the likeliest.",
     )
     parser.add_argument(
+        "--gaps",
+        action="store_true",
+        help="Play the episodes under each way in which hardware may differ, such as delay or "
+        "weak motors, and say whether to try the policy there. For legged robots, and any "
+        "environment that offers gaps.",
+    )
+    parser.add_argument(
         "--json",
         action="store_true",
         help="Print a JSON object, or for several runs a list of them.",
@@ -76,6 +86,10 @@ def main(arguments: list[str]) -> None:
         opened = [trial.open(run) for run in options.runs]
         for model, _ in [] if options.json else opened:  # the JSON names it
             tell(f"Using {model.path}")
+    if options.gaps:
+        _report_gaps(options, trial, opened)
+        return
+    with contextlib.redirect_stdout(sys.stderr):
         scores = [trial.score(*each) for each in opened]
     if options.json:
         named = [{"run": run, **score} for run, score in zip(options.runs, scores, strict=True)]
@@ -84,6 +98,29 @@ def main(arguments: list[str]) -> None:
     for run, (model, _), score in zip(options.runs, opened, scores, strict=True):
         name = f"{run} on {model.env.name}" if several else model.env.name
         print(f"{name}: {_describe(score, trial)}")
+
+
+def _report_gaps(
+    options: argparse.Namespace, trial: "Trial", opened: "list[tuple[LoadedModel, int | None]]"
+) -> None:
+    from lit_dppo.analysis.gaps import GapReport
+
+    table = io.StringIO() if options.json else sys.stdout
+    show = functools.partial(print, file=table, flush=True)
+    results = []
+    with contextlib.redirect_stdout(sys.stderr):
+        reports = [GapReport(trial, *each) for each in opened]
+        for run, (model, _), report in zip(options.runs, opened, reports, strict=True):
+            show(f"{run} on {model.env.name}\n{report.heading()}")
+            scores = []
+            for score in report.scores():
+                scores.append(score)
+                show(report.row(score))
+            show(report.verdict(scores))
+            result = {"run": run, "checkpoint": str(model.path), "gaps": scores}
+            results.append(result | {"ready": report.is_ready(scores)})
+    if options.json:
+        print(json.dumps(results if len(results) > 1 else results[0], default=repr))
 
 
 def _describe(score: "Score", trial: "Trial") -> str:

@@ -1,6 +1,7 @@
 """Write a policy as one file, with observation normalisation and action scaling inside."""
 
 from lit_dppo.cli.flags import RUN_HELP, Parser, whole_number
+from lit_dppo.errors import tell
 from lit_dppo.paths import user_path
 
 
@@ -37,6 +38,8 @@ def main(arguments: list[str]) -> None:
     model = LoadedModel.read(options.run)
     print(f"Using {model.path}")
     difference = export(model, options.to, options.dtype, options.opset)
+    for warning in model.env_metadata.get("warnings", []):
+        tell(f"Warning: {warning}")
     architecture = model.architecture
     inputs = RawInputs(architecture)
     print(f"Wrote {options.to}. It matches policy.act within {difference:.0e} of the action range.")

@@ -22,8 +22,11 @@ from lit_dppo.data.limits import check_rollouts
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.inheritance import Inheritance
+from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.errors import SettingError
 from lit_dppo.redaction import overridden
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.settings import AUTO, BaseSettings
@@ -68,6 +71,8 @@ class Stored:
         automatic: Those that a rule decided in that run, as dotted keys.
         keeps_normalizer: Its weights have learnt from a normalising wrapper's outputs.
         unchecked: It took its wrappers and its autoreset mode on trust.
+        inheritance: What its policy needs of a task.
+        is_asymmetric: The run starts from weights that were trained without `symmetry`.
     """
 
     model: Values = dataclasses.field(default_factory=dict)
@@ -75,14 +80,21 @@ class Stored:
     automatic: frozenset[str] = frozenset()
     keeps_normalizer: bool = False
     unchecked: bool = False
+    inheritance: Inheritance = dataclasses.field(default_factory=Inheritance)
+    is_asymmetric: bool = False
 
     @classmethod
     def of_model(cls, checkpoint: Checkpoint) -> "Stored":
         """A loaded or trained model that is fitted again keeps its own settings."""
-        automatic = frozenset(checkpoint["automatic"])
-        keeps_normalizer = checkpoint["env"]["keeps_normalizer"]
-        unchecked = checkpoint["env"]["unchecked"]
-        return cls(checkpoint["hyper_parameters"], {}, automatic, keeps_normalizer, unchecked)
+        env = checkpoint["env"]
+        return cls(
+            model=checkpoint["hyper_parameters"],
+            automatic=frozenset(checkpoint["automatic"]),
+            keeps_normalizer=env["keeps_normalizer"],
+            unchecked=env["unchecked"],
+            inheritance=Inheritance(**env["inheritance"]),
+            is_asymmetric=checkpoint["hyper_parameters"].get("symmetry") is not True,
+        )
 
     @classmethod
     def of_run(cls, checkpoint: Checkpoint, reset: Collection[str] = ()) -> "Stored":
@@ -99,7 +111,13 @@ class Stored:
         saved = checkpoint["hyper_parameters"]
         fixed = [name for name, setting in algorithm.Settings.declared().items() if setting.fixed]
         shape = {name: saved[name] for name in fixed if name in saved and name != "optimizer"}
-        return cls(shape, keeps_normalizer=checkpoint["env"]["keeps_normalizer"])
+        stored = cls.of_model(checkpoint)
+        return cls(
+            shape,
+            keeps_normalizer=stored.keeps_normalizer,
+            inheritance=stored.inheritance.for_fine_tuning(),
+            is_asymmetric=stored.is_asymmetric,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,6 +130,7 @@ class Plan:
         spec: The environment to build.
         backend: The name of the simulator back end.
         automatic: The settings that a rule decided, as dotted keys.
+        mirror: The task's, if the networks are to be kept symmetric.
     """
 
     model: Values
@@ -119,6 +138,7 @@ class Plan:
     spec: EnvSpec
     backend: str
     automatic: frozenset[str]
+    mirror: Mirror | None = None
 
     @property
     def capabilities(self) -> Capabilities:
@@ -133,6 +153,8 @@ def make_plan(
     size = len(Actions(facts.action_space).continuous_columns)
     settings = model_before_environment(algorithm, model, stored)
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
+    if settings.get("symmetry"):
+        settings["symmetry"] = _has_symmetry(algorithm, settings, facts, stored)
     rollouts = data_before_environment(algorithm, data, stored)
     spec = spec_of(rollouts, stored)
     backend = choose_backend(
@@ -146,6 +168,7 @@ def make_plan(
         spec,
         backend,
         _automatic(algorithm, model, data, stored),
+        facts.mirror if settings.get("symmetry") else None,
     )
 
 
@@ -199,7 +222,10 @@ def undecided_keys(model: Values, data: Values) -> set[str]:
 def spec_of(data: DataSettings, stored: Stored) -> EnvSpec:
     """The environment, built as the stored weights expect it."""
     return dataclasses.replace(
-        data.spec, keeps_normalizer=stored.keeps_normalizer, unchecked=stored.unchecked
+        data.spec,
+        keeps_normalizer=stored.keeps_normalizer,
+        unchecked=stored.unchecked,
+        inheritance=dataclasses.asdict(stored.inheritance),
     )
 
 
@@ -214,6 +240,27 @@ def _model_rules(continuous_actions: int, step_seconds: float | None) -> dict[st
         # A near-deterministic policy has almost no KL, so the rate would rise until it diverged.
         rules.update(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None)
     return rules
+
+
+def _has_symmetry(algorithm: Algorithm, settings: Values, facts: EnvFacts, stored: Stored) -> bool:
+    """`true` is refused where it cannot be kept. `auto` also avoids code that is the user's."""
+    is_plain = not (settings["recurrent"] or settings["shared_trunk"] or settings["encoder"])
+    obstacle = None
+    if not facts.mirror:
+        obstacle = (
+            "a legged task whose left and right sides are alike, with no held command, no "
+            "wrappers, and no observe or apply_actions of your own"
+        )
+    elif not is_plain or settings["distribution"] != "gaussian":
+        obstacle = "a gaussian actor and a separate critic, without memory or an encoder"
+    elif stored.is_asymmetric:
+        obstacle = "new weights, or ones that were trained with it"
+    if settings["symmetry"] == AUTO:
+        is_ours = type(algorithm).__module__.startswith("lit_dppo.")
+        return not obstacle and is_ours and bool(facts.mirror and facts.mirror.is_certain)
+    if obstacle:
+        raise SettingError("model.symmetry", f"needs {obstacle}. Set it to false.")
+    return True
 
 
 def _rollout_rules(

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import gymnasium as gym
 
 from lit_dppo.envs.curricula import progress_hooks
+from lit_dppo.envs.inheritance import Inheritance
 from lit_dppo.envs.kinds import can_step_as_a_task
+from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.normalizers import Bypass
 from lit_dppo.envs.vector.view import VectorView
 from lit_dppo.envs.wrappers import BatchView, episode_limit, is_task, stacks_frames
@@ -36,6 +38,8 @@ class EnvFacts:
     has_curriculum: bool = False
     description: str = ""
     export_metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    inheritance: Inheritance = dataclasses.field(default_factory=Inheritance)  # for its policy
+    mirror: Mirror | None = None
     evaluation_limit: int | None = None  # the time limit under a run's `eval_env_kwargs`
     simulator: "TensorSimulator | None" = None  # still open, for training to use
     step_seconds: float | None = None  # in simulated time, where it has a `dt`
@@ -64,7 +68,11 @@ class EnvFacts:
             return facts
         metadata = json.dumps(core.export_metadata(), default=lambda array: array.tolist())
         return dataclasses.replace(
-            facts, description=core.describe(), export_metadata=json.loads(metadata)
+            facts,
+            description=core.describe(),
+            export_metadata=json.loads(metadata),
+            inheritance=core._inheritance(),
+            mirror=core._mirror() if kind == "task" else None,  # a wrapper may break the symmetry
         )
 
     def takes_actions_of(self, space: gym.Space) -> bool:

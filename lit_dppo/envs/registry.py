@@ -50,7 +50,7 @@ def _look_up(name: str) -> Source:
     """`name` is an id, `module:ID`, `module:Class` or `module:function`."""
     module_name, _, env_id = name.rpartition(":")
     module = naming.import_module(module_name) if module_name else None
-    if env_id.startswith("Quadruped") and env_id not in gym.registry:
+    if env_id.startswith(("Quadruped", "Biped-")) and env_id not in gym.registry:
         naming.import_module("lit_dppo.tasks")
     if env_id in gym.registry:
         return _portable(gym.registry[env_id])

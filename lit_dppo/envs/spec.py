@@ -18,6 +18,7 @@ from lit_dppo.envs.copies import EnvCopy
 from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.inheritance import Inheritance, inheriting
 from lit_dppo.envs.normalizers import Bypass, Rules, bypass_normalizers
 from lit_dppo.envs.seeds import keeping_globals
 from lit_dppo.envs.state.simulations import silence_mujoco
@@ -38,6 +39,7 @@ class EnvSpec:
     keeps_normalizer: bool = False  # the policy has learnt from NormalizeObservation's outputs
     unchecked: bool = False  # it has learnt with its wrappers and autoreset mode taken on trust
     eval_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    inheritance: dict[str, Any] = dataclasses.field(default_factory=dict)  # an Inheritance's fields
 
     @classmethod
     def of(
@@ -146,7 +148,11 @@ class EnvSpec:
         if "mujoco" in sys.modules or "mujoco" in str(getattr(source, "entry_point", "")):
             _prepare_mujoco()
         # `lit-dppo check` reports the warnings.
-        with warnings.catch_warnings(action="ignore"), reachable_copies():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            reachable_copies(),
+            inheriting(Inheritance(**self.inheritance)),
+        ):
             if isinstance(source, Registration):
                 env: object = self._make_registered(source, kwargs, render_mode)
             else:

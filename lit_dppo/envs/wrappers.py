@@ -8,6 +8,9 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 
+from lit_dppo.envs.inheritance import Inheritance
+from lit_dppo.envs.mirror import Mirror
+
 _Env = TypeVar("_Env")
 
 
@@ -27,6 +30,10 @@ class Task(Protocol):
     def _can_batch(self) -> bool: ...
 
     def _set_progress(self, fraction: float) -> None: ...
+
+    def _inheritance(self) -> Inheritance: ...
+
+    def _mirror(self) -> Mirror | None: ...
 
     def describe(self) -> str:
         """A line for the start of a run."""

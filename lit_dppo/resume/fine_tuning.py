@@ -9,6 +9,7 @@ from lit_dppo.checkpoint.format import Checkpoint, find_checkpoint, read_checkpo
 from lit_dppo.config.merging import Config, Source
 from lit_dppo.config.plan import Stored
 from lit_dppo.envs import naming, registry
+from lit_dppo.envs.inheritance import Inheritance
 from lit_dppo.envs.trust import require_trusted
 from lit_dppo.errors import SettingError, UsageError, tell
 from lit_dppo.redaction import updated
@@ -35,6 +36,9 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
     # Naming the run's own function only vouches for it.
     if not env or (env == saved["env"] and registry.names_function(env)):
         data |= {key: saved[key] for key in _ENVIRONMENT if saved[key]}
+    inheritance = Inheritance(**checkpoint["env"]["inheritance"])
+    if "env_kwargs" in data:
+        data["env_kwargs"] = inheritance.with_files_located(data["env_kwargs"])
     merged: list[Source] = [({"model": _model(checkpoint, asked), "data": data}, path), *sources]
     # Kwargs are added to its own, as in `evaluate`, or naming one would drop the robot.
     for key in data.keys() & {"env_kwargs", "eval_env_kwargs"}:

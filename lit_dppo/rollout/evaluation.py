@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import gymnasium as gym
 import numpy as np
 
 from lit_dppo.envs.backends.base import Heartbeat
@@ -37,13 +38,14 @@ class Evaluator:
         width: int,
         heartbeat: Heartbeat = lambda: None,
         first_number: int = 0,
+        watch: Callable[[gym.Env], gym.Env] = lambda env: env,
     ) -> None:
         self.layout = architecture.observations
         with keeping_globals():
             seed_globals(0)
             self.backend = GymnasiumBackend(spec, self.layout, [0] * width, heartbeat, first_number)
         self.games = [
-            GameCopy(copy.env, spec.name, functools.partial(spec.make, number))
+            GameCopy(watch(copy.env), spec.name, functools.partial(spec.make, number))
             for number, copy in enumerate(self.backend.copies, first_number)
         ]
         self.backend.copies = list(self.games)

@@ -34,13 +34,14 @@ class Checkpoints:
         rollouts = self._rollouts
         learner = {"lr_factor": agent.lr_factor, "optimization": self.optimization.describe()}
         learner["value_units"] = dataclasses.asdict(agent.buffer.units)
+        inheritance = dataclasses.asdict(run.env.inheritance)
         described = {
             "format_version": FORMAT_VERSION,
             "algorithm": type(agent).__name__,
             "hyper_parameters": naming.to_plain(agent.hparams),
             "architecture": naming.to_plain(dataclasses.asdict(agent.architecture)),
             "filter": rollouts.filter.to_plain(),
-            "env": dataclasses.asdict(rollouts.plan.spec),
+            "env": dataclasses.asdict(rollouts.plan.spec) | {"inheritance": inheritance},
             "env_metadata": run.env.export_metadata,
             "data": dict(rollouts.settings),
             "config": run.config,

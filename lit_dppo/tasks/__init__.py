@@ -1,20 +1,18 @@
-"""MuJoCo tasks that step many simulations at once. Importing this registers `Quadruped-v0`."""
-
-from typing import TYPE_CHECKING
+"""MuJoCo tasks that step many simulations at once. Importing this registers the legged ones."""
 
 import gymnasium as gym
+import lazy_loader
 
-if TYPE_CHECKING:
-    from lit_dppo.tasks.legged.quadruped import Quadruped
+# The classes are imported on first use, so that importing this package does not load MuJoCo.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-__all__ = ["STOCK_TASKS", "Quadruped"]
-
-gym.register(
-    "Quadruped-v0",
-    "lit_dppo.tasks.legged.quadruped:Quadruped",
-    max_episode_steps=500,
-    kwargs={"max_episode_steps": 0},  # no limit of its own, so that `gym.make` can set any
-)
+for _name in ("Quadruped", "Biped"):
+    gym.register(
+        f"{_name}-v0",
+        f"lit_dppo.tasks.legged.{_name.lower()}:{_name}",
+        max_episode_steps=500,
+        kwargs={"max_episode_steps": 0},  # no limit of its own, so that `gym.make` can set any
+    )
 
 # The Gymnasium ids that stock.py has a batched version of. Importing that file loads MuJoCo.
 STOCK_TASKS = (
@@ -28,12 +26,3 @@ STOCK_TASKS = (
     "Swimmer-v5",
     "Walker2d-v5",
 )
-
-
-def __getattr__(name: str) -> "type[Quadruped]":
-    """Import `Quadruped` on first use, so that importing this package does not load MuJoCo."""
-    if name != "Quadruped":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from lit_dppo.tasks.legged.quadruped import Quadruped
-
-    return Quadruped

@@ -22,6 +22,7 @@ _INPUTS = frozenset((
     "qpos", "qvel", "act", "history", "qacc_warmstart", "ctrl", "qfrc_applied",
     "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata", "plugin_state",
 ))  # fmt: skip
+_NO_SENSORS = int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
 _AFTER_CONSTRAINTS = ("cfrc_ext", "cfrc_int", "cacc")
 
 
@@ -46,6 +47,10 @@ class Simulations(abc.ABC):
             raise UsageError("sim has no time. In a task, it is self.steps * self.dt.")
         if name in _AFTER_CONSTRAINTS and not self._contact_forces:
             raise UsageError(f"sim.{name} is computed only for a task with contact_forces = True")
+        if name == "sensordata" and self._model.opt.disableflags & _NO_SENSORS:
+            raise UsageError(
+                "this model's sensors are disabled. On a legged task, they need full_physics."
+            )
         return self._field(name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -56,8 +61,9 @@ class Simulations(abc.ABC):
 
     def sensor(self, name: str) -> np.ndarray:
         """The named sensor's readings, with a row for each copy."""
+        readings = self.sensordata
         sensor = self._model.sensor(name)
-        return self.sensordata[:, sensor.adr[0] : sensor.adr[0] + sensor.dim[0]]
+        return readings[:, sensor.adr[0] : sensor.adr[0] + sensor.dim[0]]
 
     def expand(self, name: str) -> np.ndarray:
         """A field of `MjModel`, such as `body_mass` or `opt.gravity`, with a row for each copy.
@@ -121,6 +127,10 @@ class Simulations(abc.ABC):
     @abc.abstractmethod
     def _step(self, ids: np.ndarray, substeps: int) -> None:
         """`mj_step` for these copies, `substeps` times."""
+
+    @abc.abstractmethod
+    def _step_through(self, ids: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        """`mj_step` with each of `controls`, by (step, copy, actuator). Gives the forces so."""
 
     @abc.abstractmethod
     def _diverged(self) -> list[int]:
@@ -190,6 +200,15 @@ class Batched(Simulations):
     def _step(self, ids: np.ndarray, substeps: int) -> None:
         self._last_step = self._batch.state.copy(), ids, substeps
         self._batch.step(None if len(ids) == self._count else ids, substeps)
+
+    def _step_through(self, ids: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        latest = self.actuator_force
+        forces = np.empty_like(controls)
+        for step, rows in enumerate(controls):
+            self.ctrl[:] = rows
+            self._step(ids, 1)
+            forces[step] = latest
+        return forces
 
     def _diverged(self) -> list[int]:
         if not np.count_nonzero(self._warnings):  # much quicker than `any`
@@ -261,6 +280,18 @@ class Looped(Simulations):
             if self._contact_forces:
                 mujoco.mj_rnePostConstraint(model, data)
         self._gather(ids)
+
+    def _step_through(self, ids: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        forces = np.zeros_like(controls)
+        for index, (model, data) in zip(ids.tolist(), self._loaded(ids), strict=True):
+            for step, row in enumerate(controls[:, index]):
+                data.ctrl[:] = row
+                mujoco.mj_step(model, data)
+                forces[step, index] = data.actuator_force
+            if self._contact_forces:
+                mujoco.mj_rnePostConstraint(model, data)
+        self._gather(ids)
+        return forces
 
     def _diverged(self) -> list[int]:
         return [index for index, counts in enumerate(self._warnings) if np.count_nonzero(counts)]

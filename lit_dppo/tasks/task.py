@@ -17,6 +17,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from lit_dppo.envs.inheritance import Inheritance
+from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.state.simulations import parameters_of
 from lit_dppo.errors import UsageError, suggestion
 from lit_dppo.paths import user_path
@@ -291,7 +293,7 @@ class MujocoTask(gym.Env):
 
     def _move(self, actions: np.ndarray, ids: np.ndarray) -> Outcomes:
         self.apply_actions(actions)
-        self.sim._step(ids, self.frame_skip)
+        self._simulate(ids)
         self.steps += 1
         terms = self.reward_terms()
         terminated = self.terminated()
@@ -303,6 +305,17 @@ class MujocoTask(gym.Env):
         rewards = functools.reduce(np.add, terms.values(), np.zeros(self.num_envs))
         rewards = np.maximum(rewards, self.min_reward)
         return Outcomes(self.observe(), rewards, np.asarray(terminated, bool), terms | infos)
+
+    def _simulate(self, ids: np.ndarray) -> None:
+        self.sim._step(ids, self.frame_skip)
+
+    def _inheritance(self) -> Inheritance:
+        """What a policy that is trained here needs of any task that is built for it later."""
+        return Inheritance()
+
+    def _mirror(self) -> Mirror | None:
+        """For `model.symmetry`, if the task's left and right are alike."""
+        return None
 
     def _only_for(self, ids: np.ndarray, work: Callable[[], _Result]) -> _Result:
         """Do `work`, which computes every row, and then put back the rows that are not in `ids`."""
@@ -356,12 +369,15 @@ class MujocoTask(gym.Env):
     def _given_weights(self, given: Mapping[str, float]) -> dict[str, float]:
         for key, value in given.items():
             if not key.endswith("_weight"):
-                known = [*inspect.signature(type(self)).parameters]
-                hint = suggestion(key, known + [f"{name}_weight" for name in self.weights])
+                hint = suggestion(key, self._argument_names())
                 raise UsageError(f"{type(self).__name__} takes no argument {key}.{hint}")
             if not (isinstance(value, numbers.Real) and math.isfinite(value)):
                 raise UsageError(f"{key} must be a number; got {value!r}")
         return {key.removesuffix("_weight"): value for key, value in given.items()}
+
+    def _argument_names(self) -> list[str]:
+        weights = [f"{name}_weight" for name in self.weights]
+        return [*inspect.signature(type(self)).parameters, *weights]
 
     def _check_step(self, terms: Rows, terminated: np.ndarray, infos: Rows) -> None:
         self._check_rows("reward_terms", terms, flat=True)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from lit_dppo.checkpoint.migrations.quadrupeds import inheritance_of
+
 Checkpoint = dict[str, Any]
 
 # Settings that were added later, with the values that describe runs from before.
@@ -34,6 +36,8 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     checkpoint = {"config": {}, "env_metadata": {}, "history": history} | checkpoint
     checkpoint |= {"data": data, "hyper_parameters": settings}
     checkpoint["env"] = {"unchecked": True} | checkpoint["env"]
+    if "inheritance" not in checkpoint["env"]:
+        checkpoint["env"]["inheritance"] = inheritance_of(checkpoint["env_metadata"])
     checkpoint["learner"] = _LATER_LEARNER | checkpoint.get("learner", {})
     if "automatic" not in checkpoint:
         checkpoint["automatic"] = _automatic_settings(checkpoint)

@@ -1,42 +1,67 @@
-"""Turns a quadruped's MJCF into a model to walk with: a floor, a camera, and servos."""
+"""Reads a robot's file, and adds what it lacks: a floor, a camera, and names for its joints."""
 
-import copy
-import functools
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
 from lit_dppo.errors import UsageError, require_path
-from lit_dppo.tasks.legged.anatomy import Anatomy, colliding, find_floor, find_trunk
+from lit_dppo.tasks.legged.geometry import colliding, geoms_of, posed
+from lit_dppo.tasks.legged.ground import find_floor
+from lit_dppo.tasks.legged.legs import find_trunk
+from lit_dppo.tasks.legged.urdf import complete_urdf
 
-OWN_ROBOT = Path(__file__).parent.with_name("quadruped.xml")
-TRAINING_TIMESTEP = 0.005
-_LEAST_ARMATURE = 0.01  # keeps light links stable at that timestep
+_VIEW = np.array([1.0, -2.4, 0.6])  # from the robot to the camera: ahead, to its right, and up
 
 
-def load_robot(path: Path, visuals: bool) -> mujoco.MjModel:
-    """A new copy of the robot's model, with a floor. The file is compiled only once."""
+def read_robot(path: Path, visuals: bool) -> mujoco.MjSpec:
+    """An MJCF or a URDF, on a floor. Without `visuals`, shapes that never collide are left out."""
     require_path(path)
-    return copy.copy(_compiled(path.absolute(), path.stat().st_mtime_ns, visuals))
+    with explaining_mujoco(path):
+        spec = mujoco.MjSpec.from_file(str(path.absolute()))
+        if path.suffix.lower() == ".urdf":
+            complete_urdf(spec, path)
+        for number, joint in enumerate(spec.joints):
+            joint.name = joint.name or f"joint_{number}"
+        bare = spec.copy().compile()
+    trunk = find_trunk(bare, path.name)
+    if not (colliding(bare) & geoms_of(bare, trunk)).any():
+        _make_primitives_collide(spec)
+    if find_floor(bare, trunk) is None:
+        _add_floor(spec, bare)
+    if not visuals:
+        spec.compiler.discardvisual = True
+    elif all(camera.name != "track" for camera in spec.cameras):
+        _add_camera(spec, bare, trunk)
+    return spec
 
 
-@functools.lru_cache(maxsize=2)
-def _compiled(path: Path, modified: int, visuals: bool) -> mujoco.MjModel:
-    """`modified` is only part of the cache's key, so that an edited file is read again."""
+@contextlib.contextmanager
+def explaining_mujoco(path: Path) -> Iterator[None]:
+    """MuJoCo's complaints about a file become one line that names it."""
     try:
-        spec = mujoco.MjSpec.from_file(str(path))
-        if not visuals:
-            spec.compiler.discardvisual = True
-        bare = spec.compile()
+        yield
     except ValueError as error:
         raise UsageError(f"MuJoCo cannot load {path}: {' '.join(str(error).split())}") from None
-    trunk = find_trunk(bare, path.name)
-    if find_floor(bare) is None:
-        _add_floor(spec, bare)
-    if visuals and not any(camera.name == "track" for camera in spec.cameras):
-        _add_camera(spec, bare, trunk)
-    return spec.compile()
+
+
+def add_plain_geom(body: mujoco.MjsBody, **attributes: object) -> mujoco.MjsGeom:
+    """Without the file's defaults, which are meant for the robot's shapes."""
+    plain = mujoco.MjSpec()
+    names = "condim", "friction", "solref", "solimp", "priority", "margin", "group", "rgba"
+    defaults = {name: getattr(plain.default.geom, name) for name in names}
+    geom = body.add_geom(**defaults | attributes)
+    geom.material = ""
+    return geom
+
+
+def _make_primitives_collide(spec: mujoco.MjSpec) -> None:
+    """For a robot whose contact pairs are in a scene that was not given."""
+    for geom in spec.geoms:
+        if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
+            geom.conaffinity = 1
 
 
 def _add_floor(spec: mujoco.MjSpec, bare: mujoco.MjModel) -> None:
@@ -53,11 +78,7 @@ def _add_floor(spec: mujoco.MjSpec, bare: mujoco.MjModel) -> None:
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "lit_dppo_floor"
     material.rgba = [1, 1, 1, 1]
     material.reflectance = 0
-    # Without the file's defaults, which are meant for the robot's shapes.
-    plain = mujoco.MjSpec().default.geom
-    floor = spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05])
-    for name in ("condim", "friction", "solref", "solimp", "priority", "margin", "group", "rgba"):
-        setattr(floor, name, getattr(plain, name))
+    floor = add_plain_geom(spec.worldbody, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05])
     floor.material = "lit_dppo_floor"
     all_bits = int(np.bitwise_or.reduce(bare.geom_contype | bare.geom_conaffinity, initial=1))
     floor.contype = all_bits
@@ -66,68 +87,25 @@ def _add_floor(spec: mujoco.MjSpec, bare: mujoco.MjModel) -> None:
 
 
 def _add_camera(spec: mujoco.MjSpec, bare: mujoco.MjModel, trunk: int) -> None:
-    """A camera that follows the robot from its right, and a light that follows for shadows."""
-    data = mujoco.MjData(bare)
-    mujoco.mj_kinematics(bare, data)
-    offsets = data.geom_xpos[bare.body_rootid[bare.geom_bodyid] == trunk] - data.xpos[trunk]
-    size = np.linalg.norm(offsets, axis=1).max()
+    """A camera that follows the whole robot from its right, and a light that follows it too."""
+    data = posed(bare, bare.qpos0)
+    own = geoms_of(bare, trunk)
+    centre = data.subtree_com[trunk]
+    radius = (np.linalg.norm(data.geom_xpos[own] - centre, axis=1) + bare.geom_rbound[own]).max()
+    field_of_view = 45.0
+    backward = _VIEW / np.linalg.norm(_VIEW)
+    right = np.cross([0, 0, 1], backward)
+    place = centre + backward * 1.05 * radius / np.sin(np.radians(field_of_view / 2))
+    to_trunk = data.xmat[trunk].reshape(3, 3).T
     body = spec.bodies[trunk]
     follow = mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM
-    place = size * np.array([1.0, -2.4, 0.6])
-    body.add_camera(name="track", mode=follow, pos=place, xyaxes=[2.4, 1.0, 0, -0.12, 0.29, 1])
+    body.add_camera(
+        name="track",
+        mode=follow,
+        fovy=field_of_view,
+        pos=to_trunk @ (place - data.xpos[trunk]),
+        xyaxes=[*to_trunk @ right, *to_trunk @ np.cross(backward, right)],
+    )
     if not bare.nlight:
-        body.add_light(mode=follow, pos=[0, 0, 8 * size], dir=[0, 0, -1], diffuse=[0.5, 0.5, 0.5])
-
-
-def torque_limits(model: mujoco.MjModel) -> np.ndarray:
-    """Each actuator's lowest and highest torque at its joint, by all of the file's limits."""
-    unlimited = np.array([-np.inf, np.inf])
-    forces = np.where(model.actuator_forcelimited[:, None], model.actuator_forcerange, unlimited)
-    is_motor = model.actuator_biastype == mujoco.mjtBias.mjBIAS_NONE
-    is_limited = (is_motor & model.actuator_ctrllimited.astype(bool))[:, None]
-    controls = np.sort(model.actuator_ctrlrange * model.actuator_gainprm[:, :1])
-    forces = np.where(is_limited, controls, unlimited).clip(forces[:, :1], forces[:, 1:])
-    joints = model.actuator_trnid[:, 0]
-    own = np.where(model.jnt_actfrclimited[joints, None], model.jnt_actfrcrange[joints], unlimited)
-    return np.sort(forces * model.actuator_gear[:, :1]).clip(own[:, :1], own[:, 1:])
-
-
-def make_servos(model: mujoco.MjModel, motors: np.ndarray, kp: np.ndarray, kd: np.ndarray) -> None:
-    """Turn these actuators into position servos, within their torque limits."""
-    model.actuator_forcerange[motors] = torque_limits(model)[motors]
-    model.actuator_forcelimited[motors] = True
-    model.actuator_ctrllimited[motors] = False
-    model.actuator_gaintype[motors] = mujoco.mjtGain.mjGAIN_FIXED
-    model.actuator_biastype[motors] = mujoco.mjtBias.mjBIAS_AFFINE
-    model.actuator_gear[motors, 0] = 1
-    model.actuator_gainprm[motors, 0] = kp
-    model.actuator_biasprm[motors, :3] = np.column_stack([0 * kp, -kp, -kd])
-
-
-def simplify(model: mujoco.MjModel, anatomy: Anatomy) -> None:
-    """For training: longer steps, no sensors, and only the lower legs collide, with the ground.
-
-    The friction cone stays the file's. A policy learns to use the slip of a softer one.
-    """
-    option = model.opt
-    disabled = mujoco.mjtDisableBit
-    option.timestep = max(option.timestep, TRAINING_TIMESTEP)
-    option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    option.tolerance = 1e-4
-    option.ls_tolerance = 0.1
-    option.disableflags |= int(disabled.mjDSBL_SENSOR) | int(getattr(disabled, "mjDSBL_ISLAND", 0))
-    model.vis.global_.bvactive = 0
-    legs = model.jnt_dofadr[model.actuator_trnid[anatomy.motors, 0]]
-    model.dof_armature[legs] = np.maximum(model.dof_armature[legs], _LEAST_ARMATURE)
-
-    links = model.body_weldid[model.geom_bodyid]
-    solid = colliding(model)
-    is_robot = model.body_rootid[model.geom_bodyid] == anatomy.trunk
-    is_shank = solid & np.isin(links, links[anatomy.feet])
-    model.geom_contype[:] = solid & ~is_robot
-    model.geom_conaffinity[:] = is_shank | (solid & ~is_robot)
-    for name in ("contype", "conaffinity"):  # each body holds the union of its geoms'
-        unions = getattr(model, f"body_{name}")
-        unions[:] = 0
-        np.bitwise_or.at(unions, model.geom_bodyid, getattr(model, f"geom_{name}"))
-    mujoco.mj_setConst(model, mujoco.MjData(model))
+        up = to_trunk[:, 2]
+        body.add_light(mode=follow, pos=8 * radius * up, dir=-up, diffuse=[0.5, 0.5, 0.5])

@@ -1,0 +1,5 @@
+from .legged.biped import Biped as Biped
+from .legged.quadruped import Quadruped as Quadruped
+from .legged.task import LeggedTask as LeggedTask
+
+STOCK_TASKS: tuple[str, ...]

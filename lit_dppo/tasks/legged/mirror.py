@@ -1,0 +1,41 @@
+"""Works out from a robot's kinematics how its left and right sides correspond."""
+
+import mujoco
+import numpy as np
+
+from lit_dppo.envs.mirror import Reflection
+from lit_dppo.tasks.legged.assembly import Robot
+from lit_dppo.tasks.legged.geometry import joint_ranges, posed
+
+_TOLERANCE = 0.03  # of the standing height, of a unit axis, or of a gain
+VECTOR = Reflection.of_signs(1, -1, 1)
+ROTATION = Reflection.of_signs(-1, 1, -1)
+
+
+def joint_reflection(model: mujoco.MjModel, robot: Robot) -> Reflection | None:
+    """Of anything with an entry for each leg motor. None if the robot's sides differ."""
+    anatomy = robot.anatomy
+    data = posed(model, anatomy.qpos)
+    joints = model.actuator_trnid[anatomy.motors, 0].tolist()
+    partners = {}
+    for left, right in zip(anatomy.legs[::2], anatomy.legs[1::2], strict=True):
+        if len(left.joints) != len(right.joints):
+            return None
+        partners |= dict(zip(left.joints + right.joints, right.joints + left.joints, strict=True))
+    others = [partners[joint] for joint in joints]
+    if set(others) != set(joints):
+        return None
+    order = [joints.index(joint) for joint in others]
+    alignments = (data.xaxis[joints] * ROTATION.signs * data.xaxis[others]).sum(axis=1)
+    signs = np.sign(alignments)
+    reaches = (joint_ranges(model)[joints] - robot.servos.pose[:, None]).clip(-0.5, 0.5)
+    mismatches = [
+        np.abs(alignments) - 1,
+        (anatomy.soles[::2] * VECTOR.signs - anatomy.soles[1::2]) / anatomy.height,
+        data.subtree_com[anatomy.trunk, 1] / anatomy.height,
+        (reaches - np.sort(signs[:, None] * reaches[order])) / 3,
+        (robot.servos.kp - robot.servos.kp[order]) / (robot.servos.kp + 1e-9),
+    ]
+    if max(np.abs(mismatch).max() for mismatch in mismatches) > _TOLERANCE:
+        return None
+    return Reflection(order, signs.astype(int).tolist())
