@@ -16,7 +16,7 @@ from unittest import mock
 import mujoco
 import numpy as np
 from harness import print_machine
-from quadrupeds import robot_kwargs
+from robots import ROBOTS, robot_kwargs, task_of
 
 import lit_dppo
 from lit_dppo.distributed.machine import usable_cores
@@ -109,14 +109,24 @@ def bare_speed(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=["Walker2d-v5", "Ant-v5", "Humanoid-v5"])
+    parser.add_argument(
+        "--envs",
+        nargs="+",
+        default=["Walker2d-v5", "Ant-v5", "Humanoid-v5"],
+        help="stock tasks, or robots such as go2 and g1",
+    )
     parser.add_argument("--steps", type=int, default=61_440)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--robot", default="go2", help="for Quadruped-v0")
+    parser.add_argument("--rough", action="store_true", help="for robots")
     args = parser.parse_args()
     print_machine()
-    for env in args.envs:
-        rounds, kwargs = [], robot_kwargs(args.robot) if env == "Quadruped-v0" else {}
+    for name in args.envs:
+        env = name
+        kwargs = {}
+        if name in ROBOTS:
+            env = task_of(name)
+            kwargs = robot_kwargs(name) | {"terrain": "rough" if args.rough else "flat"}
+        rounds = []
         for _ in range(args.rounds):
             speed, *tape = train_and_record(env, kwargs, args.steps)
             rounds.append(
@@ -127,7 +137,7 @@ def main() -> None:
         shares = [(ours / stock, ours / bare) for ours, stock, bare in rounds]
         of_limit, of_quicker = np.median(shares, axis=0)
         each = ", ".join(f"{of_stock:.0%}" for of_stock, _ in shares)
-        print(f"{env}: {speed:,.0f} of {limit:,.0f} steps/s, {of_limit:.0%} ({each})")
+        print(f"{name}: {speed:,.0f} of {limit:,.0f} steps/s, {of_limit:.0%} ({each})")
         print(f"  without the profiler: {quicker:,.0f} steps/s, {of_quicker:.0%}", flush=True)
 
 

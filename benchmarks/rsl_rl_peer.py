@@ -1,7 +1,7 @@
-"""How soon Go2 follows commands within 0.15 m/s, under our recipe and under rsl_rl's PPO.
+"""How soon a robot follows commands, under our recipe and under rsl_rl's PPO.
 
 Both train on the same batched task, with its physics on every core. Policies are kept every few
-seconds, and scored afterwards as `quadrupeds.py` scores them. Neither clock has the start-up.
+seconds, and scored afterwards as `legged.py` scores them. Neither clock has the start-up.
 """
 
 import argparse
@@ -18,35 +18,70 @@ import numpy as np
 import torch
 from harness import print_machine
 from mujoco.batch import Batch
-from quadrupeds import robot_kwargs, score
+from robots import ROBOTS, make, robot_kwargs, score, task_of
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 import lit_dppo
+from lit_dppo.config.merging import read_document
+from lit_dppo.config.recipes import recipe_named
 from lit_dppo.distributed.machine import usable_cores
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.rollout.backends import make_backend
 
-TARGET, INTERVAL_SECONDS = 0.15, 5
-# Isaac Lab's for a Go2 on flat ground. There, a unit of action is 0.25 rad, and here 0.6.
-USUAL = {"sizes": [128, 128, 128], "activation": "elu", "std": 1.0, "action_unit": 0.25 / 0.6}
-USUAL["algorithm"] = {"num_learning_epochs": 5, "num_mini_batches": 4, "gamma": 0.99, "lam": 0.95}
-USUAL["algorithm"] |= {"entropy_coef": 0.01, "desired_kl": 0.01, "learning_rate": 1e-3}
-# The recipe's, but for SOAP, which rsl_rl lacks.
-OURS = {"sizes": [128, 64], "activation": "swish", "std": 2 * np.exp(-1.7), "action_unit": 1.0}
-OURS["algorithm"] = {"num_learning_epochs": 2, "num_mini_batches": 3, "gamma": 0.95, "lam": 0.8}
-OURS["algorithm"] |= {"entropy_coef": 0.008, "desired_kl": 0.03, "learning_rate": 2e-3}
+TARGETS = {"Quadruped-v0": 0.15, "Biped-v0": 0.2}  # m/s
+INTERVAL_SECONDS = 5
+
+
+def usual_settings(robot):
+    """Isaac Lab's for a Go2 or a G1 on flat ground, where a unit of action is 0.25 or 0.5 rad."""
+    is_biped = task_of(robot) == "Biped-v0"
+    return {
+        "sizes": [256 if is_biped else 128, 128, 128],
+        "activation": "elu",
+        "std": 1.0,
+        "action_unit": 1.0 if is_biped else 0.25 / 0.6,
+        "algorithm": {
+            "num_learning_epochs": 5,
+            "num_mini_batches": 4,
+            "gamma": 0.99,
+            "lam": 0.95,
+            "entropy_coef": 0.008 if is_biped else 0.01,
+            "desired_kl": 0.01,
+            "learning_rate": 1e-3,
+        },
+    }
+
+
+def our_settings(robot):
+    """The recipe's, with Adam and an adaptive rate, and without our tied weights."""
+    model = read_document(recipe_named(f"{task_of(robot)}_ppo"))["model"]["init_args"]
+    return {
+        "sizes": model["hidden_sizes"],
+        "activation": "swish",
+        "std": 2 * np.exp(model["log_std_init"]),
+        "action_unit": 1.0,
+        "algorithm": {
+            "num_learning_epochs": model["epochs"],
+            "num_mini_batches": 3,
+            "gamma": model["gamma"],
+            "lam": model["gae_lambda"],
+            "entropy_coef": model["entropy_weight"],
+            "desired_kl": 0.03,
+            "learning_rate": model["lr"],
+        },
+    }
 
 
 class Task(VecEnv):
     """Rewards are per second, as in Isaac Lab."""
 
-    num_actions, max_episode_length, device, cfg = 12, 500, "cpu", {}
+    max_episode_length, device, cfg = 500, "cpu", {}
 
-    def __init__(self, num_envs, kwargs, seed, action_unit):
-        spec = EnvSpec("Quadruped-v0", kwargs)
+    def __init__(self, num_envs, robot, seed, action_unit):
+        spec = EnvSpec(task_of(robot), robot_kwargs(robot))
         layout = Observations(spec.inspect().observation_space)
         threaded = lambda model, count, nthread: Batch(model, count, usable_cores())  # noqa: E731
         with mock.patch("lit_dppo.tasks.simulations.Batch", threaded):
@@ -54,6 +89,7 @@ class Task(VecEnv):
                 "mujoco", spec, layout, seed * num_envs + np.arange(num_envs)
             )
         self.num_envs, self.action_unit, self.ids = num_envs, action_unit, np.arange(num_envs)
+        self.num_actions = len(self.backend.task.pose)
         self.records = self.backend.reset(self.ids)
         self.episode_length_buf = torch.from_numpy(self.backend.task.steps)
 
@@ -71,7 +107,7 @@ class Task(VecEnv):
         return self.get_observations(), rewards, torch.tensor(ended), extras
 
 
-def train_peer(settings, num_envs, kwargs, seed, seconds):
+def train_peer(settings, num_envs, robot, seed, seconds):
     """Each kept policy with the seconds and the steps that it took."""
     torch.manual_seed(seed)
     network = {"class_name": "MLPModel", "hidden_dims": settings["sizes"]}
@@ -87,7 +123,7 @@ def train_peer(settings, num_envs, kwargs, seed, seconds):
     }
     kept, iterations = [], 0
     with contextlib.redirect_stdout(io.StringIO()):
-        runner = OnPolicyRunner(Task(num_envs, kwargs, seed, settings["action_unit"]), config)
+        runner = OnPolicyRunner(Task(num_envs, robot, seed, settings["action_unit"]), config)
         started = time.perf_counter()
         while not kept or kept[-1][0] < seconds:
             runner.learn(1)
@@ -104,7 +140,7 @@ def peer_action(actor, unit, observation):
     return unit * actor(torch.tensor(observation["policy"][None]).float())[0].numpy()
 
 
-def train_ours(kwargs, seed, seconds):
+def train_ours(robot, seed, seconds):
     saved = []
 
     class Keep(lit_dppo.RunCallback):
@@ -118,38 +154,45 @@ def train_ours(kwargs, seed, seconds):
     with tempfile.TemporaryDirectory() as out:
         trainer = {"callbacks": [Keep()], "enable_progress_bar": False}
         options = {"seed": seed, "eval_every": 0, "trainer": trainer, "out": out}
-        lit_dppo.train("Quadruped-v0", env_kwargs=kwargs, **options)
+        lit_dppo.train(task_of(robot), env_kwargs=robot_kwargs(robot), **options)
         return [(*effort, lit_dppo.load(path).act) for *effort, path in saved]
 
 
-def report(name, kept, kwargs):
+def report(name, kept, robot):
     """By bisection, which takes the error to fall with time. Gives the seconds, if it got there."""
-    error = functools.cache(lambda index: score(kept[index][2], kwargs)["speed_error"])
+    env = make(robot)
+    scores = functools.cache(lambda index: score(kept[index][2], env))
+
+    def has_reached(index):
+        return scores(index)["speed_error"] <= TARGETS[task_of(robot)]
+
     last = len(kept) - 1
     first = last
-    if error(last) <= TARGET:
-        first = bisect.bisect_left(range(last), True, key=lambda index: error(index) <= TARGET)
+    if has_reached(last):
+        first = bisect.bisect_left(range(last), True, key=has_reached)
     seconds, steps, _ = kept[first]
-    outcome = "reached" if error(first) <= TARGET else "not reached"
+    outcome = "reached" if has_reached(first) else "not reached"
     print(
-        f"{name}: {outcome}, {error(first)} m/s at {seconds:.0f} s and {steps:,} steps", flush=True
+        f"{name}: {outcome}, {scores(first)} at {seconds:.0f} s and {steps:,} steps", flush=True
     )
     return seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("robot", choices=ROBOTS)
     parser.add_argument("--seed", type=int, default=401)
-    parser.add_argument("--counts", nargs="+", type=int, default=[128, 512, 2048])
-    parser.add_argument("--seconds", type=int, default=75, help="of our own training")
-    parser.add_argument("--patience", type=float, default=10, help="the peer's time, over ours")
-    options, kwargs = parser.parse_args(), robot_kwargs("go2")
+    parser.add_argument("--counts", nargs="*", type=int, default=[512], help="with usual settings")
+    parser.add_argument("--seconds", type=int, default=300, help="of our own training")
+    parser.add_argument("--patience", type=float, default=3, help="the peer's time, over ours")
+    options = parser.parse_args()
+    robot = options.robot
     print_machine()
-    ours = report("lit_dppo", train_ours(kwargs, options.seed, options.seconds), kwargs)
-    peers = [("usual settings", USUAL, count) for count in options.counts]
-    for name, settings, count in [*peers, ("our settings", OURS, 128)]:
-        kept = train_peer(settings, count, kwargs, options.seed, options.patience * ours)
-        seconds = report(f"rsl_rl, {name}, {count} copies", kept, kwargs)
+    ours = report("lit_dppo", train_ours(robot, options.seed, options.seconds), robot)
+    peers = [("usual settings", usual_settings(robot), count) for count in options.counts]
+    for name, settings, count in [*peers, ("our settings", our_settings(robot), 128)]:
+        kept = train_peer(settings, count, robot, options.seed, options.patience * ours)
+        seconds = report(f"rsl_rl, {name}, {count} copies", kept, robot)
         print(f"  {seconds / ours:.1f} times ours", flush=True)
 
 

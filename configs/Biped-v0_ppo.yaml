@@ -4,17 +4,15 @@ model:
   class_path: lit_dppo.PPO
   init_args:
     hidden_sizes: [128, 128]
-    symmetry: auto
     layer_norm: false
     gamma: 0.97
     gae_lambda: 0.85
-    log_std_init: -1.7
+    log_std_init: -1.8
     entropy_weight: 0.004
     bounds_weight: 0
     epochs: 3
-    lr: 2e-3
+    lr: 1.6e-3
     minibatch_size: 1024
-    adaptive_kl: 0.03
 data:
   env: Biped-v0
   eval_env_kwargs: {pushes: 0}

@@ -3,18 +3,16 @@ steps: 1_500_000
 model:
   class_path: lit_dppo.PPO
   init_args:
-    hidden_sizes: [128, 64]
-    symmetry: auto
+    hidden_sizes: [128, 128]
     layer_norm: false
     gamma: 0.95
     gae_lambda: 0.8
     log_std_init: -1.7
-    entropy_weight: 0.008
+    entropy_weight: 0.01
     bounds_weight: 0
-    epochs: 2
-    lr: 2e-3
+    epochs: 3
+    lr: 3e-3
     minibatch_size: 1024
-    adaptive_kl: 0.03
 data:
   env: Quadruped-v0
   eval_env_kwargs: {pushes: 0}

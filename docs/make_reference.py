@@ -17,6 +17,7 @@ from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.data.on_policy import Batch
 from lit_dppo.data.transitions import Transitions
 from lit_dppo.settings import REQUIRED, Setting
+from lit_dppo.tasks import LeggedTask
 
 PAGE = Path(__file__).with_name("reference.md")
 HEAD = """# API reference
@@ -63,6 +64,11 @@ def _sections() -> Iterator[str]:
     yield from _class(lit_dppo.RolloutData, methods=[])
     yield from _class(lit_dppo.MujocoTask)
     yield from _class(lit_dppo.LimitActions, methods=[])
+
+    yield "## Legged robots"
+    yield from _class(LeggedTask, "`lit_dppo.tasks.LeggedTask`", ["edit_spec", "gaps"])
+    yield from _class(lit_dppo.Gap)
+    yield from _class(lit_dppo.GapFigure)
 
     yield "## Models"
     yield from _class(Agent, "All models")

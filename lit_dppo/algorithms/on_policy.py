@@ -16,7 +16,7 @@ from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor_critic import ActorCritic
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.settings import FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, one_of, whole
+from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, one_of, whole
 
 
 class OnPolicyAgent(Agent):
@@ -62,9 +62,9 @@ class OnPolicyAgent(Agent):
         )
         symmetry = Setting(
             FLAG.or_auto(),
-            False,
-            "Keep the networks mirror-symmetric, on a legged task. `auto` is true where the robot's "
-            "sides are alike, and neither the task nor the model has code of your own.",
+            AUTO,
+            "Keep the networks mirror-symmetric, on a legged task. `auto` is true where the "
+            "robot's sides are alike, and neither the task nor the model has code of your own.",
         )
 
     foreign_hooks = {"actor_loss": "policy_loss", "critic_loss": "loss"}

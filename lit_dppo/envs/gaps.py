@@ -8,7 +8,7 @@ from collections.abc import Mapping
 class Gap:
     """One way in which the real system may differ from its simulation.
 
-    Args:
+    Attributes:
         kwargs: Those with which the environment simulates it.
         is_essential: Whether a policy that fails under it should stay off hardware.
     """
@@ -21,7 +21,7 @@ class Gap:
 class GapFigure:
     """An entry of `info` to report under each gap.
 
-    Args:
+    Attributes:
         unit: For the table's heading.
         limit: A policy fails under a gap where the figure is above this.
         is_peak: Report the largest value of any step, and not the mean.

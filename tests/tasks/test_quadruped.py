@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,28 +7,15 @@ import mujoco
 import numpy as np
 import pytest
 from helpers import TINY, TINY_FLAGS, assert_same_result, logged, train
+from robots import HEIGHT, KEYS, MOTORS, SMALL, XML, robot
 
 import lit_dppo
 from lit_dppo.tasks import Quadruped
-from lit_dppo.tasks.legged.robot import OWN_ROBOT
 from lit_dppo.tasks.task import batches_of
 
-XML = OWN_ROBOT.read_text()
-HEIGHT = 2 * 0.18 * np.cos(0.8) + 0.022  # two links at that angle, and the foot's radius
-KEYS = re.search(r"<keyframe>.*</keyframe>", XML, re.DOTALL)[0]
-MOTORS = re.search(r"<actuator>.*</actuator>", XML, re.DOTALL)[0]
 CORNERS = " ".join(
     f"{x} {y} {z}" for x in (-0.02, 0.02) for y in (-0.02, 0.02) for z in (-0.022, 0)
 )
-
-
-def robot(*changes, name="robot.xml"):
-    text = XML
-    for old, new in changes:
-        assert old in text
-        text = text.replace(old, new)
-    Path(name).write_text(text)
-    return name
 
 
 def test_what_is_found_in_the_file():
@@ -49,7 +35,7 @@ def test_each_finding_can_be_overridden():
     facts = task.export_metadata()
     assert (facts["kp"], facts["kd"], facts["standing_height"]) == ([30] * 12, given["kd"], 0.3)
     assert facts["standing_pose"] == given["pose"]
-    assert task.anatomy.feet == Quadruped().anatomy.feet
+    assert task.robot.anatomy.feet == Quadruped().robot.anatomy.feet
 
 
 @pytest.mark.parametrize(
@@ -89,8 +75,8 @@ def test_other_ways_to_write_the_file_give_a_robot_that_stands(changes):
 @pytest.mark.parametrize(
     ("changes", "kwargs", "words"),
     [
-        ([(KEYS, "")], {}, "outside its range.*keyframe named home.*`pose`"),
-        ([("0 0.8 -1.6", "0 0 0"), ("-2.6 -0.4", "-2.6 0")], {}, "a leg is straight"),
+        ([("-2.6 -0.4", "-0.2 0")], {}, "a leg is straight.*keyframe named home.*`pose`"),
+        ([], {"pose": [0, 0.1, -0.2] * 4}, "front_left_knee is outside its range"),
         ([(MOTORS, "")], {}, "0 actuators on 12 joints.*<motor"),
         ([("<freejoint/>", ""), (KEYS, "")], {}, "freejoint"),
         ([("</mujoco>", "")], {}, "MuJoCo cannot load"),
@@ -102,7 +88,13 @@ def test_other_ways_to_write_the_file_give_a_robot_that_stands(changes):
         ([], {"pose": "sit"}, "no keyframe"),
         ([], {"pose": [0, 1]}, "12 angles"),
         ([], {"kp": [1, 2]}, "kp must be one number"),
+        ([], {"kd": {"elbow": 1}}, "kd names elbow"),
         ([], {"pushes": -1}, "pushes"),
+        ([], {"terrain": "stairs"}, "terrain must be flat, rough"),
+        ([], {"physics": {"dampng": 1}}, "physics must be a mapping from some of"),
+        ([], {"delay": 20}, "delay must be from 0 to 0.5 seconds"),
+        ([], {"history": -1}, "history"),
+        ([], {"command_limits": [2]}, r"\[forward, left, turn\]"),
         ([], {"command": [1, 0]}, r"\[forward, left, turn\]"),
         ([], {"push": 0}, "Did you mean pushes"),
     ],
@@ -113,7 +105,7 @@ def test_a_bad_file_or_argument_is_refused_with_what_to_supply(changes, kwargs, 
 
 
 def test_a_humanoid_and_a_missing_file_are_refused(cli):
-    with pytest.raises(ValueError, match="four feet are not level"):
+    with pytest.raises(ValueError, match="does not stand as a quadruped"):
         Quadruped(Path(gym.__file__).parent / "envs/mujoco/assets/humanoid.xml")
     robot(name="go2.xml")
     line = """run --env Quadruped-v0 --env-kwargs '{"robot": "go3.xml"}'"""
@@ -148,7 +140,7 @@ def test_errors_are_in_the_bodys_frame_and_a_command_is_held():
     env.data.qvel[:2] = 5
     later = env.step(np.zeros(12))[0]
     assert later["policy"][:-2] == pytest.approx(observation["policy"][:-2], abs=1e-6)
-    assert later["critic"][:-2] != pytest.approx(observation["critic"][:-2], abs=1)
+    assert later["critic"][47:49] != pytest.approx(observation["critic"][47:49], abs=1)
 
 
 def test_pushes_are_as_large_and_as_frequent_as_asked():
@@ -169,13 +161,16 @@ def test_pushes_are_as_large_and_as_frequent_as_asked():
 
 
 @pytest.mark.slow
-def test_a_resume_is_exact():
-    options = {"data": TINY, "model": {"hidden_sizes": [8], "optimizer": "adam", "epochs": 1}}
-    whole = train("Quadruped-v0", 512, out="whole", **options)
-    stopped = train("Quadruped-v0", 512, trainer={"max_epochs": 3}, out="stopped", **options)
+@pytest.mark.parametrize("env", ["Quadruped-v0", "Biped-v0"])
+def test_a_resume_is_exact_with_delays_a_history_and_the_terrains_curriculum(env):
+    kwargs = {"terrain": "rough", "history": 1, "max_episode_steps": 12}
+    options = {"data": TINY, "model": SMALL, "env_kwargs": kwargs}
+    whole = train(env, 512, out="whole", **options)
+    stopped = train(env, 512, trainer={"max_epochs": 3}, out="stopped", **options)
     lit_dppo.train(resume=stopped, trainer={"max_epochs": 100})
     assert_same_result(whole, stopped)
     assert logged(whole, "info/speed_error") and logged(whole, "info/gait")
+    assert len(set(logged(whole, "info/terrain_level").values())) > 1
 
 
 MINE = """

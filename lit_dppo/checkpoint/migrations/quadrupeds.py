@@ -11,7 +11,9 @@ _KWARGS = {
     "clip_targets": False,
     "max_stride": 1e9,
     "stride_weight": 0,
-    "sinking_weight": 0,
+    "height_weight": 0,
+    "speed_weight": 4,
+    "drift_weight": 0,
     "torque_weight": 0,
     "slip_weight": 0,
     "joint_limits_weight": 0,
@@ -42,6 +44,9 @@ def with_task_written_out(config: dict[str, Any]) -> dict[str, Any]:
     data = config.get("data", {})
     if "normalize_rewards" in data or not str(data.get("env")).endswith("Quadruped-v0"):
         return config
+    model = config["model"]
+    if model["class_path"] in ("lit_dppo.PPO", "lit_dppo.A2C"):
+        config = config | {"model": model | {"init_args": model["init_args"] | {"symmetry": False}}}
     return config | {"data": data | {"env_kwargs": _KWARGS | (data.get("env_kwargs") or {})}}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from lit_dppo.envs.inheritance import current_inheritance
 from lit_dppo.tasks.legged import training_physics
 from lit_dppo.tasks.legged.anatomy import Anatomy, find_anatomy
+from lit_dppo.tasks.legged.geometry import joint_motors
 from lit_dppo.tasks.legged.ground import Ground
 from lit_dppo.tasks.legged.kind import CONTROL_PERIOD, Kind
 from lit_dppo.tasks.legged.randomization import Randomizer, change_physics
@@ -83,15 +84,15 @@ def assemble(
         model = spec.compile()
         terrain.attach(model, anatomy.trunk)
 
-    if is_simplified and kind.welds and held.joints and training_physics.can_weld(model):
-        pose = _angles_by_name(model, anatomy, without=held.joints)
-        model = training_physics.welded(spec, model, anatomy.qpos, held.joints)
+    if is_simplified and kind.welds:
+        fixed = training_physics.joints_to_weld(model, anatomy, held.joints)
+        pose = _angles_by_name(model, anatomy, without=fixed)
+        model = training_physics.welded(spec, model, anatomy.qpos, fixed)
         anatomy = find_anatomy(model, path.name, kind.stance, pose, settings.feet, servos.joints)
-    else:
-        held.install(model, _other_motors(model, anatomy))
-    servos.install(model, np.array(anatomy.motors))
+    servos.install(model)
+    held.install(model)
     rest = np.zeros(model.nu)
-    driven = np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
+    driven = joint_motors(model)
     rest[driven] = anatomy.qpos[model.jnt_qposadr[model.actuator_trnid[driven, 0]]]
     if settings.physics:
         change_physics(model, anatomy, settings.physics)
@@ -124,16 +125,11 @@ def _choose_servos(
     kp[legs] = chosen_gains("kp", settings.kp, model, legs, kp[legs])
     kd = kind.kd(model, kp)
     kd[legs] = chosen_gains("kd", settings.kd, model, legs, kd[legs])
-    others = _other_motors(model, anatomy)
+    others = np.setdiff1d(joint_motors(model), legs)
     return (
         Servos.of(model, legs, anatomy.qpos, kp[legs], kd[legs]),
         Servos.of(model, others, anatomy.qpos, kp[others], kd[others]),
     )
-
-
-def _other_motors(model: mujoco.MjModel, anatomy: Anatomy) -> np.ndarray:
-    driven = np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
-    return np.setdiff1d(driven, anatomy.motors)
 
 
 def _angles_by_name(

@@ -19,9 +19,9 @@ def _frequency(height: float) -> float:
 
 
 def _kp(model: mujoco.MjModel, anatomy: Anatomy, weight_torque: float) -> np.ndarray:
-    """Soft ankles, and an upper body that is nearly as stiff as training's welded one."""
+    """Soft ankles, and a stiff upper body, as training welds its lighter joints."""
     most, _ = stable_gains(model)
-    kp = np.minimum(10 * torque_limits(model)[:, 1].clip(max=weight_torque), most)
+    kp = np.minimum(10 * torque_limits(model)[:, 1], most).clip(max=2 * weight_torque)
     joints = model.actuator_trnid[anatomy.motors, 0]
     ankles = [joint for leg in anatomy.legs for joint in leg.joints if joint > leg.knee]
     carrying = np.where(np.isin(joints, ankles), 0.2, 0.5) * weight_torque
@@ -36,7 +36,7 @@ def _kd(model: mujoco.MjModel, kp: np.ndarray) -> np.ndarray:
 
 
 class Biped(LeggedTask):
-    """A two-legged robot that walks at a commanded speed and turn rate. See docs/robots.md."""
+    """A two-legged robot that walks at a commanded speed and turn rate. See docs/legged.md."""
 
     mjcf: str | Path = Path(__file__).parent.with_name("biped.xml")
     kind = Kind(
@@ -47,6 +47,7 @@ class Biped(LeggedTask):
         lift=0.1,
         rough_lift=0.15,
         attempt=0.8,
+        pushes=0.25,
         command_limits=(1.0, 0.4, 0.8),
         action_scale=0.5,
         kp=_kp,
@@ -61,17 +62,19 @@ class Biped(LeggedTask):
     )
     weights = {
         "alive": 1.0,
-        "speed": 4.0,
-        "turn": 2.0,
+        "speed": 6.0,
+        "turn": 3.0,
+        "drift": -2.0,
         "gait": 4.0,
         "stride": 1.0,
         "rhythm": 3.0,
+        "pattern": 2.0,
         "pose": -0.1,
         "splay": -3.0,
         "tilt": -15.0,
         "foot_tilt": -3.0,
         "crossing": -10.0,
-        "sinking": -20.0,
+        "height": -20.0,
         "rocking": -0.05,
         "action_change": -0.1,
         "torque": -0.2,
@@ -87,6 +90,7 @@ class Biped(LeggedTask):
         apart = y * np.cos(self.headings) - x * np.sin(self.headings)
         stance = anatomy.soles[0, 1] - anatomy.soles[1, 1]
         return super().reward_terms() | {
+            "pattern": self._pattern(),
             "alive": np.ones(self.num_envs),
             "pose": squares(self.joint_angles[:, self._is_pitch]),
             "splay": squares(self.joint_angles[:, ~self._is_pitch]),
@@ -94,6 +98,42 @@ class Biped(LeggedTask):
             "foot_tilt": (1 - np.square(sole_ups)).sum(axis=1),
             "crossing": (0.75 * stance - apart).clip(0) / self.height,
         }
+
+    def _pattern(self) -> np.ndarray:
+        lifts, loads, reaches = self._directions
+        clock = self._clock()
+        swings = np.outer(clock[:, 0], self.kind.gait)
+        ahead = self.command[:, 0] / (4 * self.gait.frequencies(self.command))
+        wanted = swings.clip(0) @ lifts + (1 - np.tanh(3 * swings)) / 2 @ loads
+        wanted -= np.outer(ahead * clock[:, 1], self.kind.gait) @ reaches
+        return np.exp(-squares(self.kind.action_scale * self.actions - wanted))
+
+    @functools.cached_property
+    def _directions(self) -> np.ndarray:
+        from lit_dppo.tasks.legged.geometry import posed
+
+        anatomy = self.robot.anatomy
+        data = posed(self.model, anatomy.qpos)
+        out = np.zeros((3, 2, self.model.njnt))
+        for i, leg in enumerate(anatomy.legs):
+            bend = leg.bend(data)
+            length = np.linalg.norm(leg.end(data) - leg.top(data))
+            more = 2 * np.arccos(np.cos(bend / 2) * (1 - self.gait.lift / length)) - abs(bend)
+            for joint, share in ((leg.hip, -0.5), (leg.knee, 1), (leg.ankle, -0.5)):
+                out[0, i, joint] = (
+                    share * np.copysign(more, bend) * data.xaxis[joint] @ data.xaxis[leg.knee]
+                )
+            for joint, share in ((leg.hip, -1), (leg.ankle, 1)):
+                out[2, i, joint] = share * data.xaxis[joint, 1] / length
+            sole = leg.sole(self.model, data)
+            force = data.subtree_com[anatomy.trunk] - sole
+            force *= self.mass * 9.81 / force[2]
+            out[1, i, leg.joints] = -(
+                np.cross(sole - data.xanchor[leg.joints], force) * data.xaxis[leg.joints]
+            ).sum(axis=1)
+        out = out[..., self.model.actuator_trnid[self._motors, 0]]
+        out[1] /= self.robot.servos.kp
+        return out
 
     @functools.cached_property
     def _is_pitch(self) -> np.ndarray:

@@ -52,6 +52,11 @@ def lowest_point(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float
     return float(data.geom_xpos[geom, 2] - depth)
 
 
+def joint_motors(model: mujoco.MjModel) -> np.ndarray:
+    """The actuators that drive a joint directly."""
+    return np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
+
+
 def joint_ranges(model: mujoco.MjModel) -> np.ndarray:
     """Each joint's lowest and highest angle, which are infinite where it has no limits."""
     return np.where(model.jnt_limited[:, None], model.jnt_range, [-np.inf, np.inf])

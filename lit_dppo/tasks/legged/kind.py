@@ -27,6 +27,7 @@ class Kind:
     lift: float  # of a foot
     rough_lift: float  # on ground that is not level
     attempt: float  # in lifts: how far the targets should raise a foot above its neighbour
+    pushes: float  # m/s
     command_limits: tuple[float, float, float]
     action_scale: float  # radians
     kp: GainRule

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from lit_dppo.errors import UsageError, suggestion
-from lit_dppo.tasks.legged.geometry import colliding, lowest_point
+from lit_dppo.tasks.legged.geometry import colliding, joint_motors, lowest_point
 
 _PARALLEL = 0.7  # the cosine above which two axes turn a leg in the same plane
 
@@ -95,8 +95,8 @@ def legs_to(
 def leg_motors(model: mujoco.MjModel, name: str, legs: list[Leg]) -> list[int]:
     """The actuators of the legs, in the order of their joints."""
     joints = [joint for leg in legs for joint in leg.joints]
-    drives_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-    motors = np.flatnonzero(drives_joint & np.isin(model.actuator_trnid[:, 0], joints))
+    motors = joint_motors(model)
+    motors = motors[np.isin(model.actuator_trnid[motors, 0], joints)]
     driven = model.actuator_trnid[motors, 0]
     is_hinge = model.jnt_type[driven] == mujoco.mjtJoint.mjJNT_HINGE
     if len(motors) < 2 * len(legs) or len(set(driven)) < len(driven) or not is_hinge.all():

@@ -3,17 +3,38 @@
 import mujoco
 import numpy as np
 
-from lit_dppo.envs.mirror import Reflection
+from lit_dppo.envs.mirror import Mirror, Reflection
 from lit_dppo.tasks.legged.assembly import Robot
 from lit_dppo.tasks.legged.geometry import joint_ranges, posed
+from lit_dppo.tasks.legged.settings import LeggedSettings
 
 _TOLERANCE = 0.03  # of the standing height, of a unit axis, or of a gain
-VECTOR = Reflection.of_signs(1, -1, 1)
-ROTATION = Reflection.of_signs(-1, 1, -1)
+_VECTOR = Reflection.of_signs(1, -1, 1)
+_ROTATION = Reflection.of_signs(-1, 1, -1)
 
 
-def joint_reflection(model: mujoco.MjModel, robot: Robot) -> Reflection | None:
-    """Of anything with an entry for each leg motor. None if the robot's sides differ."""
+def mirror_of(
+    model: mujoco.MjModel, robot: Robot, settings: LeggedSettings, is_certain: bool
+) -> Mirror | None:
+    """Of what `LeggedTask.observe` gives, part by part. None if the robot's sides differ."""
+    joints = _joint_reflection(model, robot)
+    if not joints:
+        return None
+    command = Reflection.of_signs(1, -1, -1)
+    clock = Reflection.of_signs(-1, -1)  # half a cycle later, the other feet lift
+    frame = Reflection.joined([_ROTATION, _VECTOR, joints, joints, joints, command, clock])
+    feet = Reflection.of_order(np.arange(len(robot.anatomy.feet)) ^ 1)
+    critic = [frame, _VECTOR, Reflection.of_signs(1), feet]
+    if settings.privileged:
+        drawn = Reflection.of_signs(1, 1, 1, 1, 1, *_VECTOR.signs, 1)
+        scan = Reflection.of_order(np.arange(9).reshape(3, 3)[:, ::-1])
+        critic += [drawn, scan, feet, Reflection.of_signs(-1)]
+    policy = Reflection.joined([frame] * (1 + settings.history))
+    return Mirror({"policy": policy, "critic": Reflection.joined(critic)}, joints, is_certain)
+
+
+def _joint_reflection(model: mujoco.MjModel, robot: Robot) -> Reflection | None:
+    """Of anything with an entry for each leg motor."""
     anatomy = robot.anatomy
     data = posed(model, anatomy.qpos)
     joints = model.actuator_trnid[anatomy.motors, 0].tolist()
@@ -26,12 +47,12 @@ def joint_reflection(model: mujoco.MjModel, robot: Robot) -> Reflection | None:
     if set(others) != set(joints):
         return None
     order = [joints.index(joint) for joint in others]
-    alignments = (data.xaxis[joints] * ROTATION.signs * data.xaxis[others]).sum(axis=1)
+    alignments = (data.xaxis[joints] * _ROTATION.signs * data.xaxis[others]).sum(axis=1)
     signs = np.sign(alignments)
     reaches = (joint_ranges(model)[joints] - robot.servos.pose[:, None]).clip(-0.5, 0.5)
     mismatches = [
         np.abs(alignments) - 1,
-        (anatomy.soles[::2] * VECTOR.signs - anatomy.soles[1::2]) / anatomy.height,
+        (anatomy.soles[::2] * _VECTOR.signs - anatomy.soles[1::2]) / anatomy.height,
         data.subtree_com[anatomy.trunk, 1] / anatomy.height,
         (reaches - np.sort(signs[:, None] * reaches[order])) / 3,
         (robot.servos.kp - robot.servos.kp[order]) / (robot.servos.kp + 1e-9),

@@ -25,7 +25,7 @@ def _kd(model: mujoco.MjModel, kp: np.ndarray) -> np.ndarray:
 
 
 class Quadruped(LeggedTask):
-    """A four-legged robot that trots at a commanded speed and turn rate. See docs/robots.md."""
+    """A four-legged robot that trots at a commanded speed and turn rate. See docs/legged.md."""
 
     mjcf: str | Path = Path(__file__).parent.with_name("quadruped.xml")
     kind = Kind(
@@ -36,6 +36,7 @@ class Quadruped(LeggedTask):
         lift=0.2,
         rough_lift=0.4,
         attempt=1.5,
+        pushes=0.5,
         command_limits=(1.0, 0.5, 1.0),
         action_scale=0.6,
         kp=_kp,
@@ -49,14 +50,15 @@ class Quadruped(LeggedTask):
         payload=0.2,
     )
     weights = {
-        "speed": 4.0,
+        "speed": 5.0,
         "turn": 2.0,
+        "drift": -3.0,
         "gait": 2.0,
         "stride": 1.0,
         "rhythm": 1.0,
         "pose": -0.3,
         "tilt": -15.0,
-        "sinking": -10.0,
+        "height": -20.0,
         "bounce": -0.5,
         "rocking": -0.05,
         "action_change": -0.1,

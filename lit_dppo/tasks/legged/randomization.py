@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from lit_dppo.tasks.legged.anatomy import Anatomy
+from lit_dppo.tasks.legged.geometry import joint_motors
 from lit_dppo.tasks.task import MujocoTask
 
 DRAWS = (
@@ -31,6 +32,7 @@ class Randomizer:
         self._anatomy = anatomy
         self._motors = np.array(anatomy.motors)
         self._dofs = model.jnt_dofadr[model.actuator_trnid[self._motors, 0]]
+        self._others = np.setdiff1d(joint_motors(model), self._motors)
         self._links = np.flatnonzero(model.body_rootid == anatomy.trunk)
         self._torso = _heaviest_link(model, anatomy)
         # What is usual for an electric joint, or less where the gains show a small one.
@@ -113,6 +115,9 @@ class Randomizer:
         if "gains" in self.draws:
             kp *= task.uniform(0.85, 1.15, size, ids)
             kd *= task.uniform(0.7, 1.3, size, ids)
+            looser = task.uniform(0.6, 1.1, len(self._others), ids)  # a real waist gives way more
+            expand("actuator_gainprm")[rows, self._others, 0] *= looser
+            expand("actuator_biasprm")[rows, self._others, :3] *= looser[..., None]
         if "strength" in self.draws:
             strength = task.uniform(0.8, 1.15, 1, ids)
             kp *= strength

@@ -11,6 +11,7 @@ from lit_dppo.errors import UsageError, require_path
 from lit_dppo.tasks.legged.geometry import colliding, geoms_of, posed
 from lit_dppo.tasks.legged.ground import find_floor
 from lit_dppo.tasks.legged.legs import find_trunk
+from lit_dppo.tasks.legged.specs import add_plain_geom
 from lit_dppo.tasks.legged.urdf import complete_urdf
 
 _VIEW = np.array([1.0, -2.4, 0.6])  # from the robot to the camera: ahead, to its right, and up
@@ -45,16 +46,6 @@ def explaining_mujoco(path: Path) -> Iterator[None]:
         yield
     except ValueError as error:
         raise UsageError(f"MuJoCo cannot load {path}: {' '.join(str(error).split())}") from None
-
-
-def add_plain_geom(body: mujoco.MjsBody, **attributes: object) -> mujoco.MjsGeom:
-    """Without the file's defaults, which are meant for the robot's shapes."""
-    plain = mujoco.MjSpec()
-    names = "condim", "friction", "solref", "solimp", "priority", "margin", "group", "rgba"
-    defaults = {name: getattr(plain.default.geom, name) for name in names}
-    geom = body.add_geom(**defaults | attributes)
-    geom.material = ""
-    return geom
 
 
 def _make_primitives_collide(spec: mujoco.MjSpec) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from lit_dppo.errors import UsageError
 from lit_dppo.tasks.legged.anatomy import joint_names
+from lit_dppo.tasks.legged.geometry import joint_motors
 
 Gains = float | Sequence[float] | Mapping[str, float]
 
@@ -36,16 +37,21 @@ class Servos:
         pose = qpos[model.jnt_qposadr[model.actuator_trnid[motors, 0]]]
         return cls(joint_names(model, motors), pose, kp, kd, torque_limits(model)[motors])
 
-    def install(self, model: mujoco.MjModel, motors: np.ndarray) -> None:
-        """Make these actuators the servos."""
-        model.actuator_forcerange[motors] = self.torque_limits
-        model.actuator_forcelimited[motors] = True
-        model.actuator_ctrllimited[motors] = False
-        model.actuator_gaintype[motors] = mujoco.mjtGain.mjGAIN_FIXED
-        model.actuator_biastype[motors] = mujoco.mjtBias.mjBIAS_AFFINE
-        model.actuator_gear[motors, 0] = 1
-        model.actuator_gainprm[motors, 0] = self.kp
-        model.actuator_biasprm[motors, :3] = np.column_stack([0 * self.kp, -self.kp, -self.kd])
+    def install(self, model: mujoco.MjModel) -> None:
+        """Make servos of the actuators on these joints, where the model still has them."""
+        for motor in joint_motors(model):
+            if (joint := model.joint(model.actuator_trnid[motor, 0]).name) in self.joints:
+                self._install(model, motor, self.joints.index(joint))
+
+    def _install(self, model: mujoco.MjModel, motor: int, index: int) -> None:
+        model.actuator_forcerange[motor] = self.torque_limits[index]
+        model.actuator_forcelimited[motor] = True
+        model.actuator_ctrllimited[motor] = False
+        model.actuator_gaintype[motor] = mujoco.mjtGain.mjGAIN_FIXED
+        model.actuator_biastype[motor] = mujoco.mjtBias.mjBIAS_AFFINE
+        model.actuator_gear[motor, 0] = 1
+        model.actuator_gainprm[motor, 0] = self.kp[index]
+        model.actuator_biasprm[motor, :3] = 0, -self.kp[index], -self.kd[index]
 
 
 class DelayLine:

@@ -1,4 +1,4 @@
-"""The kwargs of the legged tasks. docs/robots.md describes them for users."""
+"""The kwargs of the legged tasks. docs/legged.md describes them for users."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -88,7 +88,7 @@ class LeggedSettings(BaseSettings):
     terrain = Setting(_TERRAIN, "flat", "Generated ground, on top of the scene's own.")
     command = Setting(COMMAND.or_null(), None, "Held, in place of drawn ones.")
     command_limits = Setting(_three(NOT_NEGATIVE).or_null(), None, "Of the drawn commands.")
-    pushes = Setting(NOT_NEGATIVE, 0.5, "The largest push along each axis, in m/s.")
+    pushes = Setting(NOT_NEGATIVE.or_null(), None, "The largest push along each axis, in m/s.")
     noise = Setting(NOT_NEGATIVE, 1.0, "Scales the sensor noise.")
     delay = Setting(_DELAY.or_null(), None, "From an action to the motors, held.")
     history = Setting(whole(0, 50), 0, "How many past frames the actor reads.")

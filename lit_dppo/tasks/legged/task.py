@@ -9,14 +9,15 @@ from gymnasium import spaces
 
 from lit_dppo.envs.gaps import Gap, GapFigure
 from lit_dppo.envs.inheritance import Inheritance, current_inheritance
-from lit_dppo.envs.mirror import Mirror, Reflection
+from lit_dppo.envs.mirror import Mirror
 from lit_dppo.errors import UsageError
 from lit_dppo.paths import user_path
 from lit_dppo.tasks.legged import gaps, metadata
 from lit_dppo.tasks.legged.assembly import assemble
+from lit_dppo.tasks.legged.gait import Gait
 from lit_dppo.tasks.legged.geometry import joint_ranges, rotations, squares
-from lit_dppo.tasks.legged.kind import ACTION_LIMIT, CONTROL_PERIOD, STILL, Kind
-from lit_dppo.tasks.legged.mirror import ROTATION, VECTOR, joint_reflection
+from lit_dppo.tasks.legged.kind import ACTION_LIMIT, CONTROL_PERIOD, Kind
+from lit_dppo.tasks.legged.mirror import mirror_of
 from lit_dppo.tasks.legged.randomization import LONGEST_DELAY
 from lit_dppo.tasks.legged.servos import DelayLine
 from lit_dppo.tasks.legged.settings import COMMAND, LeggedSettings
@@ -25,16 +26,17 @@ from lit_dppo.tasks.task import MujocoTask, Rows
 _SECONDS_PER_COMMAND = 5.0  # on average
 _SECONDS_PER_PUSH = 4.0  # on average
 _LOOK_AHEAD = 0.2  # seconds at the commanded speed
+_DRIFT_SECONDS = 0.4
 _NOISE = {"gyro": 0.2, "gravity": 0.05, "joint_angles": 0.01, "joint_speeds": 1.5}
 # Where the critic sees the ground: ahead of the trunk and to its left, in standing heights.
 _SCAN = np.array([[x, y] for x in (-1.0, 0.0, 1.0) for y in (-1.0, 0.0, 1.0)])
 
 
 class LeggedTask(MujocoTask):
-    """A legged robot that walks at a commanded speed and turn rate. See docs/robots.md.
+    """A legged robot that walks at a commanded speed and turn rate.
 
-    These attributes have a row for each copy, and are current in `reward_terms` once the base's
-    has been called.
+    It is the base of `Quadruped` and `Biped`, whose kwargs are in docs/legged.md. These
+    attributes have a row for each copy, and are up to date in `reward_terms`.
 
     Attributes:
         command: Forward and left in m/s, and turning left in rad/s.
@@ -74,10 +76,9 @@ class LeggedTask(MujocoTask):
 
         count = self.num_envs
         size = len(self.pose)
-        self.pushes = settings.pushes
+        self.pushes = self.kind.pushes if settings.pushes is None else settings.pushes
         self.command_limits = np.array(settings.command_limits or self.kind.command_limits, float)
-        self.frequency = self.kind.frequency(self.height)
-        self.max_stride = settings.max_stride or self.kind.max_stride * self.height
+        self.gait = Gait(self.kind, self.robot, settings.max_stride)
         self.action_space = spaces.Box(-ACTION_LIMIT, ACTION_LIMIT, (size,), np.float32)
         self.command = np.zeros((count, 3))
         self.actions = np.zeros((count, size))
@@ -87,6 +88,7 @@ class LeggedTask(MujocoTask):
         self.next_command = np.zeros(count)  # the step at which it is due
         self.next_push = np.zeros(count)
         self.clock_lead = np.zeros(count)  # in cycles, gained while it ran faster
+        self.drift = np.zeros(count)  # the recent mean of the signed turn error
         self.encoder_offsets = np.zeros((count, size))
         self.frames = np.zeros((count, 1 + settings.history, 11 + 3 * size))  # the newest first
         self.drawn = np.zeros((count, 9))
@@ -156,6 +158,7 @@ class LeggedTask(MujocoTask):
         self.actions[ids] = 0
         self.earlier_actions[ids] = 0
         self.clock_lead[ids] = 0
+        self.drift[ids] = 0
         self.next_command[ids] = 0
         self.next_push[ids] = self._wait(_SECONDS_PER_PUSH, ids)
         held = self.options.get("command", self.settings.command)
@@ -205,26 +208,28 @@ class LeggedTask(MujocoTask):
         """Set the servos' targets, and push the robots whose push is due."""
         self.earlier_actions[:] = self.actions
         self.actions[:] = actions.clip(-ACTION_LIMIT, ACTION_LIMIT)
-        targets = self.pose + self.kind.action_scale * self.actions
-        if self.settings.clip_targets:
-            targets = targets.clip(*self._ranges)
-        self.sim.ctrl[:, self._motors] = targets - self.encoder_offsets
+        self.sim.ctrl[:, self._motors] = self._targets() - self.encoder_offsets
         due = np.flatnonzero(self.steps >= self.next_push)
         if self.pushes and len(due):
             velocity = self.robot.anatomy.root[1]
             self.sim.qvel[due, velocity : velocity + 2] += self.pushes * self.uniform(-1, 1, 2, due)
             self.next_push[due] += self._wait(_SECONDS_PER_PUSH, due)
 
+    def _targets(self) -> np.ndarray:
+        targets = self.pose + self.kind.action_scale * self.actions
+        return targets.clip(*self._ranges) if self.settings.clip_targets else targets
+
     def _simulate(self, ids: np.ndarray) -> None:
         position, _ = self.robot.anatomy.root
         if terrain := self.robot.terrain:
             terrain.move_slabs(self, self.sim.qpos[:, position : position + 2])
-        earlier_soles, earlier_heights = self._soles(), self.foot_heights
+        earlier_soles = self.soles
+        earlier_heights = self.foot_heights
         forces = self.sim._step_through(ids, self._delay_line.send(self.sim.ctrl))
         torques = forces[..., self._motors]
         self.torques = torques.mean(axis=0)
         self.peak_torque = np.abs(torques).max(axis=(0, 2))
-        self.clock_lead += (self._frequencies() - self.frequency) * self.dt
+        self.clock_lead += (self.gait.frequencies(self.command) - self.gait.frequency) * self.dt
 
         self._sense()
         is_down = np.maximum(earlier_heights, self.foot_heights) < 0.01 * self.height
@@ -233,55 +238,31 @@ class LeggedTask(MujocoTask):
         self.foot_slip = self.foot_slips.sum(axis=1) / is_down.sum(axis=1).clip(1)
         self.speed_error = np.hypot(*(self.command[:, :2] - self.velocity[:, :2]).T)
         self.turn_error = np.abs(self.command[:, 2] - self.gyro[:, 2])
+        self.drift += (self.gyro[:, 2] - self.command[:, 2] - self.drift) * self.dt / _DRIFT_SECONDS
         if terrain:
             terrain.record(self.command[:, :2], self.velocity[:, :2], self._has_fallen())
 
     def reward_terms(self) -> Rows:
         """Rewards for following the command in step, and charges for rough motion."""
-        beyond_limits = self.joint_angles - self.joint_angles.clip(*self._soft_limits)
+        clock = self._clock()
+        targets = self._targets() - self.pose
+        beyond_limits = np.abs(self.joint_angles - self.joint_angles.clip(*self._soft_limits))
+        beyond_limits += 0.1 * np.abs(self.kind.action_scale * self.actions - targets)
         terms = {
             "speed": _closeness(self.speed_error, 0.45),
             "turn": _closeness(self.turn_error, 0.5),
-            "gait": self._gait(),
-            "stride": self._stride(),
-            "rhythm": self._rhythm(),
-            "sinking": np.square((1 - self.trunk_height / self.height).clip(0)),
+            "drift": np.abs(self.drift),
+            "gait": self.gait.heights_reward(clock, self.foot_heights, self.rises_ahead),
+            "stride": self.gait.stride_reward(clock, self.command, self.soles, self.headings),
+            "rhythm": self.gait.rhythm_reward(clock, targets),
+            "height": np.square(1 - self.trunk_height / self.height),
             "rocking": squares(self.gyro[:, :2]),
             "action_change": squares(self.actions - self.earlier_actions),
             "torque": squares(self.torques / self._full_torques),
             "slip": squares(self.foot_slips),
-            "joint_limits": np.abs(beyond_limits).sum(axis=1),
+            "joint_limits": beyond_limits.sum(axis=1),
         }
         return {name: term for name, term in terms.items() if name in self.weights}
-
-    def _gait(self) -> np.ndarray:
-        """1 when each foot is as high as the clock says."""
-        swings = np.outer(self._swing(), self.kind.gait).clip(0)
-        wanted = swings * (1 + self.rises_ahead / self._lift())
-        missed = self.foot_heights.clip(0) / self._lift() - wanted
-        if not self.robot.is_level:  # a foot is far above the ground when it leaves a step
-            missed = missed.clip(max=1 - swings)
-        return 1 - 2 * np.abs(missed).mean(axis=1).clip(max=1)
-
-    def _stride(self) -> np.ndarray:
-        """1 when each pair of feet opens and closes as far as the command needs."""
-        standing = self.robot.anatomy.soles[:, :2] @ [1, 1j]  # x + iy
-        soles = self.soles[..., :2] @ [1, 1j] * np.exp(-1j * self.headings)[:, None] - standing
-        forward, left, turn = self.command.T[..., None]
-        velocities = forward + 1j * (left + turn * standing[::2].real)
-        opening = np.cos(self._phase()) * self._is_moving() / (2 * self._frequencies())
-        wanted = -velocities * np.outer(opening, self.kind.gait[::2])
-        missed = np.abs(soles[:, ::2] - soles[:, 1::2] - wanted) / self.height
-        return np.exp(-missed / 0.3).mean(axis=1)
-
-    def _rhythm(self) -> np.ndarray:
-        """A loaded foot stays down for small actions, so the attempt to lift it is rewarded too."""
-        lifts = self.kind.action_scale * self.actions @ self.robot.anatomy.foot_rises.T
-        rises = lifts / self._lift() * self.kind.gait
-        attempts = rises[:, ::2] + rises[:, 1::2]  # of each left foot with its right one
-        swing = self._swing()[:, None]
-        shortfalls = (self.kind.attempt * np.abs(swing) - np.sign(swing) * attempts).clip(0)
-        return np.exp(-shortfalls).mean(axis=1)
 
     def terminated(self) -> np.ndarray:
         """A fall: the trunk has tilted too far, or has sunk."""
@@ -301,10 +282,11 @@ class LeggedTask(MujocoTask):
         due = np.flatnonzero(self.steps >= self.next_command)
         if len(due):
             self._draw_commands(due)
-        phase = self._phase()
-        clock = np.column_stack([np.sin(phase), np.cos(phase)]) * self._is_moving()[:, None]
+        if self.robot.terrain:
+            is_drawn = np.isfinite(self.next_command)
+            self.robot.terrain.steer(self.command, self.headings, is_drawn, self.command_limits[2])
         sensors = self.gyro, self.gravity, self.joint_angles, self.joint_speeds
-        exact = np.hstack([*sensors, self.actions, self.command, clock])
+        exact = np.hstack([*sensors, self.actions, self.command, self._clock()])
         noisy = exact.copy()
         noisy[:, : len(self._noise)] += self.uniform(-self._noise, self._noise, len(self._noise))
         noisy[:, 6 : 6 + len(self.pose)] += self.encoder_offsets
@@ -313,7 +295,7 @@ class LeggedTask(MujocoTask):
         self.frames[self.steps == 0] = noisy[self.steps == 0, None]
         hidden = [self.velocity, self.trunk_height[:, None], self.foot_heights]
         if self.settings.privileged:
-            hidden += [self.drawn, self.scan, self.rises_ahead]
+            hidden += [self.drawn, self.scan, self.rises_ahead, self.drift[:, None]]
         return {
             "policy": self.frames.reshape(self.num_envs, -1).copy(),
             "critic": np.hstack([exact, *hidden]),
@@ -346,7 +328,7 @@ class LeggedTask(MujocoTask):
         beneath = under.mean(axis=1)
         self.trunk_height = trunk[:, 2] - beneath
         self.foot_heights = self.soles[..., 2] - robot.anatomy.soles[:, 2] - under
-        self.rises_ahead = (before - under).clip(0, self._lift())
+        self.rises_ahead = (before - under).clip(0, self.gait.lift)
         self.scan = ((around - beneath[:, None]) / self.height).clip(-1, 1)
         self.ground_slopes = self.scan @ _SCAN / np.square(_SCAN).sum(axis=0)  # ahead, and left
 
@@ -373,21 +355,9 @@ class LeggedTask(MujocoTask):
         """A random number of steps for each of these copies, which averages `seconds`."""
         return self.uniform(0.5, 1.5, (), ids) * seconds / self.dt
 
-    def _frequencies(self) -> np.ndarray:
-        return (np.hypot(*self.command[:, :2].T) / self.max_stride).clip(self.frequency)
-
-    def _phase(self) -> np.ndarray:
-        return 2 * np.pi * (self.frequency * self.dt * self.steps + self.clock_lead)
-
-    def _swing(self) -> np.ndarray:
-        """Above 0 while the first foot should be lifted, and 0 when standing."""
-        return np.sin(self._phase()) * self._is_moving()
-
-    def _lift(self) -> float:
-        return self.height * (self.kind.lift if self.robot.is_level else self.kind.rough_lift)
-
-    def _is_moving(self) -> np.ndarray:
-        return np.abs(self.command).max(axis=1) > STILL
+    def _clock(self) -> np.ndarray:
+        cycles = self.gait.frequency * self.dt * self.steps + self.clock_lead
+        return self.gait.clock(cycles, self.command)
 
     # What it tells others
 
@@ -397,8 +367,8 @@ class LeggedTask(MujocoTask):
         described = metadata.of_robot(self.model, self.robot, settings.clip_targets) | {
             "control_period": self.dt,
             "action_scale": self.kind.action_scale,
-            "clock_frequency": self.frequency,
-            "max_stride": self.max_stride,
+            "clock_frequency": self.gait.frequency,
+            "max_stride": self.gait.max_stride,
             "phase": "starts at 0, and after each step gains 2 pi x control_period x the larger "
             "of clock_frequency and the commanded speed / max_stride",
             "command_limits": self.command_limits.tolist(),
@@ -408,7 +378,7 @@ class LeggedTask(MujocoTask):
         if settings.randomize is not False:
             described["trained_for"] = self.robot.randomizer.ranges(settings.delay)
         # Only a subclass knows what its own methods do.
-        if self._overrides("observe"):
+        if self._overrides("observe", "apply_actions"):  # the last action is observed too
             del described["observation"]
         if self._overrides("apply_actions"):
             del described["target"], described["torque"], described["action_scale"]
@@ -438,23 +408,9 @@ class LeggedTask(MujocoTask):
         return Inheritance(interface, by_joint(servos.pose), controller, files)
 
     def _mirror(self) -> Mirror | None:
-        """The clock's other half cycle is the mirror image of this one."""
-        joints = joint_reflection(self.model, self.robot)
-        if not joints or self.settings.command or self._overrides("observe", "apply_actions"):
+        if self.settings.command or self._overrides("observe", "apply_actions"):
             return None
-        command = Reflection.of_signs(1, -1, -1)
-        clock = Reflection.of_signs(-1, -1)
-        frame = Reflection.joined([ROTATION, VECTOR, joints, joints, joints, command, clock])
-        feet = Reflection.of_order(np.arange(len(self.kind.gait)) ^ 1)
-        critic = [frame, VECTOR, Reflection.of_signs(1), feet]
-        if self.settings.privileged:
-            drawn = Reflection.of_signs(1, 1, 1, 1, 1, *VECTOR.signs, 1)
-            critic += [drawn, Reflection.of_order(np.arange(9).reshape(3, 3)[:, ::-1]), feet]
-        groups = {
-            "policy": Reflection.joined([frame] * (1 + self.settings.history)),
-            "critic": Reflection.joined(critic),
-        }
-        return Mirror(groups, joints, is_certain=not self._has_own_code())
+        return mirror_of(self.model, self.robot, self.settings, not self._has_own_code())
 
     def _argument_names(self) -> list[str]:
         return [*super()._argument_names(), *LeggedSettings.declared()]

@@ -12,13 +12,15 @@ import numpy as np
 
 from lit_dppo.tasks.legged.anatomy import Anatomy
 from lit_dppo.tasks.legged.geometry import colliding, geoms_of
-from lit_dppo.tasks.legged.robot import add_plain_geom
+from lit_dppo.tasks.legged.kind import STILL
+from lit_dppo.tasks.legged.specs import add_plain_geom
 from lit_dppo.tasks.legged.training_physics import update_body_masks
 from lit_dppo.tasks.task import MujocoTask
 
 KINDS = ("slope", "bumps", "stairs")
 STEEPEST_SLOPE = 25  # degrees. Slabs overlap by enough to leave no gaps up to this
 _SHARES = np.cumsum([0.2, 0.2, 0.5])  # of episodes. The others are on the scene's own ground
+_STEERED_SHARE = 0.7
 _CELLS = 48  # after which the ground repeats
 _LANDING = 4  # level cells, at the foot and at the top of a rise
 _THICKNESS = 0.5
@@ -31,6 +33,7 @@ _STATE = [
     ("heights", float, _CELLS),  # of each cell's middle, above the floor
     ("slopes", float, _CELLS),
     ("kind", int),
+    ("is_steered", bool),
     ("levels", float, len(KINDS)),  # from 0 to 1: how hard each kind is for this copy
     ("asked", float),  # the episode's sum of squared commanded speed
     ("followed", float),  # and of commanded times actual speed
@@ -85,7 +88,7 @@ class Terrain:
         """Draw these copies' ground. In training, its level follows how their last episode went."""
         state = self.state
         self._update_levels(ids)
-        for copy, draws in zip(ids, task.uniform(0, 1, 3 + 2 * _CELLS, ids), strict=True):
+        for copy, draws in zip(ids, task.uniform(0, 1, 4 + 2 * _CELLS, ids), strict=True):
             if self._held:
                 [(name, size)] = self._held.items()
                 kind = KINDS.index(name)
@@ -94,8 +97,17 @@ class Terrain:
                 size = self._hardest[KINDS[kind]] * (level if task.training else draws[1])
             else:
                 size = 0
-            heights, slopes = self._profile(kind, size, draws[2:])
+            heights, slopes = self._profile(kind, size, draws[3:])
+            state["is_steered"][copy] = kind < len(KINDS) and draws[2] < _STEERED_SHARE
             state[["heights", "slopes", "kind"]][copy] = heights, slopes, kind
+
+    def steer(
+        self, commands: np.ndarray, headings: np.ndarray, is_drawn: np.ndarray, limit: float
+    ) -> None:
+        """Turn most drawn commands across the slabs. Stairs would deflect a robot along them."""
+        rows = self.state["is_steered"] & is_drawn & (np.hypot(*commands[:, :2].T) > STILL)
+        courses = headings[rows] + np.arctan2(commands[rows, 1], commands[rows, 0])
+        commands[rows, 2] = (np.pi / 2 - (courses + np.pi / 2) % np.pi).clip(-limit, limit)
 
     def record(self, commands: np.ndarray, velocities: np.ndarray, fell: np.ndarray) -> None:
         """Note how each copy has done in one step."""

@@ -4,9 +4,11 @@ import mujoco
 import numpy as np
 
 from lit_dppo.tasks.legged.anatomy import Anatomy
-from lit_dppo.tasks.legged.geometry import colliding, fixed_geoms, geoms_of, posed
+from lit_dppo.tasks.legged.geometry import colliding, fixed_geoms, geoms_of, joint_motors, posed
+from lit_dppo.tasks.legged.specs import delete
 
 _TIMESTEP = 0.005
+_HEAVY = 0.2  # of the robot's mass
 _LEAST_ARMATURE = 0.01  # keeps light links stable at that timestep
 
 
@@ -48,24 +50,21 @@ def update_body_masks(model: mujoco.MjModel) -> None:
         np.bitwise_or.at(unions, model.geom_bodyid, getattr(model, f"geom_{name}"))
 
 
-def can_weld(model: mujoco.MjModel) -> bool:
-    """Not where tendons or constraints may tie the other joints to the legs."""
-    drive_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-    return not model.ntendon and not model.neq and bool(drive_joints.all())
+def joints_to_weld(model: mujoco.MjModel, anatomy: Anatomy, held: list[str]) -> list[str]:
+    """The held joints that carry little. A policy would shake a waist that it has never felt."""
+    if model.ntendon or model.neq or len(joint_motors(model)) < model.nu:
+        return []  # those may tie them to the legs
+    shares = model.body_subtreemass / model.body_subtreemass[anatomy.trunk]
+    return [name for name in held if shares[model.joint(name).bodyid[0]] < _HEAVY]
 
 
 def welded(
     spec: mujoco.MjSpec, model: mujoco.MjModel, qpos: np.ndarray, joints: list[str]
 ) -> mujoco.MjModel:
     """The model of `spec`, with these joints fixed at their angles in `qpos`."""
-    doomed = [*spec.sensors, *spec.keys]
-    doomed += [actuator for actuator in spec.actuators if actuator.target in joints]
-    doomed += [joint for joint in spec.joints if joint.name in joints]
-    for element in doomed:
-        if hasattr(spec, "delete"):
-            spec.delete(element)
-        else:  # MuJoCo 3.3.0
-            element.delete()
+    delete(spec, [*spec.sensors, *spec.keys])
+    delete(spec, (actuator for actuator in spec.actuators if actuator.target in joints))
+    delete(spec, (joint for joint in spec.joints if joint.name in joints))
     result = spec.compile()
 
     ids = [model.joint(name).id for name in joints]

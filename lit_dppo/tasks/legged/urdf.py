@@ -5,6 +5,8 @@ from pathlib import Path
 
 import mujoco
 
+from lit_dppo.tasks.legged.specs import delete
+
 
 def complete_urdf(spec: mujoco.MjSpec, path: Path) -> None:
     """Set the root link free, and give each joint a motor, which its effort limit bounds."""
@@ -15,11 +17,11 @@ def complete_urdf(spec: mujoco.MjSpec, path: Path) -> None:
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     for mesh in spec.meshes:
         mesh.file = _find_mesh(mesh.file, path)
+    # The file's own floating joint may hang from a link that stands for the world.
+    delete(spec, (joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE))
     for joint in spec.joints:
-        if joint.type != mujoco.mjtJoint.mjJNT_FREE:
-            spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    if all(joint.type != mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints):
-        spec.worldbody.first_body().add_freejoint()
+        spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    spec.worldbody.first_body().add_freejoint()
     # Links overlap at their joints, and a URDF does not say which may touch.
     for geom in spec.geoms:
         geom.contype = 0
