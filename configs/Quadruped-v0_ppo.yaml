@@ -8,15 +8,15 @@ model:
     gamma: 0.95
     gae_lambda: 0.8
     log_std_init: -1.7
-    entropy_weight: 0.01
+    entropy_weight: 0.007
     bounds_weight: 0
     epochs: 3
-    lr: 3e-3
+    lr: 2e-3
     minibatch_size: 1024
 data:
   env: Quadruped-v0
   eval_env_kwargs: {pushes: 0}
-  num_envs: 128
-  rollout_steps: 24
+  num_envs: 256
+  rollout_steps: 12
   stagger_episodes: false
   filter_min_variance: 1e-4

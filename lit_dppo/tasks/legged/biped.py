@@ -1,7 +1,8 @@
 """`Biped-v0`: any two-legged robot learns to walk at a commanded speed and turn rate."""
 
-import functools
+import os
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -11,6 +12,7 @@ from lit_dppo.tasks.legged.geometry import squares
 from lit_dppo.tasks.legged.kind import Kind
 from lit_dppo.tasks.legged.servos import stable_gains, torque_limits
 from lit_dppo.tasks.legged.task import LeggedTask
+from lit_dppo.tasks.legged.walking_pattern import WalkingPattern
 from lit_dppo.tasks.task import Rows
 
 
@@ -67,7 +69,7 @@ class Biped(LeggedTask):
         "drift": -2.0,
         "gait": 4.0,
         "stride": 1.0,
-        "rhythm": 3.0,
+        "rhythm": 2.0,
         "pattern": 2.0,
         "pose": -0.1,
         "splay": -3.0,
@@ -82,6 +84,14 @@ class Biped(LeggedTask):
         "joint_limits": -3.0,
     }
 
+    def __init__(self, robot: str | os.PathLike[str] | None = None, **options: Any) -> None:
+        super().__init__(robot, **options)
+        self._pattern = WalkingPattern(self.model, self.robot, self.gait)
+        legs = self.robot.anatomy.legs
+        pitch = [joint for leg in legs for joint in (leg.hip, leg.knee, leg.ankle)]
+        joints = self.model.actuator_trnid[self._motors, 0]
+        self._is_pitch = np.array([joint in pitch for joint in joints])
+
     def reward_terms(self) -> Rows:
         """The shared terms, and those for an upright walk on flat feet that stay apart."""
         anatomy = self.robot.anatomy
@@ -89,8 +99,9 @@ class Biped(LeggedTask):
         x, y, _ = (self.soles[:, 0] - self.soles[:, 1]).T
         apart = y * np.cos(self.headings) - x * np.sin(self.headings)
         stance = anatomy.soles[0, 1] - anatomy.soles[1, 1]
+        targets = self.kind.action_scale * self.actions
         return super().reward_terms() | {
-            "pattern": self._pattern(),
+            "pattern": self._pattern.reward(self._clock(), self.command, targets),
             "alive": np.ones(self.num_envs),
             "pose": squares(self.joint_angles[:, self._is_pitch]),
             "splay": squares(self.joint_angles[:, ~self._is_pitch]),
@@ -98,47 +109,3 @@ class Biped(LeggedTask):
             "foot_tilt": (1 - np.square(sole_ups)).sum(axis=1),
             "crossing": (0.75 * stance - apart).clip(0) / self.height,
         }
-
-    def _pattern(self) -> np.ndarray:
-        lifts, loads, reaches = self._directions
-        clock = self._clock()
-        swings = np.outer(clock[:, 0], self.kind.gait)
-        ahead = self.command[:, 0] / (4 * self.gait.frequencies(self.command))
-        wanted = swings.clip(0) @ lifts + (1 - np.tanh(3 * swings)) / 2 @ loads
-        wanted -= np.outer(ahead * clock[:, 1], self.kind.gait) @ reaches
-        return np.exp(-squares(self.kind.action_scale * self.actions - wanted))
-
-    @functools.cached_property
-    def _directions(self) -> np.ndarray:
-        from lit_dppo.tasks.legged.geometry import posed
-
-        anatomy = self.robot.anatomy
-        data = posed(self.model, anatomy.qpos)
-        out = np.zeros((3, 2, self.model.njnt))
-        for i, leg in enumerate(anatomy.legs):
-            bend = leg.bend(data)
-            length = np.linalg.norm(leg.end(data) - leg.top(data))
-            more = 2 * np.arccos(np.cos(bend / 2) * (1 - self.gait.lift / length)) - abs(bend)
-            for joint, share in ((leg.hip, -0.5), (leg.knee, 1), (leg.ankle, -0.5)):
-                out[0, i, joint] = (
-                    share * np.copysign(more, bend) * data.xaxis[joint] @ data.xaxis[leg.knee]
-                )
-            for joint, share in ((leg.hip, -1), (leg.ankle, 1)):
-                out[2, i, joint] = share * data.xaxis[joint, 1] / length
-            sole = leg.sole(self.model, data)
-            force = data.subtree_com[anatomy.trunk] - sole
-            force *= self.mass * 9.81 / force[2]
-            out[1, i, leg.joints] = -(
-                np.cross(sole - data.xanchor[leg.joints], force) * data.xaxis[leg.joints]
-            ).sum(axis=1)
-        out = out[..., self.model.actuator_trnid[self._motors, 0]]
-        out[1] /= self.robot.servos.kp
-        return out
-
-    @functools.cached_property
-    def _is_pitch(self) -> np.ndarray:
-        """For each action, whether its joint swings the leg forward and back."""
-        pitch = [
-            joint for leg in self.robot.anatomy.legs for joint in (leg.hip, leg.knee, leg.ankle)
-        ]
-        return np.array([joint in pitch for joint in self.model.actuator_trnid[self._motors, 0]])

@@ -28,7 +28,7 @@ _CLEARANCE = 0.05  # from the floor, which a soft foot would otherwise touch thr
 _OUT_OF_SIGHT = -50.0
 _COLLISION_BIT = 1 << 30
 _FIRST_LEVEL = 0.3
-_LEVEL_STEP = 0.1
+_LEVEL_STEP = 0.2
 _STATE = [
     ("heights", float, _CELLS),  # of each cell's middle, above the floor
     ("slopes", float, _CELLS),
