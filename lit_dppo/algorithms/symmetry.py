@@ -25,9 +25,7 @@ class Symmetry:
             ("actor", network.actor, mirror.actions),
             ("critic", network.critic, Reflection.of_signs(1)),
         ):
-            groups = architecture.read_by(name)
-            inputs = Reflection.joined([mirror.observations[str(g.path[0])] for g in groups])
-            self._tie_layers(part, inputs, outputs)
+            self._tie_layers(part, mirror.of_groups(architecture.read_by(name)), outputs)
         for log_std in network.actor.distribution.parameters():
             self._tie(log_std, Reflection.of_order(mirror.actions.order))
         if self._ties.keys() != set(network.parameters()):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lit_dppo.envs.spaces.observations import Group
+
 
 @dataclasses.dataclass(frozen=True)
 class Reflection:
@@ -40,3 +42,7 @@ class Mirror:
     observations: dict[str, Reflection]
     actions: Reflection
     is_certain: bool  # that mirrored behaviour earns the same reward
+
+    def of_groups(self, groups: Sequence[Group]) -> Reflection:
+        """Of those observations side by side."""
+        return Reflection.joined([self.observations[str(group.path[0])] for group in groups])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lit_dppo.envs.mirror import Reflection
 from lit_dppo.envs.spaces.observations import Observations
 
 # Outliers are compressed in stages: beyond each level, only that share of the excess is kept. It is
@@ -69,6 +70,12 @@ class Moments:
         """With the other's mean and variance in those entries."""
         squares = np.where(entries, other.variance * self.count, self.squares)
         return Moments(self.count, np.where(entries, other.mean, self.mean), squares)
+
+    def symmetric(self, reflection: Reflection) -> "Moments":
+        """As if half of each sample's weight were its mirror image's."""
+        order = reflection.order
+        images = Moments(self.count, self.mean[order] * reflection.signs, self.squares[order])
+        return self.merged([images]).capped(self.count)
 
     def capped(self, count: float) -> "Moments":
         """The same mean and variance with less weight, so that later samples count for more."""

@@ -253,6 +253,11 @@ class Rollouts:
             self.filter = dataclasses.replace(self.filter, moments=moments)
             self.unfiltered = None
         self.filter = self.filter.updated(observed)
+        if self.plan.mirror and not self.filter.frozen:
+            # Tied weights could not undo a lopsided mean, and the robot would drift to one side.
+            reflection = self.plan.mirror.of_groups(architecture.observations.groups)
+            moments = self.filter.moments.symmetric(reflection)
+            self.filter = dataclasses.replace(self.filter, moments=moments)
         progress = self.progress
         if acted:
             progress.action_moments = progress.action_moments.merged(acted)

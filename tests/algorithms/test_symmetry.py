@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from helpers import TINY, checkpoint, train
 from robots import SMALL, robot
 
@@ -22,19 +21,15 @@ def trained(env="Quadruped-v0", model=(), **options):
     "model", [{}, {"optimizer": "soap", "layer_norm": True, "hidden_sizes": [9, 6]}]
 )
 def test_trained_networks_give_mirrored_actions_and_equal_values(model):
-    run = trained("Biped-v0", model)
-    network = lit_dppo.PPO.load_from_checkpoint(run / "checkpoints/last.ckpt").network
+    policy = lit_dppo.load(trained("Biped-v0", model))
     mirror = Biped()._mirror()
-    both = type(mirror.actions).joined([*mirror.observations.values()])
-    inputs = torch.randn(5, len(both.order), generator=torch.Generator().manual_seed(0))
-    with torch.no_grad():
-        images = inputs[:, both.order] * torch.tensor(both.signs)
-        actions, mirrored = (network.actor(each)[0].numpy() for each in (inputs, images))
-        torch.testing.assert_close(network.value(inputs), network.value(images))
-    assert np.abs(actions - mirrored).max() > 0.05
-    np.testing.assert_allclose(
-        actions[:, mirror.actions.order] * mirror.actions.signs, mirrored, atol=1e-5
-    )
+    random = np.random.default_rng(0)
+    seen = {name: random.normal(size=len(r.order)) / 9 for name, r in mirror.observations.items()}
+    image = {name: seen[name][r.order] * r.signs for name, r in mirror.observations.items()}
+    action, mirrored = policy.act(seen), policy.act(image)
+    assert np.abs(action - mirrored).max() > 0.05
+    assert action[mirror.actions.order] * mirror.actions.signs == pytest.approx(mirrored, abs=1e-4)
+    assert policy.value(seen) == pytest.approx(policy.value(image), rel=1e-4)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ _KWARGS = {
     "clip_targets": False,
     "max_stride": 1e9,
     "stride_weight": 0,
+    "scuffing_weight": 0,
     "height_weight": 0,
     "speed_weight": 4,
     "drift_weight": 0,

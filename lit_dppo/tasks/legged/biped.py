@@ -71,6 +71,7 @@ class Biped(LeggedTask):
         "stride": 1.0,
         "rhythm": 2.0,
         "pattern": 2.0,
+        "scuffing": -1.0,
         "pose": -0.1,
         "splay": -3.0,
         "tilt": -15.0,

@@ -40,10 +40,17 @@ class Gait:
     ) -> np.ndarray:
         """1 when each foot is as high as the clock says, and higher before a step."""
         swings = np.outer(clock[:, 0], self._kind.gait).clip(0)
+        if not self._robot.is_level:  # up sooner and down later, to clear more
+            swings = np.sqrt(swings)
         missed = foot_heights.clip(0) / self.lift - swings * (1 + rises_ahead / self.lift)
         if not self._robot.is_level:  # a foot is far above the ground when it leaves a step
             missed = missed.clip(max=1 - swings)
         return 1 - 2 * np.abs(missed).mean(axis=1).clip(max=1)
+
+    def scuffing(self, foot_heights: np.ndarray, foot_speeds: np.ndarray) -> np.ndarray:
+        """On uneven ground, a blind foot should travel only once it is high enough for a step."""
+        lowness = (1 - foot_heights / self.lift).clip(0, 1)
+        return (foot_speeds * lowness).sum(axis=1) * (not self._robot.is_level)
 
     def stride_reward(
         self, clock: np.ndarray, commands: np.ndarray, soles: np.ndarray, headings: np.ndarray

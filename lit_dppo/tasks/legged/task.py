@@ -234,7 +234,8 @@ class LeggedTask(MujocoTask):
         self._sense()
         is_down = np.maximum(earlier_heights, self.foot_heights) < 0.01 * self.height
         moves = self.soles - earlier_soles
-        self.foot_slips = np.hypot(moves[..., 0], moves[..., 1]) / self.dt * is_down
+        self.foot_speeds = np.hypot(moves[..., 0], moves[..., 1]) / self.dt
+        self.foot_slips = self.foot_speeds * is_down
         self.foot_slip = self.foot_slips.sum(axis=1) / is_down.sum(axis=1).clip(1)
         self.speed_error = np.hypot(*(self.command[:, :2] - self.velocity[:, :2]).T)
         self.turn_error = np.abs(self.command[:, 2] - self.gyro[:, 2])
@@ -255,6 +256,7 @@ class LeggedTask(MujocoTask):
             "gait": self.gait.heights_reward(clock, self.foot_heights, self.rises_ahead),
             "stride": self.gait.stride_reward(clock, self.command, self.soles, self.headings),
             "rhythm": self.gait.rhythm_reward(clock, targets),
+            "scuffing": self.gait.scuffing(self.foot_heights, self.foot_speeds),
             "height": np.square(1 - self.trunk_height / self.height),
             "rocking": squares(self.gyro[:, :2]),
             "action_change": squares(self.actions - self.earlier_actions),
