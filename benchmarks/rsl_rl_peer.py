@@ -172,9 +172,7 @@ def report(name, kept, robot):
         first = bisect.bisect_left(range(last), True, key=has_reached)
     seconds, steps, _ = kept[first]
     outcome = "reached" if has_reached(first) else "not reached"
-    print(
-        f"{name}: {outcome}, {scores(first)} at {seconds:.0f} s and {steps:,} steps", flush=True
-    )
+    print(f"{name}: {outcome}, {scores(first)} at {seconds:.0f} s and {steps:,} steps", flush=True)
     return seconds
 
 

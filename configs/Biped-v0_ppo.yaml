@@ -1,5 +1,5 @@
 # PPO for any biped. Name yours with --env-kwargs '{"robot": "g1.xml"}'.
-steps: 4_000_000
+steps: 5_000_000
 model:
   class_path: lit_dppo.PPO
   init_args:

@@ -1,5 +1,5 @@
 # PPO for any quadruped. Name yours with --env-kwargs '{"robot": "go2.xml"}'.
-steps: 1_500_000
+steps: 2_000_000
 model:
   class_path: lit_dppo.PPO
   init_args:

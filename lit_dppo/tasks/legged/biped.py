@@ -34,7 +34,7 @@ def _kp(model: mujoco.MjModel, anatomy: Anatomy, weight_torque: float) -> np.nda
 
 def _kd(model: mujoco.MjModel, kp: np.ndarray) -> np.ndarray:
     _, most = stable_gains(model)
-    return np.minimum(kp / 30, most).round(3)
+    return np.minimum(kp / 18, most).round(3)
 
 
 class Biped(LeggedTask):

@@ -27,7 +27,7 @@ _THICKNESS = 0.5
 _CLEARANCE = 0.05  # from the floor, which a soft foot would otherwise touch through a slab
 _OUT_OF_SIGHT = -50.0
 _COLLISION_BIT = 1 << 30
-_FIRST_LEVEL = 0.3
+_FIRST_LEVEL = 0.4
 _LEVEL_STEP = 0.2
 _STATE = [
     ("heights", float, _CELLS),  # of each cell's middle, above the floor
