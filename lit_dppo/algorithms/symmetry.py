@@ -25,7 +25,8 @@ class Symmetry:
             ("actor", network.actor, mirror.actions),
             ("critic", network.critic, Reflection.of_signs(1)),
         ):
-            self._tie_layers(part, mirror.of_groups(architecture.read_by(name)), outputs)
+            inputs = mirror.of_groups(group.name for group in architecture.read_by(name))
+            self._tie_layers(part, inputs, outputs)
         for log_std in network.actor.distribution.parameters():
             self._tie(log_std, Reflection.of_order(mirror.actions.order))
         if self._ties.keys() != set(network.parameters()):

@@ -26,7 +26,7 @@ _FLOAT_TAG = "tag:yaml.org,2002:float"
 _TUPLE_TAG = "tag:yaml.org,2002:python/tuple"  # some of Gymnasium's wrappers refuse a list
 
 
-def _resolvers() -> dict[str, list[tuple[str, re.Pattern[str]]]]:
+def _resolvers() -> dict[str | None, list[tuple[str, re.Pattern[str]]]]:
     """By first character: `1e6` is a number, `010` is ten, and `12:30` and dates are text."""
     resolvers = {}
     for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items():

@@ -1,11 +1,9 @@
 """How a task's observations and actions change when left and right are swapped."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-
-from lit_dppo.envs.spaces.observations import Group
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +41,6 @@ class Mirror:
     actions: Reflection
     is_certain: bool  # that mirrored behaviour earns the same reward
 
-    def of_groups(self, groups: Sequence[Group]) -> Reflection:
+    def of_groups(self, names: Iterable[str]) -> Reflection:
         """Of those observations side by side."""
-        return Reflection.joined([self.observations[str(group.path[0])] for group in groups])
+        return Reflection.joined([self.observations[name] for name in names])

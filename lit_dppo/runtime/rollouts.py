@@ -255,8 +255,8 @@ class Rollouts:
         self.filter = self.filter.updated(observed)
         if self.plan.mirror and not self.filter.frozen:
             # Tied weights could not undo a lopsided mean, and the robot would drift to one side.
-            reflection = self.plan.mirror.of_groups(architecture.observations.groups)
-            moments = self.filter.moments.symmetric(reflection)
+            names = [group.name for group in architecture.observations.groups]
+            moments = self.filter.moments.symmetric(self.plan.mirror.of_groups(names))
             self.filter = dataclasses.replace(self.filter, moments=moments)
         progress = self.progress
         if acted:

@@ -57,7 +57,7 @@ def test_any_environment_can_offer_gaps(plank, cli, evaluate):
     def lines(**kwargs):
         return cli(f"evaluate {plank} --gaps --env-kwargs '{json.dumps(kwargs)}'").out.splitlines()
 
-    assert lines()[-2].split() == "narrow 10 of 10 0.50 3.00 3.00 <- falls".split()
+    assert " ".join(lines()[-2].split()) == "narrow 10 of 10 0.50 3.00 3.00 <- falls"
     assert lines()[-1] == "Do not try it on hardware. It fails with: wind."
     assert lines(essential=[])[-1].endswith("try on hardware. Keep it away from: wind; narrow.")
     assert lines(essential=[], wind=3)[-1].endswith("it fails even with no gap.")
@@ -79,6 +79,7 @@ def test_a_robot_that_only_stands_is_kept_off_hardware(evaluate):
     assert result["ready"] is False and "speed_error" in scores["none"]["problems"]
     assert scores["none"]["kwargs"] == {"terrain": "flat"}
     assert [*scores["none"]["figures"]] == ["speed_error", "turn_error", "peak_torque", "foot_slip"]
-    del scores["shoves of 1 m/s"]  # the first comes after 2 s
+    # So soon, no shove has come, no motor is at its limit, and the robot is still on a landing.
+    del scores["shoves of 1 m/s"], scores["motors at 80%"], scores["slope of 10 degrees"]
     errors = [score["figures"]["speed_error"] for score in scores.values()]
-    assert len(set(errors)) == len(scores) == 14
+    assert len(set(errors)) == len(scores) == 12

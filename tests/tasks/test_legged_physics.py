@@ -7,6 +7,7 @@ from robots import BIPED_XML, advance, robot, started
 
 from lit_dppo.tasks import Biped, Quadruped
 from lit_dppo.tasks.legged.geometry import posed
+from lit_dppo.tasks.legged.randomization import DRAWS
 
 BOTH_FORMS = pytest.mark.parametrize("count", [None, 2])
 BOTH_KINDS = pytest.mark.parametrize("task_class", [Quadruped, Biped])
@@ -22,11 +23,7 @@ def test_damping_is_drawn_over_real_robots_range_whatever_the_file_says(own):
     assert task.export_metadata()["trained_for"]["damping"][0] == [0, damping.max()]
 
 
-@pytest.mark.parametrize(
-    "draw",
-    "friction trunk_mass link_masses center_of_mass damping joint_friction gains strength "
-    "encoder_offsets delay".split(),
-)
+@pytest.mark.parametrize("draw", DRAWS)
 def test_each_draw_changes_the_motion(draw):
     file = robot(('damping="0.1" frictionloss="0.1"', ""))  # zeros must not switch a draw off
 
@@ -164,7 +161,7 @@ def test_a_subclass_reads_true_sensors_and_contacts_in_both_forms(count):
 
 
 def test_without_full_physics_sensors_and_contact_forces_are_refused():
-    with pytest.raises(ValueError, match="sensors are disabled.*full_physics"):
+    with pytest.raises(ValueError, match=r"sensors are disabled.*full_physics"):
         advance(started(Kneeling, 2, full_physics=False))
     with pytest.raises(ValueError, match="contact_forces needs full_physics"):
         type("Feeling", (Quadruped,), {"contact_forces": True})(full_physics=False)

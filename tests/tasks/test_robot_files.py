@@ -78,7 +78,7 @@ def test_a_published_robot_gets_a_sound_pose(task_class, file, bend):
 
 
 def test_each_kind_refuses_the_other():
-    with pytest.raises(ValueError, match="is no biped.*Quadruped-v0"):
+    with pytest.raises(ValueError, match=r"is no biped.*Quadruped-v0"):
         Biped(Quadruped.mjcf)
     with pytest.raises(ValueError, match="quadruped"):
         Quadruped(Biped.mjcf)
@@ -235,7 +235,7 @@ def test_joints_are_matched_by_name_in_evaluation_and_fine_tuning():
     assert joints[0] == joints[1] != Quadruped(**kwargs).export_metadata()["joints"]
 
     renamed = robot(("_knee", "_calf"))
-    with pytest.raises(ValueError, match="the policy's joints are.*_knee.*_calf.*`joints`"):
+    with pytest.raises(ValueError, match=r"the policy's joints are.*_knee.*_calf.*`joints`"):
         returns(run, robot=renamed)
     with pytest.raises(ValueError, match="the policy's joints are"):
         train(None, 64, init_from=run, env_kwargs={"robot": renamed}, data=TINY, out="refused")

@@ -41,7 +41,7 @@ def test_held_stairs_and_slopes_have_their_size():
 def test_every_episode_starts_just_above_the_ground(task_class):
     task = started(task_class, 32, terrain="rough")
     assert np.ptp(task.sim.qpos[:, 2]) > 0.1
-    assert -0.02 < task.foot_heights.min() and task.foot_heights.max() < 0.1
+    assert task.foot_heights.min() > -0.02 and task.foot_heights.max() < 0.1
     assert not advance(task, 10).terminated.any()
 
 
@@ -63,7 +63,7 @@ def test_a_copy_that_follows_its_commands_gets_harder_ground_and_one_that_falls_
     for _ in range(80):
         terrain.record(commands, 0.9 * commands, fell=np.array([False, True]))
         task._start(task._all)
-    assert terrain.state["levels"] == pytest.approx(np.repeat([[1], [0.3]], 3, axis=1))
+    assert terrain.state["levels"] == pytest.approx(np.repeat([[1], [0.2]], 3, axis=1))
 
 
 def test_a_scenes_own_ground_stays_under_the_generated_one():

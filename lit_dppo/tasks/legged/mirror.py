@@ -38,7 +38,7 @@ def _joint_reflection(model: mujoco.MjModel, robot: Robot) -> Reflection | None:
     anatomy = robot.anatomy
     data = posed(model, anatomy.qpos)
     joints = model.actuator_trnid[anatomy.motors, 0].tolist()
-    partners = {}
+    partners: dict[int, int] = {}
     for left, right in zip(anatomy.legs[::2], anatomy.legs[1::2], strict=True):
         if len(left.joints) != len(right.joints):
             return None

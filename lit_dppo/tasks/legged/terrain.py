@@ -28,6 +28,7 @@ _CLEARANCE = 0.05  # from the floor, which a soft foot would otherwise touch thr
 _OUT_OF_SIGHT = -50.0
 _COLLISION_BIT = 1 << 30
 _FIRST_LEVEL = 0.4
+_LOWEST_LEVEL = 0.2
 _LEVEL_STEP = 0.2
 _STATE = [
     ("heights", float, _CELLS),  # of each cell's middle, above the floor
@@ -147,7 +148,7 @@ class Terrain:
         )
         change = _LEVEL_STEP * ((share > 0.6).astype(float) - (share < 0.35))
         index = judged, state["kind"][judged]
-        state["levels"][index] = (state["levels"][index] + change).clip(_FIRST_LEVEL, 1)
+        state["levels"][index] = (state["levels"][index] + change).clip(_LOWEST_LEVEL, 1)
         state["asked"][ids] = 0
         state["followed"][ids] = 0
 
