@@ -5,13 +5,14 @@ model:
   init_args:
     hidden_sizes: [128, 128]
     layer_norm: false
-    gamma: 0.95
+    gamma: 0.97
     gae_lambda: 0.8
     log_std_init: -1.7
-    entropy_weight: 0.007
+    entropy_weight: 0.01
     bounds_weight: 0
     epochs: 3
     lr: 2e-3
+    adaptive_kl: 0.04
     minibatch_size: 1024
 data:
   env: Quadruped-v0

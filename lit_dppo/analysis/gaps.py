@@ -14,6 +14,7 @@ from lit_dppo.envs.gaps import Gap, GapFigure
 from lit_dppo.errors import UsageError
 
 _NUMBER_WIDTH = 9
+_ENOUGH_EPISODES = 5
 
 
 class GapScore(TypedDict):
@@ -69,10 +70,10 @@ class GapReport:
             }
 
     def is_ready(self, scores: list[GapScore]) -> bool | None:
-        """Whether to try it on hardware. Without limits, a policy that does nothing would pass."""
+        """Whether to try it on hardware. None where a bad policy could pass by luck."""
         if any(score["problems"] and score["essential"] for score in scores):
             return False
-        return any(figure.limit is not None for figure in self.figures.values()) or None
+        return None if self._doubt() else True
 
     def heading(self) -> str:
         """The table's first line."""
@@ -91,7 +92,7 @@ class GapReport:
         failed = [score for score in scores if score["problems"]]
         is_ready = self.is_ready(scores)
         if is_ready is None:
-            return "No verdict: the environment's gap_figures set no limit to judge by."
+            return f"No verdict: {self._doubt()}."
         if scores[0]["problems"]:
             return "Do not try it on hardware: it fails even with no gap."
         if not is_ready:
@@ -99,6 +100,13 @@ class GapReport:
             return f"Do not try it on hardware. It fails with: {names}."
         avoid = "; ".join(score["gap"] for score in failed)
         return "Worth a careful try on hardware." + (avoid and f" Keep it away from: {avoid}.")
+
+    def _doubt(self) -> str | None:
+        if all(figure.limit is None for figure in self.figures.values()):
+            return "the environment's gap_figures set no limit to judge by"
+        if self._trial.episodes < _ENOUGH_EPISODES or self._trial.max_steps:
+            return f"it takes at least {_ENOUGH_EPISODES} episodes, and no --max-steps, to pass"
+        return None
 
     def _figure(self, key: str, values: list[float]) -> float:
         if not values:

@@ -63,6 +63,13 @@ def test_any_environment_can_offer_gaps(plank, cli, evaluate):
     assert lines(essential=[], wind=3)[-1].endswith("it fails even with no gap.")
 
 
+@pytest.mark.parametrize("flags", ["--episodes 4", "--max-steps 2"])
+def test_a_short_trial_cannot_pass(plank, evaluate, flags):
+    easy = """--gaps --env-kwargs '{"essential": []}'"""
+    assert evaluate(plank, easy)["ready"] is True
+    assert evaluate(plank, f"{easy} {flags}")["ready"] is None
+
+
 def test_without_limits_there_is_no_verdict_and_without_gaps_it_is_refused(plank, cli, monkeypatch):
     monkeypatch.setattr(Plank, "gap_figures", {})
     assert cli(f"evaluate {plank} --gaps").out.splitlines()[-1].startswith("No verdict")

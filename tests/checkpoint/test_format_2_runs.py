@@ -16,6 +16,7 @@ from lightning.pytorch import Trainer
 from numpy.testing import assert_allclose
 
 import lit_dppo
+from lit_dppo.tasks import Quadruped
 
 STORED = ROOT / "tests" / "fixtures" / "format_2_runs"
 FOLDERS = [
@@ -138,3 +139,16 @@ def test_a_subclass_is_loaded_with_its_own_argument_and_layers():
     model = ResidualPPO.load_from_checkpoint(STORED / "own_subclass/checkpoints/last.ckpt")
     assert isinstance(model.network.actor.trunk, Residual)
     assert model.share == model.network.actor.trunk.share == 0.3
+
+
+@pytest.mark.slow
+def test_a_sweep_goes_on_with_the_quadruped_task_that_it_began_with(cli):
+    shutil.copytree(STORED / "quadruped_sweep", "sweep")
+    cli(
+        """sweep --env Quadruped-v0 --env-kwargs '{"max_episode_steps": 20}' --steps 128 """
+        "--data.num_envs 4 --data.rollout_steps 16 --model.minibatch_size 32 --workers 0 "
+        "--seeds 1 --out sweep"
+    )
+    released = lit_dppo.load(STORED / "quadruped").observation_space
+    assert lit_dppo.load("sweep/seed_0").observation_space == released
+    assert Quadruped().observation_space != released
