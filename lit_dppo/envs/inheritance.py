@@ -14,19 +14,21 @@ from typing import Any
 
 @dataclasses.dataclass(frozen=True)
 class Inheritance:
-    """Plain data, which a checkpoint holds. The user's own kwargs win over it.
+    """Plain data, which a checkpoint holds. Kwargs that the user gives anew win over it.
 
     Attributes:
         interface: Kwargs that say what observations and actions mean, such as the joints' order.
         pose: The angles, by joint, from which they are measured.
         controller: Kwargs that were sized to the robot, such as gains. Fine-tuning sizes them anew.
         files: Where each path in the kwargs led when the run was trained.
+        given: The run's own kwargs that those above stand in for, as the user gave them.
     """
 
     interface: dict[str, Any] = dataclasses.field(default_factory=dict)
     pose: dict[str, float] = dataclasses.field(default_factory=dict)
     controller: dict[str, Any] = dataclasses.field(default_factory=dict)
     files: dict[str, str] = dataclasses.field(default_factory=dict)
+    given: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def locate(self, path: str) -> str:
         """The file that the run was trained with, if that is still there."""
@@ -40,7 +42,7 @@ class Inheritance:
 
     def for_fine_tuning(self) -> "Inheritance":
         """Without what belongs to the earlier robot."""
-        return Inheritance(self.interface, self.pose)
+        return Inheritance(self.interface, self.pose, given=self.given)
 
     def for_evaluation(self, given: Mapping[str, object]) -> "Inheritance":
         """A path that the user gives now starts from the working directory."""

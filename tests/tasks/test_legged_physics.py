@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
-from robots import BIPED_XML, advance, robot, started
+from robots import BIPED_XML, HEIGHT, advance, robot, started
 
 from lit_dppo.tasks import Biped, Quadruped
 from lit_dppo.tasks.legged.geometry import posed
@@ -198,3 +198,29 @@ def test_a_mirrored_robot_gives_the_mirrored_observations_and_the_same_reward(ta
     for name, (one, other) in outcomes.observations.items():
         assert reflect(mirror.observations[name], one) == pytest.approx(other, abs=0.02)
     assert outcomes.rewards[0] == pytest.approx(outcomes.rewards[1], abs=0.02) != 0
+
+
+def test_physics_that_is_given_is_held_in_training_and_under_each_gap():
+    physics = {"friction": 0.15, "damping": 1.0, "joint_friction": 0}
+    task = started(Quadruped, 4, physics=physics)
+    assert task.drawn[:, [0, 2, 3]] == pytest.approx(np.tile([0.15, 1, 0], (4, 1)))
+    assert task.gaps()["motors at 80%"].kwargs == {"physics": physics | {"strength": 0.8}}
+
+
+@pytest.mark.parametrize("limits", [[0.25, 0.15, 0.3], [1, 0.5, 1], [0, 0.5, 0]])
+def test_standing_still_is_beyond_the_limit_of_the_gaps_whatever_the_commands(limits):
+    task = started(Quadruped, 64, command_limits=limits)
+    assert np.hypot(*task.command[:, :2].T).mean() > task.gap_figures["speed_error"].limit
+
+
+def test_the_export_has_the_real_height_and_a_subclasss_own_gains():
+    class Stiff(Quadruped):
+        def make_model(self):
+            model = super().make_model()
+            model.actuator_gainprm[:] *= 2
+            model.actuator_biasprm[:] *= 2
+            return model
+
+    described = Stiff(kp=20, kd=1, height=0.4).export_metadata()
+    assert (described["kp"], described["kd"]) == ([40] * 12, [2] * 12)
+    assert described["standing_height"] == pytest.approx(HEIGHT)

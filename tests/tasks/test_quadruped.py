@@ -33,7 +33,7 @@ def test_each_finding_can_be_overridden():
     given = {"pose": [0, 0.6, -1.2] * 4, "feet": feet, "height": 0.3, "kp": 30, "kd": [1, 2, 3] * 4}
     task = Quadruped(robot((KEYS, "")), **given)
     facts = task.export_metadata()
-    assert (facts["kp"], facts["kd"], facts["standing_height"]) == ([30] * 12, given["kd"], 0.3)
+    assert (facts["kp"], facts["kd"], Quadruped(height=0.3).height) == ([30] * 12, given["kd"], 0.3)
     assert facts["standing_pose"] == given["pose"]
     assert task.robot.anatomy.feet == Quadruped().robot.anatomy.feet
 

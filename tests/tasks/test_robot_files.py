@@ -23,6 +23,7 @@ from robots import (
 )
 
 import lit_dppo
+from lit_dppo.envs.inheritance import inheriting
 from lit_dppo.tasks import Biped, Quadruped
 from lit_dppo.tasks.legged.geometry import geoms_of, posed
 
@@ -283,3 +284,58 @@ def test_a_file_with_no_actuators_is_refused_and_unnamed_joints_are_not():
     file = robot(("<freejoint/>", f"<freejoint/>{tail}"), (KEYS, ""))
     assert mujoco.MjModel.from_xml_path(file).njnt == 14
     assert len(Quadruped(file).pose) == 12
+
+
+def built_for(task, **kwargs):
+    """As `evaluate` builds a task for a policy that was trained on `task`."""
+    with inheriting(task._inheritance()):
+        return Quadruped(**kwargs).export_metadata()
+
+
+@pytest.mark.parametrize(
+    "own", [{"joints": "actuators"}, {"kp": list(range(20, 32))}, {"pose": "home"}]
+)
+def test_a_runs_own_kwargs_are_not_read_again_against_another_file(own):
+    task = Quadruped(**own)
+    text = Path(with_right_legs_first(True)).read_text()
+    other = robot(("0.8 -1.6", "0.6 -1.2"), text=text, name="other.xml")
+    trained, again = task.export_metadata(), built_for(task, robot=other, **own)
+    for key in ("joints", "standing_pose", "kp", "kd"):
+        assert again[key] == trained[key]
+
+
+def test_renamed_joints_and_one_new_gain_leave_the_rest_as_the_policy_has_them():
+    task = Quadruped(kp=25)
+    trained = task.export_metadata()
+    other = robot(("_knee", "_calf"), ("0.8 -1.6", "0.6 -1.2"))
+    names = [name.replace("_knee", "_calf") for name in trained["joints"]]
+    again = built_for(task, robot=other, joints=names, kp={names[2]: 40})
+    assert again["standing_pose"] == trained["standing_pose"]
+    assert again["kp"] == [25, 25, 40, *[25] * 9]
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_level"),
+    [
+        ('type="box" pos="0 0 2" size="5 5 0.1"', True),
+        ('type="cylinder" pos="2 0 1" size="0.2 1"', True),
+        ('type="plane" pos="3 0 0" zaxis="-1 0 0" size="0 0 1"', True),
+        ('type="box" pos="2 0 0" size="1 1 0.1"', False),
+        ('type="box" pos="4 0 0" euler="0 -0.2 0" size="3 1 0.1"', False),
+    ],
+)
+def test_walls_and_ceilings_do_not_bring_the_gait_for_rough_ground(shape, is_level):
+    task = Quadruped(scene(f"{FLOOR}<geom {shape}/>"))
+    assert (task.gait.lift == Quadruped().gait.lift) == is_level
+
+
+def test_a_raised_height_field_is_no_ceiling():
+    field = '<asset><hfield name="f" nrow="2" ncol="2" size="5 5 0.1 0.1"/></asset>'
+    task = started(Quadruped, None, scene('<geom type="hfield" hfield="f" pos="0 0 1.5"/>', field))
+    assert task.sim.qpos[0, 2] == pytest.approx(1.5 + HEIGHT, abs=0.03)
+
+
+@pytest.mark.parametrize("kwargs", [{"height": 27}, {"terrain": {"stairs": 10}}])
+def test_centimetres_are_refused(kwargs):
+    with pytest.raises(ValueError, match="is in metres"):
+        Quadruped(**kwargs)

@@ -72,3 +72,9 @@ def test_a_scenes_own_ground_stays_under_the_generated_one():
     heights = env.robot.heights(np.array([[[1.05, 0, 8], [3, 0, 8]]]))[0]
     assert heights == pytest.approx(profile(env, [1.05, 3]))
     assert heights[0] > 0.04 and heights[1] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("tilt", ["0 -0.26 0", "0.2 0.1 0"])
+def test_a_quadruped_starts_with_all_feet_near_a_sloping_floor(tilt):
+    task = started(Quadruped, 8, scene(f'<geom type="plane" size="0 0 1" euler="{tilt}"/>'))
+    assert task.foot_heights.mean(axis=0) == pytest.approx([0.08 * task.height] * 4, abs=0.015)

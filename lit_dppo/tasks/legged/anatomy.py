@@ -75,7 +75,7 @@ def find_anatomy(
 
     likeliest = next(iter(poses.values()))
     is_chosen = pose is not None
-    if not is_chosen and leg_angles and all(_has_joint(model, joint) for joint in leg_angles):
+    if leg_angles and all(_has_joint(model, joint) for joint in leg_angles):
         poses = {"the policy's pose": with_angles(model, name, likeliest, leg_angles)}
         is_chosen = True
     if not is_chosen:

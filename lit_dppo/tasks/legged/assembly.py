@@ -7,7 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from lit_dppo.envs.inheritance import current_inheritance
+from lit_dppo.errors import UsageError
 from lit_dppo.tasks.legged import training_physics
 from lit_dppo.tasks.legged.anatomy import Anatomy, find_anatomy
 from lit_dppo.tasks.legged.geometry import joint_motors
@@ -38,8 +38,13 @@ class Robot:
 
     @property
     def is_level(self) -> bool:
-        """Whether it walks on one level plane."""
+        """Whether it has nothing to step onto."""
         return self.ground.is_level and not self.terrain
+
+    @property
+    def is_plane(self) -> bool:
+        """Whether the ground is as high everywhere."""
+        return self.ground.is_plane and not self.terrain
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         """Of the ground beneath points that are given by (copy, point, axis)."""
@@ -55,6 +60,7 @@ def assemble(
     kind: Kind,
     settings: LeggedSettings,
     edit: Callable[[mujoco.MjSpec], None],
+    leg_angles: Mapping[str, float],
 ) -> tuple[mujoco.MjModel, Robot]:
     """Outside training, the model keeps the file's own physics."""
     is_simplified = task.training and not settings.full_physics
@@ -69,12 +75,13 @@ def assemble(
         settings.pose,
         settings.feet,
         settings.joints,
-        current_inheritance().pose,
+        leg_angles,
     )
     height = settings.height or anatomy.height
+    _require_metres(settings, anatomy.height)
     mass = float(model.body_subtreemass[anatomy.trunk])
     servos, held = _choose_servos(model, anatomy, kind, settings, mass * 9.81 * height)
-    ground = Ground(model, anatomy.trunk)
+    ground = Ground(model, anatomy.trunk, anatomy.height)
     terrain = None
     if settings.terrain != "flat":
         step = kind.tallest_step * height
@@ -96,7 +103,9 @@ def assemble(
     rest[driven] = anatomy.qpos[model.jnt_qposadr[model.actuator_trnid[driven, 0]]]
     if settings.physics:
         change_physics(model, anatomy, settings.physics)
-    randomizer = Randomizer(model, anatomy, settings.draws)
+    held_physics = settings.physics.keys() & {"friction", "damping", "joint_friction"}
+    draws = [name for name in settings.draws if name not in held_physics]
+    randomizer = Randomizer(model, anatomy, draws)
 
     period = max(1, round(CONTROL_PERIOD / model.opt.timestep)) * model.opt.timestep
     if task.training:
@@ -110,6 +119,15 @@ def assemble(
         mujoco.mj_setConst(model, mujoco.MjData(model))
     parts = servos, held, rest, frame_skip, ground, terrain, randomizer
     return model, Robot(anatomy, height, mass, *parts)
+
+
+def _require_metres(settings: LeggedSettings, height: float) -> None:
+    """Centimetres would otherwise give a task that nothing can learn."""
+    sizes = {"height": (settings.height or 0) / 10}
+    if isinstance(settings.terrain, Mapping):
+        sizes |= {name: size for name, size in settings.terrain.items() if name != "slope"}
+    for name in (name for name, size in sizes.items() if size > height):
+        raise UsageError(f"{name} is in metres, and this robot stands only {height:.2f} m high")
 
 
 def _choose_servos(

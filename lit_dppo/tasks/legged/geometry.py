@@ -73,6 +73,12 @@ def rotations(quaternions: np.ndarray) -> np.ndarray:
     return 2 * np.array(halves).transpose(2, 0, 1)
 
 
+def turned(points: np.ndarray, headings: np.ndarray) -> np.ndarray:
+    """Points (x, y) about the vertical, for each heading."""
+    products = np.outer(np.exp(1j * headings), points @ [1, 1j])
+    return np.stack([products.real, products.imag], axis=-1)
+
+
 def squares(rows: np.ndarray) -> np.ndarray:
     """Each row's sum of squares."""
     return np.einsum("ij,ij->i", rows, rows)

@@ -5,11 +5,12 @@ import copy
 import mujoco
 import numpy as np
 
-from lit_dppo.tasks.legged.geometry import fixed_geoms, geoms_of, posed
+from lit_dppo.tasks.legged.geometry import fixed_geoms, geoms_of, lowest_point, posed
 
 _FAR = 1000.0  # metres above and below the origin, from where its floor is looked for
 _DOWN = np.array([0, 0, -1.0])
 _GROUND_GROUP = np.array([1, 0, 0, 0, 0, 0], np.uint8)
+_ANY_SHAPE = int(mujoco.mjtGeom.mjGEOM_HFIELD), int(mujoco.mjtGeom.mjGEOM_MESH)
 
 
 class Ground:
@@ -17,16 +18,19 @@ class Ground:
 
     Attributes:
         floor: The height at which the robot starts.
-        is_level: Whether the ground is one level plane.
+        is_plane: Whether there is only a level plane.
+        is_level: Whether there is nothing to step onto. Walls and ceilings do not count.
     """
 
-    def __init__(self, model: mujoco.MjModel, trunk: int) -> None:
+    def __init__(self, model: mujoco.MjModel, trunk: int, height: float) -> None:
         self.floor = find_floor(model, trunk) or 0.0
         fixed = fixed_geoms(model)
-        is_plane = model.geom_type[fixed] == mujoco.mjtGeom.mjGEOM_PLANE
-        is_upright = posed(model, model.qpos0).geom_xmat[fixed, 8] == 1
-        self.is_level = bool((is_plane & is_upright).all())
-        if not self.is_level:
+        data = posed(model, model.qpos0)
+        is_floor = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (data.geom_xmat[:, 8] == 1)
+        others = np.flatnonzero(fixed & ~is_floor).tolist()
+        self.is_plane = not others
+        self.is_level = all(self._is_wall(model, data, geom, height) for geom in others)
+        if not self.is_plane:
             # Rays choose their shapes by group, and pass through invisible ones.
             self._model = copy.copy(model)
             self._model.geom_group[:] = ~fixed
@@ -34,9 +38,21 @@ class Ground:
             self._model.geom_matid[:] = -1
             self._data = posed(self._model, model.qpos0)
 
+    def _is_wall(
+        self, model: mujoco.MjModel, data: mujoco.MjData, geom: int, height: float
+    ) -> bool:
+        """Or a pillar or a ceiling: nothing that the robot could step onto from the floor."""
+        up = data.geom_xmat[geom, 6:]
+        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_PLANE:
+            return bool(up[2] < 1e-6)
+        if model.geom_type[geom] in _ANY_SHAPE or np.abs(up).max() < 1 - 1e-6:
+            return False
+        top = 2 * data.geom_xpos[geom, 2] - lowest_point(model, data, geom)
+        return bool(top > self.floor + height)
+
     def heights(self, points: np.ndarray) -> np.ndarray:
         """Of the ground straight below each point. Beyond the scene's edge, it is the floor's."""
-        if self.is_level:
+        if self.is_plane:
             return np.full(points.shape[:-1], self.floor)
         model = self._model
         data = self._data
@@ -75,7 +91,8 @@ def _span_at_origin(
     if from_above < 0:
         return None
     from_below = _ray(model, data, geom, -_DOWN)  # it passes through a plane
-    return from_below - _FAR if from_below >= 0 else -np.inf, round(_FAR - from_above, 9)
+    has_underside = from_below >= 0 and model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_HFIELD
+    return from_below - _FAR if has_underside else -np.inf, round(_FAR - from_above, 9)
 
 
 def _ray(model: mujoco.MjModel, data: mujoco.MjData, geom: int, direction: np.ndarray) -> float:

@@ -22,7 +22,7 @@ def of_robot(model: mujoco.MjModel, robot: Robot, clips_targets: bool) -> dict[s
         "joint_ranges": joint_ranges(model)[joints].clip(-_NO_LIMIT, _NO_LIMIT).tolist(),
         "joint_damping": model.dof_damping[model.jnt_dofadr[joints]].tolist(),
         "held": _of_servos(robot.held),
-        "standing_height": robot.height,
+        "standing_height": robot.anatomy.height,
         "target": f"{target}, clipped to joint_ranges" if clips_targets else target,
         "torque": "kp x (target - angle) - kd x speed, clipped to torque_limits",
         "warnings": warnings(robot),

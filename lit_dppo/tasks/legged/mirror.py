@@ -55,8 +55,10 @@ def _joint_reflection(model: mujoco.MjModel, robot: Robot) -> Reflection | None:
         (anatomy.soles[::2] * _VECTOR.signs - anatomy.soles[1::2]) / anatomy.height,
         data.subtree_com[anatomy.trunk, 1] / anatomy.height,
         (reaches - np.sort(signs[:, None] * reaches[order])) / 3,
-        (robot.servos.kp - robot.servos.kp[order]) / (robot.servos.kp + 1e-9),
     ]
+    servos = robot.servos
+    strengths = np.abs(servos.torque_limits).max(axis=1).clip(max=1e9)
+    mismatches += [(own - own[order]) / (own + 1e-9) for own in (servos.kp, servos.kd, strengths)]
     if max(np.abs(mismatch).max() for mismatch in mismatches) > _TOLERANCE:
         return None
     return Reflection(order, signs.astype(int).tolist())

@@ -43,6 +43,15 @@ class Servos:
             if (joint := model.joint(model.actuator_trnid[motor, 0]).name) in self.joints:
                 self._install(model, motor, self.joints.index(joint))
 
+    def as_in(self, model: mujoco.MjModel) -> "Servos":
+        """With the gains and the limits that the model now has."""
+        driven = joint_motors(model)
+        by_joint = dict(zip(joint_names(model, driven), driven, strict=True))
+        motors = [by_joint[joint] for joint in self.joints]
+        kp = model.actuator_gainprm[motors, 0]
+        kd = -model.actuator_biasprm[motors, 2]
+        return Servos(self.joints, self.pose, kp, kd, torque_limits(model)[motors])
+
     def _install(self, model: mujoco.MjModel, motor: int, index: int) -> None:
         model.actuator_forcerange[motor] = self.torque_limits[index]
         model.actuator_forcelimited[motor] = True

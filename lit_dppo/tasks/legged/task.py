@@ -1,5 +1,6 @@
 """What the legged tasks share: commands, sensors, servos, rewards and the gait's clock."""
 
+import dataclasses
 import os
 from typing import Any, ClassVar
 
@@ -12,12 +13,13 @@ from lit_dppo.envs.inheritance import Inheritance, current_inheritance
 from lit_dppo.envs.mirror import Mirror
 from lit_dppo.errors import UsageError
 from lit_dppo.paths import user_path
-from lit_dppo.tasks.legged import gaps, metadata
+from lit_dppo.tasks.legged import gaps, metadata, policy_kwargs
 from lit_dppo.tasks.legged.assembly import assemble
 from lit_dppo.tasks.legged.gait import Gait
-from lit_dppo.tasks.legged.geometry import joint_ranges, rotations, squares
+from lit_dppo.tasks.legged.geometry import joint_ranges, rotations, squares, turned
 from lit_dppo.tasks.legged.kind import ACTION_LIMIT, CONTROL_PERIOD, Kind
 from lit_dppo.tasks.legged.mirror import mirror_of
+from lit_dppo.tasks.legged.placement import put_on_ground
 from lit_dppo.tasks.legged.randomization import LONGEST_DELAY
 from lit_dppo.tasks.legged.servos import DelayLine
 from lit_dppo.tasks.legged.settings import COMMAND, LeggedSettings
@@ -50,7 +52,6 @@ class LeggedTask(MujocoTask):
     kind: ClassVar[Kind]
     max_episode_steps: int | None = 500
     min_reward = 0.0  # or the robot would fall to escape its penalties
-    gap_figures: ClassVar[dict[str, GapFigure]] = gaps.FIGURES
 
     def __init__(self, robot: str | os.PathLike[str] | None = None, **options: Any) -> None:
         name = type(self).__name__
@@ -63,11 +64,10 @@ class LeggedTask(MujocoTask):
                 f"{name} cannot set frame_skip: a legged robot acts every {CONTROL_PERIOD} s, "
                 "whatever its file's timestep"
             )
-        inherited = current_inheritance()
-        self._inherited_interface = inherited.interface
-        # Gains are kept by joint, so they do not fit joints that the user has renamed.
-        controller = {} if "joints" in options else inherited.controller
-        options = inherited.interface | controller | options | {"robot": robot}
+        self._inherited = inherited = current_inheritance()
+        self._given = options
+        options, self._leg_angles = policy_kwargs.with_inherited(options, inherited)
+        options["robot"] = robot
         own = {key: options.pop(key) for key in LeggedSettings.declared() if key in options}
         self.settings = settings = LeggedSettings.of(own)
         self._path = self._mjcf_path() if robot is None else user_path(inherited.locate(str(robot)))
@@ -110,7 +110,9 @@ class LeggedTask(MujocoTask):
         settings = self.settings
         self.randomize = self.training if settings.randomize is None else settings.randomize
         settings.full_physics = self._has_full_physics()
-        model, robot = assemble(self, self._path, self.kind, settings, self.edit_spec)
+        model, robot = assemble(
+            self, self._path, self.kind, settings, self.edit_spec, self._leg_angles
+        )
         self.robot = robot
         self.height = robot.height
         self.mass = robot.mass
@@ -166,7 +168,7 @@ class LeggedTask(MujocoTask):
             self.command[ids] = COMMAND.check("command", held)
             self.next_command[ids] = np.inf
         self._draw_physics(ids)
-        self._put_on_ground(ids)
+        put_on_ground(self, robot, ids, self.kind.drop * self.height)
 
     def _draw_physics(self, ids: np.ndarray) -> None:
         randomizer = self.robot.randomizer
@@ -186,23 +188,6 @@ class LeggedTask(MujocoTask):
 
         self.drawn[ids, :-1] = randomizer.summary(field)
         self.drawn[ids, -1] = delays * self.model.opt.timestep
-
-    def _put_on_ground(self, ids: np.ndarray) -> None:
-        robot = self.robot
-        position, _ = robot.anatomy.root
-        headings = np.zeros(self.num_envs)
-        if robot.terrain:
-            robot.terrain.start(self, ids)
-            robot.terrain.move_slabs(self, self.sim.qpos[:, position : position + 2])
-            headings[ids] = self.uniform(-np.pi, np.pi, (), ids)
-            self.sim.qpos[ids, position + 3] = np.cos(headings[ids] / 2)
-            self.sim.qpos[ids, position + 6] = np.sin(headings[ids] / 2)
-        feet = np.full(
-            (self.num_envs, len(robot.anatomy.soles), 3), robot.ground.floor + self.height
-        )
-        feet[..., :2] = _turned(robot.anatomy.soles[:, :2], headings)
-        highest = robot.heights(feet)[ids].max(axis=1)
-        self.sim.qpos[ids, position + 2] += highest + self.kind.drop * self.height
 
     def apply_actions(self, actions: np.ndarray) -> None:
         """Set the servos' targets, and push the robots whose push is due."""
@@ -257,7 +242,7 @@ class LeggedTask(MujocoTask):
             "stride": self.gait.stride_reward(clock, self.command, self.soles, self.headings),
             "rhythm": self.gait.rhythm_reward(clock, targets),
             "scuffing": self.gait.scuffing(self.foot_heights, self.foot_speeds),
-            "height": np.square(1 - self.trunk_height / self.height),
+            "height": np.square(1 - self.trunk_height / self.robot.anatomy.height),
             "rocking": squares(self.gyro[:, :2]),
             "action_change": squares(self.actions - self.earlier_actions),
             "torque": squares(self.torques / self._full_torques),
@@ -320,12 +305,12 @@ class LeggedTask(MujocoTask):
 
         feet = self.soles.shape[1]
         points = np.repeat(trunk[:, None], 2 * feet + len(_SCAN), axis=1)
-        if not robot.is_level:
+        if not robot.is_plane:
             ahead = (self.command[:, :2] @ [1, 1j]) * np.exp(1j * self.headings) * _LOOK_AHEAD
             points[:, :feet, :2] = self.soles[..., :2]
             points[:, feet : 2 * feet, 0] = self.soles[..., 0] + ahead.real[:, None]
             points[:, feet : 2 * feet, 1] = self.soles[..., 1] + ahead.imag[:, None]
-            points[:, 2 * feet :, :2] += self.height * _turned(_SCAN, self.headings)
+            points[:, 2 * feet :, :2] += self.height * turned(_SCAN, self.headings)
         under, before, around = np.split(robot.heights(points), [feet, 2 * feet], axis=1)
         beneath = under.mean(axis=1)
         self.trunk_height = trunk[:, 2] - beneath
@@ -366,7 +351,11 @@ class LeggedTask(MujocoTask):
     def export_metadata(self) -> dict[str, Any]:
         """The joints, gains, scales and observation layout that a controller needs."""
         settings = self.settings
-        described = metadata.of_robot(self.model, self.robot, settings.clip_targets) | {
+        robot = self.robot
+        if self._overrides("make_model"):  # it may have changed the servos
+            servos, held = (each.as_in(self.model) for each in (robot.servos, robot.held))
+            robot = dataclasses.replace(robot, servos=servos, held=held)
+        described = metadata.of_robot(self.model, robot, settings.clip_targets) | {
             "control_period": self.dt,
             "action_scale": self.kind.action_scale,
             "clock_frequency": self.gait.frequency,
@@ -392,22 +381,17 @@ class LeggedTask(MujocoTask):
 
     def gaps(self) -> dict[str, Gap]:
         """The ways in which hardware may differ, for `evaluate --gaps`."""
-        return gaps.usual_gaps(self.kind, self.mass, self.height, self.settings.terrain == "rough")
+        return gaps.usual_gaps(self.kind, self.robot, self.settings)
+
+    @property
+    def gap_figures(self) -> dict[str, GapFigure]:
+        """What `evaluate --gaps` reports of `info`, and the limits that it judges by."""
+        return gaps.figures(self.settings.command, self.command_limits)
 
     def _inheritance(self) -> Inheritance:
-        servos = self.robot.servos
-
-        def by_joint(values: np.ndarray) -> dict[str, float]:
-            return dict(zip(servos.joints, values.tolist(), strict=True))
-
-        interface = {
-            name: self.settings[name] for name in ("history", "privileged", "clip_targets")
-        }
-        interface = self._inherited_interface | interface | {"joints": servos.joints}
-        controller = {"kp": by_joint(servos.kp), "kd": by_joint(servos.kd), "height": self.height}
-        given = self.settings.robot
-        files = {} if given is None else {str(given): str(self._path.absolute())}
-        return Inheritance(interface, by_joint(servos.pose), controller, files)
+        return policy_kwargs.inheritance_of(
+            self.robot, self.settings, self._given, self._path, self._inherited
+        )
 
     def _mirror(self) -> Mirror | None:
         if self.settings.command or self._overrides("observe", "apply_actions"):
@@ -421,9 +405,3 @@ class LeggedTask(MujocoTask):
 def _closeness(error: np.ndarray, width: float) -> np.ndarray:
     """1 at no error. A wide bell guides early learning, and a sharp peak rewards precision."""
     return 0.5 * np.exp(-np.square(error / width)) + 0.5 * np.exp(-2 * error / width)
-
-
-def _turned(points: np.ndarray, headings: np.ndarray) -> np.ndarray:
-    """Points (x, y) about the vertical, for each heading."""
-    turned = np.outer(np.exp(1j * headings), points @ [1, 1j])
-    return np.stack([turned.real, turned.imag], axis=-1)
