@@ -28,10 +28,11 @@ def manuals_controller():
 def test_it_moves_the_robot_as_the_task_does(task_class, kwargs, cli):
     run = train(f"{task_class.__name__}-v0", 64, env_kwargs=kwargs, data=TINY, model=SMALL)
     cli(f"export {run} --to robot.onnx --dtype float32")
-    command = [0.9, 0.2, 0.3]
+    command = np.array([0.9, 0.2, 0.3])
     plain = mujoco.MjSpec.from_file(str(task_class.mjcf))
     plain.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
-    driven = manuals_controller()("robot.onnx", plain.compile(), command, seconds=0.2)
+    drive = manuals_controller()
+    driven = drive("robot.onnx", plain.compile(), lambda time: command * (time < 0.11), 0.2)
 
     task = task_class(noise=0, pushes=0, **kwargs)
     task.model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER  # as torques from outside are
@@ -39,7 +40,10 @@ def test_it_moves_the_robot_as_the_task_does(task_class, kwargs, cli):
     task.data.qpos[:] = task.robot.anatomy.qpos
     observation = {name: rows[0] for name, rows in task.observe().items()}
     policy = lit_dppo.load(run)
-    for _ in range(10):
+    for step in range(10):
+        if step == 5:  # the draw comes at the end of this step
+            task.next_command[:] = 0
+            task.command_limits[:] = 0
         observation, *_ = task.step(policy.act(observation))
     assert np.abs(task.data.qpos - task.robot.anatomy.qpos)[7:].max() > 0.1
     assert driven.qpos == pytest.approx(task.data.qpos, abs=1e-3)

@@ -224,3 +224,12 @@ def test_the_export_has_the_real_height_and_a_subclasss_own_gains():
     described = Stiff(kp=20, kd=1, height=0.4).export_metadata()
     assert (described["kp"], described["kd"]) == ([40] * 12, [2] * 12)
     assert described["standing_height"] == pytest.approx(HEIGHT)
+
+
+@pytest.mark.parametrize(("task_class", "steps"), [(Quadruped, 0), (Biped, 49)])
+def test_a_bipeds_clock_runs_on_so_that_it_can_step_to_a_halt(task_class, steps):
+    task = started(task_class, 1, command=[0.5, 0, 0])
+    task.command[:] = 0
+    clocks = [advance(task).observations["policy"][0, -2:] for _ in range(55)]
+    assert np.linalg.norm(clocks, axis=1) == pytest.approx([1] * steps + [0] * (55 - steps))
+    assert not started(task_class, 1, command=[0, 0, 0]).observe()["policy"][0, -2:].any()

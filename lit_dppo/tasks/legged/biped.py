@@ -46,6 +46,7 @@ class Biped(LeggedTask):
         gait=(1, -1),
         frequency=_frequency,
         max_stride=1.5,
+        stopping_time=1.0,  # it would fall if it could take no more steps
         lift=0.1,
         rough_lift=0.15,
         attempt=0.8,

@@ -10,6 +10,11 @@ from lit_dppo.tasks.legged.assembly import Robot
 from lit_dppo.tasks.legged.kind import STILL, Kind
 
 
+def is_moving(commands: np.ndarray) -> np.ndarray:
+    """For each command, whether it asks for more than standing."""
+    return np.abs(commands).max(axis=1) > STILL
+
+
 class Gait:
     """In the first half of each cycle the first foot lifts, and in the second its neighbour.
 
@@ -29,11 +34,11 @@ class Gait:
         """Of each copy's clock."""
         return (np.hypot(*commands[:, :2].T) / self.max_stride).clip(self.frequency)
 
-    def clock(self, cycles: np.ndarray, commands: np.ndarray) -> np.ndarray:
-        """The phase's sine and cosine, or zeros for a robot that is told to stand."""
+    def clock(self, cycles: np.ndarray, commands: np.ndarray, stood: np.ndarray) -> np.ndarray:
+        """The phase's sine and cosine, or zeros once it has `stood` for enough seconds."""
         phases = 2 * np.pi * cycles
-        is_moving = np.abs(commands).max(axis=1, keepdims=True) > STILL
-        return np.column_stack([np.sin(phases), np.cos(phases)]) * is_moving
+        is_stepping = is_moving(commands) | (stood < self._kind.stopping_time)
+        return np.column_stack([np.sin(phases), np.cos(phases)]) * is_stepping[:, None]
 
     def heights_reward(
         self, clock: np.ndarray, foot_heights: np.ndarray, rises_ahead: np.ndarray

@@ -24,6 +24,7 @@ class Kind:
     gait: tuple[int, ...]  # for each foot, 1 or -1: the half of the clock's cycle in which it lifts
     frequency: Callable[[float], float]  # of the clock, from the height in metres
     max_stride: float
+    stopping_time: float  # seconds for which the clock runs on after the command to stand
     lift: float  # of a foot
     rough_lift: float  # on ground that is not level
     attempt: float  # in lifts: how far the targets should raise a foot above its neighbour

@@ -41,7 +41,8 @@ def of_observation(size: int, history: int) -> list[dict[str, object]]:
         (
             "clock",
             2,
-            f"sin and cos of the phase; zeros when no entry of the command is over {STILL}",
+            f"sin and cos of the phase; zeros when no entry of the command is over {STILL}, unless "
+            "one was less than stopping_time seconds ago",
         ),
     ]
     if history:

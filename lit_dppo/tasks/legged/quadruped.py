@@ -33,6 +33,7 @@ class Quadruped(LeggedTask):
         gait=(1, -1, -1, 1),  # diagonal pairs move together
         frequency=_frequency,
         max_stride=2.0,
+        stopping_time=0.0,
         lift=0.2,
         rough_lift=0.48,
         attempt=1.5,

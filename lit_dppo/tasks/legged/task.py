@@ -15,7 +15,7 @@ from lit_dppo.errors import UsageError
 from lit_dppo.paths import user_path
 from lit_dppo.tasks.legged import gaps, metadata, policy_kwargs
 from lit_dppo.tasks.legged.assembly import assemble
-from lit_dppo.tasks.legged.gait import Gait
+from lit_dppo.tasks.legged.gait import Gait, is_moving
 from lit_dppo.tasks.legged.geometry import joint_ranges, rotations, squares, turned
 from lit_dppo.tasks.legged.kind import ACTION_LIMIT, CONTROL_PERIOD, Kind
 from lit_dppo.tasks.legged.mirror import mirror_of
@@ -88,6 +88,7 @@ class LeggedTask(MujocoTask):
         self.next_command = np.zeros(count)  # the step at which it is due
         self.next_push = np.zeros(count)
         self.clock_lead = np.zeros(count)  # in cycles, gained while it ran faster
+        self.last_move = np.zeros(count)  # the last step at which it was told to move
         self.drift = np.zeros(count)  # the recent mean of the signed turn error
         self.encoder_offsets = np.zeros((count, size))
         self.frames = np.zeros((count, 1 + settings.history, 11 + 3 * size))  # the newest first
@@ -160,6 +161,7 @@ class LeggedTask(MujocoTask):
         self.actions[ids] = 0
         self.earlier_actions[ids] = 0
         self.clock_lead[ids] = 0
+        self.last_move[ids] = -np.inf
         self.drift[ids] = 0
         self.next_command[ids] = 0
         self.next_push[ids] = self._wait(_SECONDS_PER_PUSH, ids)
@@ -272,6 +274,7 @@ class LeggedTask(MujocoTask):
         if self.robot.terrain:
             is_drawn = np.isfinite(self.next_command)
             self.robot.terrain.steer(self.command, self.headings, is_drawn, self.command_limits[2])
+        np.copyto(self.last_move, self.steps, where=is_moving(self.command))
         sensors = self.gyro, self.gravity, self.joint_angles, self.joint_speeds
         exact = np.hstack([*sensors, self.actions, self.command, self._clock()])
         noisy = exact.copy()
@@ -344,7 +347,7 @@ class LeggedTask(MujocoTask):
 
     def _clock(self) -> np.ndarray:
         cycles = self.gait.frequency * self.dt * self.steps + self.clock_lead
-        return self.gait.clock(cycles, self.command)
+        return self.gait.clock(cycles, self.command, (self.steps - self.last_move) * self.dt)
 
     # What it tells others
 
@@ -362,6 +365,7 @@ class LeggedTask(MujocoTask):
             "max_stride": self.gait.max_stride,
             "phase": "starts at 0, and after each step gains 2 pi x control_period x the larger "
             "of clock_frequency and the commanded speed / max_stride",
+            "stopping_time": self.kind.stopping_time,
             "command_limits": self.command_limits.tolist(),
             "history": settings.history,
             "observation": metadata.of_observation(len(self.pose), settings.history),
