@@ -210,5 +210,5 @@ def test_a_subclass_of_a_task_gets_its_recipe(monkeypatch, cli):
     Path("my_dog.py").write_text("from lit_dppo.tasks import Quadruped\nclass Dog(Quadruped): ...")
     flags = "--steps 1 --data.num_envs 2 --workers 0 --eval-every 0 --out run"
     assert "Using the recipe Quadruped-v0_ppo." in cli(f"run --env my_dog:Dog {flags}").err
-    assert checkpoint("run")["hyper_parameters"]["gamma"] == 0.95
+    assert checkpoint("run")["hyper_parameters"]["gamma"] == 0.97
     assert checkpoint("run")["data"]["env"] == "my_dog:Dog"
