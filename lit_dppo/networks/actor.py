@@ -34,6 +34,8 @@ class Trunk(nn.Module):
         self.columns = columns
         if columns is not None:  # a list would be sent to the device in every pass
             self.register_buffer("_indices", torch.tensor(columns), persistent=False)
+        is_adjacent = columns and columns == list(range(columns[0], columns[-1] + 1))
+        self._span = slice(columns[0], columns[-1] + 1) if columns and is_adjacent else None
         self.input_size = architecture.observations.size if columns is None else len(columns)
         groups = architecture.observations.read_by(keys)
         size = self.input_size
@@ -48,7 +50,9 @@ class Trunk(nn.Module):
     def forward(self, observations: Tensor, extra: Tensor | None = None) -> Tensor:
         """The last dense layer's outputs, for observations with any leading axes."""
         features = observations
-        if self.columns is not None:
+        if self._span and self.encoder is None and self.training:
+            features = observations[..., self._span]  # an update would hold a copy until its end
+        elif self.columns is not None:
             features = observations.index_select(-1, self._indices)
         if self.encoder is not None:
             encoded = self.encoder(features.flatten(0, -2))

@@ -20,6 +20,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": functional.elu,
     "gelu": functional.gelu,
 }
+# These get their gradient from their outputs, so overwriting the inputs halves an update's memory.
+_IN_PLACE = {
+    ACTIVATIONS["tanh"]: torch.tanh_,
+    ACTIVATIONS["relu"]: torch.relu_,
+    ACTIVATIONS["elu"]: functional.elu_,
+}
+_LARGE = 2**20  # numbers
 
 
 def linear(inputs: int, outputs: int, orthogonal: bool, gain: float | None = None) -> nn.Linear:
@@ -53,8 +60,17 @@ class Dense(nn.ModuleList):
     def forward(self, features: Tensor) -> Tensor:
         """The last layer's activations, or the inputs if there are no layers."""
         for layer in self:
-            features = self.activation(layer(features))
+            features = layer(features)
+            activation = self.activation
+            if features.requires_grad and features.numel() >= _LARGE and _is_plain(layer):
+                activation = _IN_PLACE.get(activation, activation)
+            features = activation(features)
         return features
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    """Whether nothing but the activation reads its outputs."""
+    return type(layer) is nn.Linear and not (layer._forward_hooks or layer._backward_hooks)
 
 
 class Memory(nn.LSTM):

@@ -44,13 +44,12 @@ class InfoTotals(dict[str, list[float]]):
     ) -> None:
         """Adds those rows of a batch's `info`. An entry `_key` says which copies have `key`."""
         count = len(ended)
+        asked = np.zeros(count, bool)
+        asked[rows] = True
         for key, entry, present in batch_entries(infos):
             if key in skipped:
                 continue
-            wanted = np.zeros(count, bool)
-            wanted[rows] = True
-            if present is not None and len(present) == count:
-                wanted &= present
+            wanted = asked & present if present is not None and len(present) == count else asked
             if isinstance(entry, Mapping):
                 self.add_rows(entry, wanted, ended, f"{prefix}{key}/")
                 continue
