@@ -11,7 +11,7 @@ OLDEST = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])
 # The tests start many interpreters, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test test-quick test-long test-oldest test-gpu test-slurm lint docs
+.PHONY: train test test-quick test-long test-oldest test-gpu test-mjlab test-slurm lint docs
 
 train: .venv/.core
 	$(BIN)/lit-dppo run --env HalfCheetah-v5
@@ -37,6 +37,11 @@ test-gpu: $(DEV)
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a GPU, and this torch ({}) finds none.".format(torch.__version__) or 0)'
 	TEST_DEVICE=cuda $(PYTEST) tests/devices/on_device.py
 	$(BIN)/python benchmarks/devices.py
+	$(BIN)/python benchmarks/tensor_speed.py --device cuda
+
+# mjlab pins MuJoCo and rsl_rl, so it gets an environment of its own.
+test-mjlab: .venv-mjlab/.installed
+	.venv-mjlab/bin/python -m pytest --timeout 1800 tests/simulators/on_mjlab.py
 
 test-slurm: $(DEV)
 	$(BIN)/python -m pytest -s tests/runtime/on_slurm.py
@@ -58,4 +63,12 @@ docs: .venv/.dev
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# Nothing here uses torchvision, which fails to import unless it is built for the same torch.
+.venv-mjlab/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-mjlab
+	.venv-mjlab/bin/pip install --quiet --constraint constraints.txt \
+		--editable ".[mjlab,export,video]" pytest pytest-timeout
+	.venv-mjlab/bin/pip uninstall --quiet --yes torchvision
 	touch $@

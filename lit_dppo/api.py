@@ -171,7 +171,8 @@ def evaluate(
         wrappers,
         FLAG.check("sample", sample),
     )
-    if isinstance(run, str | os.PathLike):
-        return trial.score(*trial.open(run))
-    opened = [trial.open(each) for each in run]  # a bad one fails before any is played
-    return [trial.score(*each) for each in opened]
+    with trial:
+        if isinstance(run, str | os.PathLike):
+            return trial.score(*trial.open(run))
+        opened = [trial.open(each) for each in run]  # a bad one fails before any is played
+        return [trial.score(*each) for each in opened]

@@ -21,12 +21,15 @@ from lit_dppo.config.missing_secrets import require_secrets, secret_settings
 from lit_dppo.config.plan import undecided_keys
 from lit_dppo.distributed.hardware import (
     Hardware,
+    Workload,
     choose_hardware,
     expected_world_size,
     learner_threads,
 )
 from lit_dppo.distributed.launcher import other_ranks
+from lit_dppo.distributed.tf32 import using_tf32
 from lit_dppo.envs import naming
+from lit_dppo.envs.tensor.simulator import usual_device
 from lit_dppo.errors import SettingError, UsageError, tell
 from lit_dppo.paths import user_path
 from lit_dppo.redaction import redact
@@ -83,7 +86,11 @@ def check(request: Request) -> dict[str, Any]:
 def resolve(config: Config) -> dict[str, Any]:
     """The config with every key. What the environment decides stays `auto` or null."""
     with quiet_libraries(), _naming_files(config):
-        return Built(config, {}).resolved
+        built = Built(config, {})
+        settings = built.trainer_settings
+        device = (lambda: "cpu") if settings.get("accelerator") == "cpu" else usual_device
+        built.take_usual_copies(expected_world_size(settings), device)
+        return built.resolved
 
 
 class _Session:
@@ -114,11 +121,15 @@ class _Session:
         if request.continuing:
             callbacks.append(_ConfigUpdate())
         size = hardware.world.world_size() if hardware else expected_world_size(self.settings)
+        self._early_hardware = hardware
+        if not request.checkpoint:
+            built.take_usual_copies(size, self._simulator_device)
         learners = Learners(
             size,
             may_use_gpus=self.settings.get("accelerator") != "cpu",
             is_mixed=self.settings.get("precision") == "bf16-mixed",
             writes_checkpoints=True,
+            simulator_device=self._simulator_device,
         )
         self.engine = Engine(built.model, built.data._given, callbacks, learners, self._origin())
         self.run = self.engine.run
@@ -131,6 +142,15 @@ class _Session:
             self.engine.has_hooks = bool(self.trainer_cause or given)
             self._choose_hardware(hardware)
             on_refusal.pop_all()
+
+    def _simulator_device(self) -> str:
+        """A simulator that is told its device settles the hardware before the networks exist."""
+        workload = Workload(update_size=0, simulates_on_gpu=True, overlaps=False)
+        self._early_hardware = self._early_hardware or choose_hardware(self.settings, workload)
+        if (gpu := self._early_hardware.gpu) is None:
+            return "cpu"
+        torch.cuda.set_device(gpu)
+        return f"cuda:{gpu}"
 
     def _origin(self) -> Resume | WarmStart | None:
         if self.request.checkpoint:
@@ -145,7 +165,8 @@ class _Session:
         return None
 
     def _choose_hardware(self, hardware: Hardware | None) -> None:
-        self.hardware = hardware or choose_hardware(self.settings, workload_of(self.run))
+        workload = workload_of(self.run)
+        self.hardware = self._early_hardware or choose_hardware(self.settings, workload)
         self.world = self.hardware.world
         self._check_launcher()
         if not hardware:  # the rank that started this one has seen to it
@@ -170,6 +191,8 @@ class _Session:
             torch.set_num_threads(threads)
             # NumPy's idle threads spin, which halves the speed of an inline worker on a busy host.
             stack.enter_context(threadpool_limits(threads, user_api="blas"))
+            if (gpu := self.hardware.gpu) is not None:
+                stack.enter_context(using_tf32(torch.cuda.get_device_capability(gpu) >= (8, 0)))
             name = "fit" if self.trainer_cause else request.driver
             driver = make_driver(name, self.engine, self.built.data, self.settings, self.hardware)
             if world.rank == 0 and not request.continuing:

@@ -28,6 +28,7 @@ ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 COMMAND = str(BIN / "lit-dppo")
 TAXI = "Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3"
+CPU = torch.device("cpu")
 TINY = {"num_envs": 4, "rollout_steps": 16}
 QUICK = {"minibatch_size": 64}  # enough updates for 20,000 steps to teach an easy task
 TINY_FLAGS = "--data.num_envs 4 --data.rollout_steps 16 --eval-every 0"

@@ -28,6 +28,7 @@ _NEED_THE_VALUES = {
 class State:
     has_float64 = True
     waits = 0  # a copy to the device is one too
+    copied = 0  # numbers, to the host
     seeds = []
 
 
@@ -50,6 +51,7 @@ class Simulated(torch.Tensor):
 
     def tolist(self):
         State.waits += 1
+        State.copied += self.numel()
         return self.on_cpu.tolist()
 
     def __reduce_ex__(self, protocol):
@@ -71,6 +73,10 @@ class Simulated(torch.Tensor):
         stays = torch.device(kwargs.get("device") or DEVICE).type == DEVICE.type
         crosses = not stays or (function in _MAY_CROSS and others)
         State.waits += bool(crosses or function in _NEED_THE_VALUES)
+        if not stays or function is aten._local_scalar_dense.default:
+            State.copied += args[0].numel()
+        elif function is aten.copy_.default and not isinstance(args[0], Simulated):
+            State.copied += args[1].numel()
 
         args, kwargs = tree_map(_values, (args, kwargs))
         result = function(*args, **kwargs | ({"device": "cpu"} if "device" in kwargs else {}))
@@ -94,6 +100,7 @@ def _empty_strided(size, stride, dtype=None, **_):
 
 def _copy_from(source, target, non_blocking=False):
     State.waits += 1
+    State.copied += source.numel() * (not isinstance(target, Simulated))
     _values(target).copy_(_values(source))
     return target
 

@@ -22,7 +22,7 @@ from lit_dppo.algorithms.settings import ModelSettings
 from lit_dppo.checkpoint.format import Checkpoint, PathLike
 from lit_dppo.config.plan import Plan, model_before_environment
 from lit_dppo.data.buffer import Buffer, Minibatch, Rollout
-from lit_dppo.data.inputs import normalized
+from lit_dppo.data.normalize import normalized
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.transitions import Transitions
@@ -83,6 +83,7 @@ class Agent(LightningModule):
     default_num_envs = 16
     default_rollout_steps = 128
     default_steps = 1_000_000
+    few_copies = 256  # with more, defaults follow their number: see `config/many_copies.py`
     adapts_rollouts = False  # their length, overlap and staggering follow the environment
     foreign_hooks: ClassVar[dict[str, str]] = {}  # those that it never calls, and its own for each
 
@@ -270,10 +271,13 @@ class Agent(LightningModule):
         keys = shape["actor_keys"], shape["critic_keys"], self.settings.picture_keys
         shape.update(choose_reading(facts, *keys, shape["encoder"], earlier))
         shape.update(self.actor_shape(facts))
+        # A tensor simulator scales actions itself. Its limit, often 100, is only a safeguard.
+        scales_actions = facts.kind != "tensor" or self.needs_bounded_actions(self.settings)
         architecture = Architecture(
             space_to_plain(facts.observation_space),
             space_to_plain(facts.action_space),
             shift_half_bounded=earlier.shift_half_bounded if earlier else True,
+            scales_actions=scales_actions or bool(earlier and earlier.actions.bounded),
             masked=masked,
             **shape,
         )

@@ -77,7 +77,7 @@ class DDPG(OffPolicyAgent):
     def with_exploration(self, snapshot: Snapshot) -> Snapshot:
         """Each environment gets Gaussian noise of its own size."""
         settings = self.settings
-        count = self.buffer.replay.width
+        count = self.buffer.width
         spread = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
         scales = settings.noise_min * (settings.noise_max / settings.noise_min) ** spread
         return dataclasses.replace(super().with_exploration(snapshot), noise_scales=scales)

@@ -14,6 +14,7 @@ from lit_dppo.algorithms.agent import Agent
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.data.value_units import RewardSummary
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.errors import UsageError
@@ -103,6 +104,7 @@ class OffPolicyAgent(Agent):
     default_num_envs = 4
     default_rollout_steps = 16
     default_steps = 100_000
+    few_copies = 64
     foreign_hooks = {
         "policy_loss": "actor_loss",
         "_actor_loss": "actor_loss",
@@ -187,14 +189,14 @@ class OffPolicyAgent(Agent):
         units = buffer.units
         gamma = self.settings.gamma
         if not units.is_centered and buffer.is_warm:
-            stored = buffer.replay.rewards(rollout.shaping)
-            units.center_on(*stored, gamma)
-            return units.size(*stored, gamma)
-        rewards, terminal = rollout.all_rewards()
-        if not len(rewards):
+            stored = RewardSummary.of(*buffer.replay.rewards(rollout.shaping))
+            units.center_on(stored, gamma)
+            return units.size(stored, gamma)
+        rewards = rollout.reward_summary()
+        if not rewards.count:
             return earlier_size
-        share = len(rewards) / max(1, self.run.progress.env_steps)
-        latest = units.size(rewards, terminal, gamma)
+        share = rewards.count / max(1, self.run.progress.env_steps)
+        latest = units.size(rewards, gamma)
         return math.sqrt((1 - share) * earlier_size**2 + share * latest**2)
 
     @property

@@ -38,8 +38,8 @@ class ModelSettings(BaseSettings):
     actor_keys = Setting(
         _KEYS,
         None,
-        "The keys of a Dict observation that the actor reads. Null is all, or the `policy` "
-        "group of a batched simulator or a MujocoTask, and its pictures.",
+        "The keys of a Dict observation that the actor reads. Null is all but the privileged "
+        "ones, or the `policy` group of a batched simulator or a MujocoTask, and its pictures.",
         fixed=True,
     )
     critic_keys = Setting(

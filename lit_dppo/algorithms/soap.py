@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.optim.adam import adam
 
+from lit_dppo.networks.precision import widest_float
+
 State = dict[str, Tensor]
 
 LONGEST_SIDE = 1024  # finding the axes is cubic in it; larger matrices get plain Adam
@@ -113,7 +115,8 @@ def _track_axes(gradient: Tensor, state: State, step: int) -> None:
 
 def _principal_axes(covariance: Tensor) -> Tensor:
     """One per row. A diverged run must get past this, to be reported after the iteration."""
-    matrix = covariance.cpu().double().nan_to_num(0, 0, 0)  # not every device has float64
+    has_float64 = widest_float(covariance.device) == torch.float64
+    matrix = (covariance if has_float64 else covariance.cpu()).double().nan_to_num(0, 0, 0)
     matrix /= matrix.trace() + 1e-300
     matrix.diagonal().add_(1e-9)  # dead units leave zeros, on which the solver may not converge
     axes = torch.linalg.eigh(matrix).eigenvectors.t()

@@ -13,6 +13,8 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector.utils import batch_space
 
 from lit_dppo.analysis.traces import MOST_SECONDS, Trace, random_trace
+from lit_dppo.envs.copies import EnvCopy
+from lit_dppo.envs.curricula import set_progress
 from lit_dppo.envs.explaining import explain
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.independence import outlives_reset, require_independent
@@ -23,8 +25,11 @@ from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spaces.refusal import require_readable
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.envs.state.env_state import EnvState, UnsavableState
+from lit_dppo.envs.tensor.simulator import TensorSimulator
+from lit_dppo.envs.tensor.view import TensorView
 from lit_dppo.envs.wrappers import episode_limit
-from lit_dppo.errors import UsageError, describe
+from lit_dppo.errors import SettingError, UsageError, describe
+from lit_dppo.networks.reading import choose_reading
 from lit_dppo.rollout import stability
 from lit_dppo.rollout.backends import choose_backend, make_backend
 
@@ -44,21 +49,26 @@ class Finding(NamedTuple):
 
 def diagnose(spec: EnvSpec, steps: int) -> Iterator[tuple[str, Finding]]:
     """Findings by topic. A trial that raises is a finding too."""
-    facts = spec.inspect()
+    facts = spec.inspect(kept_count=1)
     trials: dict[str, Callable[[], Iterator[Finding]]] = {
         "spaces": lambda: _spaces(spec, facts),
         "mask": lambda: _mask(spec),
         "checker": lambda: _checker(spec),
         "seeding": lambda: _seeding(spec),
-        "stepping": lambda: _stepping(spec, steps),
+        "stepping": lambda: _stepping(spec.open(), steps),
         "copies": lambda: _copies(spec),
         "state": lambda: _state(spec, facts),
         "resume": lambda: _resume(spec),
     }
-    if facts.kind in ("vector", "tensor"):  # it makes its own copies, and is no `gym.Env`
+    if simulator := facts.simulator:  # some can be built only once in a process
+        trials = {
+            "spaces": trials["spaces"],
+            "resume": lambda: _state_of_tensors(simulator),
+            "stepping": lambda: _stepping(_first_copy(simulator), steps),
+        }
+    if facts.kind == "vector":  # it makes its own copies, and is no `gym.Env`
         del trials["checker"], trials["copies"]
-        trials["resume"] = lambda: _resume_of_batch(spec, facts)
-    if facts.kind == "vector":
+        trials["resume"] = lambda: _resume_of_batch(spec)
         trials["autoreset"] = lambda: _autoreset(spec, facts, steps)
     if facts.kind == "task":
         trials["batch"] = lambda: _as_a_batch(spec, facts)
@@ -84,6 +94,10 @@ def _spaces(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
     yield Finding(
         "ok", f"observations: {_brief(facts.observation_space)}, {size} numbers when flat"
     )
+    try:
+        choose_reading(facts, None, None, None, None, None)
+    except SettingError as error:
+        yield Finding("warning", str(error))
     if Actions(facts.action_space).bounded or facts.kind == "tensor":
         yield Finding("ok", f"actions: {_brief(facts.action_space)}")
     else:
@@ -173,8 +187,23 @@ def _state(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
         yield Finding("ok", "no state was seen to outlive a reset")
 
 
-def _stepping(spec: EnvSpec, steps: int) -> Iterator[Finding]:
-    with spec.open() as copy:
+def _first_copy(simulator: TensorSimulator) -> EnvCopy:
+    set_progress(simulator.env, 0.0)
+    return EnvCopy(TensorView(simulator), simulator.name)
+
+
+def _state_of_tensors(simulator: TensorSimulator) -> Iterator[Finding]:
+    if simulator.can_save:
+        yield Finding("ok", "its state can be saved, for evaluation and for an exact resume")
+    elif simulator.is_mjlab:
+        yield Finding("ok", "a resume restores its curricula, and restarts its episodes")
+    else:
+        text = "its state cannot be saved, so a policy is judged by training's own episodes"
+        yield Finding("warning", text, _RESUME_ADVICE)
+
+
+def _stepping(copy: EnvCopy, steps: int) -> Iterator[Finding]:
+    with copy:
         trace = random_trace(copy, steps, reset_seed=0)
         limit = episode_limit(copy.env)
         layout = Observations(copy.env.observation_space, pictures=())
@@ -285,12 +314,11 @@ def _autoreset(spec: EnvSpec, facts: EnvFacts, steps: int) -> Iterator[Finding]:
     yield Finding("ok", f"nothing contradicts its autoreset mode at {ends:,} episodes' ends")
 
 
-def _resume_of_batch(spec: EnvSpec, facts: EnvFacts) -> Iterator[Finding]:
+def _resume_of_batch(spec: EnvSpec) -> Iterator[Finding]:
     with spec.open() as copy:
         view: Any = copy.env
         copy.reset(seed=0)
-        is_tensor = facts.kind == "tensor"
-        can_save = view.simulator.can_save if is_tensor else EnvState(view.batch).save_if_possible()
+        can_save = EnvState(view.batch).save_if_possible()
     if can_save:
         yield Finding("ok", "its state can be saved, for a resume with the same workers and ranks")
     else:

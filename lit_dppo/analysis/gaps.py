@@ -37,11 +37,13 @@ class GapReport:
         self._model = model
         self._spec = model.env
         self._time_limit = time_limit
-        copy = model.env.open_or_explain()
-        core = copy.env.unwrapped
-        offered = core.gaps() if hasattr(core, "gaps") else {}
-        self.figures: Mapping[str, GapFigure] = getattr(core, "gap_figures", {})
-        copy.close()
+        offered: dict[str, Gap] = {}
+        if not trial.simulator_of(model):  # it would have to be built anew for each gap
+            copy = model.env.open_or_explain()
+            core = copy.env.unwrapped
+            offered = core.gaps() if hasattr(core, "gaps") else {}
+            self.figures: Mapping[str, GapFigure] = getattr(core, "gap_figures", {})
+            copy.close()
         if not offered:
             raise UsageError(
                 f"--gaps cannot be used: {model.env.name} offers none. Quadruped-v0 and Biped-v0 "

@@ -79,6 +79,8 @@ class BestPolicy:
             return False
         if self._best and not self._peak_episodes:  # after a resume
             self._peak_episodes = run.play(self._seeds, (self._peak or self._best).snapshot)
+            if run.status == "interrupted":
+                return False
         has_rival = len(self._peak_episodes) == len(episodes)
         if not has_rival or (behind := leads(self._peak_episodes, episodes)).mean() <= 0:
             self._peak_episodes = episodes

@@ -30,8 +30,8 @@ class Evaluation(RunCallback):
         every = Setting(
             whole(1).or_null(),
             None,
-            "Environment steps between evaluations. With null, they take 5% of the run's time. "
-            "There is always one at the end.",
+            "Environment steps between evaluations. With null, they take 5% of the run's time, "
+            "or of a tensor simulator's steps. There is always one at the end.",
         )
         episodes = Setting(whole(1, 100_000), 10, "Episodes in each evaluation.")
         video = Setting(
@@ -70,23 +70,32 @@ class Evaluation(RunCallback):
         """On a resume, takes the policy to beat from `best.ckpt`, if it is of the same task."""
         seed = run.data["seed"]
         self._seeds = [derive_seed(seed, Stream.EVALUATION, i) for i in range(self.episodes)]
-        self._best = BestPolicy(run, self._seeds)
+        if not run.is_judged_by_training:  # then an earlier `best.ckpt` is set aside, not replaced
+            self._best = BestPolicy(run, self._seeds)
         if run.has_new_task:
             self._last_steps = 0
 
     def on_iteration_end(self, run: Run) -> None:
         """Evaluates, if that is due."""
-        if run.status == "running" and self._is_due(run):
+        if run.status != "running" or not self._is_due(run):
+            return
+        if run.is_judged_by_training:
+            self._judge_by_training(run)
+        else:
             self._evaluate(run)
 
     def on_run_end(self, run: Run) -> None:
         """Evaluates the final weights and chooses the best, unless the run was interrupted."""
         if run.status == "interrupted":
             return
+        if run.is_judged_by_training:
+            self._judge_by_training(run)
+            run.final_evaluation = run.cohorts.latest()
+            return
         was_empty = self._best.is_empty
         if self._last_steps != run.progress.env_steps:
             self._evaluate(run)
-        if run.stages.get("evaluation") != "failed":
+        if run.status != "interrupted" and run.stages.get("evaluation") != "failed":
             is_only_evaluation = was_empty and not self._best.is_empty
             self._best.settle(self.episodes, is_only_evaluation)
         if self.video and self._clip_seconds != run.progress.seconds:
@@ -96,15 +105,33 @@ class Evaluation(RunCallback):
         progress = run.progress
         if self.every:
             return progress.env_steps // self.every > self._last_steps // self.every
+        if run.env.simulator:
+            # By steps, so that a seed repeats. An evaluation costs about its longest episode.
+            steps = max(progress.recent_lengths or [run.env.episode_limit or 1000])
+            steps = run.data["rollout_steps"] if run.is_judged_by_training else steps
+            interval = _TRAINING_PER_EVALUATION * steps * run.data["num_envs"]
+            return progress.env_steps >= self._last_steps + interval
         if self._due_seconds is not None:
             return progress.seconds >= self._due_seconds
         # Before the first one, its cost can only be guessed from training's episodes.
         guess = np.mean(progress.recent_lengths or [run.env.episode_limit or 1000])
         return progress.env_steps >= _TRAINING_PER_EVALUATION * self.episodes * guess
 
+    def _judge_by_training(self, run: Run) -> None:
+        """The latest policy is kept, since a curriculum may lower the returns of a better one."""
+        episodes = run.cohorts.latest()
+        if episodes and self._last_steps != run.progress.env_steps:
+            self._last_steps = run.progress.env_steps
+            run.log(_figures(episodes))
+            run.stages["evaluation"] = "by training's episodes"
+            run.last_evaluation = episodes
+            run.save("best")
+
     def _evaluate(self, run: Run) -> None:
         started = time.perf_counter()
         episodes = run.play(self._seeds)
+        if run.status == "interrupted":
+            return
         self._last_steps = run.progress.env_steps
         seconds = run.ranks.first(time.perf_counter() - started)
         self._due_seconds = run.progress.seconds + (1 + _TRAINING_PER_EVALUATION) * seconds

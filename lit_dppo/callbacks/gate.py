@@ -9,11 +9,12 @@ from lit_dppo.callbacks.freeze import FilterFreeze
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
 from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
 from lit_dppo.checkpoint.secrets import without_secrets
+from lit_dppo.data.cohorts import SAMPLE_SIZE
 from lit_dppo.deploy.model import snapshot_of
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import SettingError, tell
 from lit_dppo.intervals import mean_interval
-from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.rollout.messages import Episode, Snapshot
 from lit_dppo.runtime.kept_checkpoints import read_kept
 from lit_dppo.runtime.run import Run, RunCallback
 from lit_dppo.settings import (
@@ -101,6 +102,7 @@ class EvaluationGate(RunCallback):
         self._settings = self.Settings.of(settings)
         self._state = _State()
         self._snapshot: Snapshot | None = None
+        self._episodes_read = 0  # of training's, where those judge the policy
 
     def state_dict(self) -> dict[str, Any]:
         """The snapshot under test with its scores, and the counts of earlier attempts."""
@@ -164,7 +166,7 @@ class EvaluationGate(RunCallback):
 
     def on_run_end(self, run: Run) -> None:
         """Finishes the attempt that is under way, then tests the last weights."""
-        while run.status == "running" and self._is_open(run):
+        while run.status == "running" and self._is_open(run) and not run.is_judged_by_training:
             if self._state.pinned is None:
                 if self._state.last_tested == run.progress.env_steps:
                     break
@@ -207,17 +209,22 @@ class EvaluationGate(RunCallback):
     def _play_wave(self, run: Run) -> None:
         state = self._state
         assert state.pinned is not None
-        self._snapshot = self._snapshot or snapshot_of(state.pinned)
-        played = len(state.scores)
-        wave = range(played, played + self._rules.next_wave(played))
-        seed = run.data["seed"]
-        seeds = [derive_seed(seed, Stream.GATE, state.attempts, index) for index in wave]
-        episodes = run.play(seeds, self._snapshot)
+        count = self._rules.next_wave(len(state.scores))
+        if run.is_judged_by_training:
+            episodes = run.cohorts.latest(since=self._episodes_read)[-count:]
+            if len(episodes) < (count := min(count, SAMPLE_SIZE)):
+                return
+            self._episodes_read = run.cohorts.count
+            state.pinned = run.checkpoint(with_callbacks=False)  # it has gone on learning
+        else:
+            episodes = self._play(run, state.pinned, count)
+            if run.status == "interrupted":
+                return
+            state.steps_played += sum(episode.length for episode in episodes)
         state.scores = state.scores + [episode.score for episode in episodes]
-        state.steps_played += sum(episode.length for episode in episodes)
 
         # An episode that crashed, diverged or never ended has no score that could certify anything.
-        if len(episodes) < len(seeds) or any(each.cut_off or each.unstable for each in episodes):
+        if len(episodes) < count or any(each.cut_off or each.unstable for each in episodes):
             stage = Stage.REJECTED
             evidence = "an episode did not end"
         else:
@@ -238,6 +245,13 @@ class EvaluationGate(RunCallback):
         rest = int(self._settings.rest_ratio * state.steps_played)
         state.rests_until = run.progress.env_steps + rest
 
+    def _play(self, run: Run, pinned: Checkpoint, count: int) -> list[Episode]:
+        state = self._state
+        self._snapshot = self._snapshot or snapshot_of(pinned)
+        wave = range(len(state.scores), len(state.scores) + count)
+        seeds = [derive_seed(run.data["seed"], Stream.GATE, state.attempts, i) for i in wave]
+        return run.play(seeds, self._snapshot)
+
     def _keep_if_better(self, run: Run, checkpoint: Checkpoint) -> None:
         verdict = self._verdict()
         # With a confidence, passes are ranked by what they prove.
@@ -247,7 +261,8 @@ class EvaluationGate(RunCallback):
             run.kept.add("solved")
             if run.is_first_rank:
                 write_checkpoint(checkpoint | {"gate": verdict}, run.checkpoint_path("solved"))
-                tell(_describe(verdict))
+                source = " Those were training's own episodes." * run.is_judged_by_training
+                tell(_describe(verdict) + source)
         if self._settings.stop_when_solved:
             run.status = "solved"
 

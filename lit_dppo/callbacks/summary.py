@@ -84,6 +84,7 @@ class Summary(RunCallback):
             "steps_per_second": progress.env_steps / (progress.seconds or math.inf),
             "return_mean": progress.return_mean,
             **dataclasses.asdict(report),
+            "judged_by": "training" if run.is_judged_by_training else "evaluation",
             "world_size": run.ranks.size,
             "worker_restarts": progress.worker_restarts,
             "backend": run.backend,

@@ -1,6 +1,6 @@
 """What a resume needs beyond the checkpoint, as a file: a pickle, then the replay's arrays.
 
-Those are read piece by piece, so that a resume never holds the replay twice.
+Those are written and read piece by piece, so that the replay is never held twice.
 """
 
 import dataclasses
@@ -14,6 +14,8 @@ import numpy as np
 from lit_dppo.checkpoint.files import replacing
 
 Experience = dict[str, Any]  # the environments' state, and any replay
+
+_PIECE_BYTES = 2**23
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +42,15 @@ def write_experience(experience: Experience, path: Path) -> None:
     """A crash leaves any previous file whole."""
     replay = experience["replay"]
     arrays = replay["arrays"] if replay else {}
-    outline = {name: (array.dtype, array.shape) for name, array in arrays.items()}
+    firsts = {name: array[:1] for name, array in arrays.items()}
+    outline = {n: (row.dtype, (len(arrays[n]), *row.shape[1:])) for n, row in firsts.items()}
     head = experience | {"replay": replay and replay | {"arrays": {}}, "following": outline}
     with replacing(path) as partial, partial.open("wb") as file:
         pickle.dump(head, file, protocol=5)
-        for array in arrays.values():
-            file.write(array.reshape(-1).view(np.uint8))
+        for name, array in arrays.items():
+            height = max(1, _PIECE_BYTES // max(1, firsts[name].nbytes))
+            for first in range(0, len(array), height):
+                file.write(array[first : first + height].reshape(-1).view(np.uint8))
 
 
 def read_experience(path: Path) -> Experience:

@@ -80,7 +80,11 @@ def main(arguments: list[str]) -> None:
         help="Print a JSON object, or for several runs a list of them.",
     )
     options = parser.parse(arguments)
-    trial = dataclasses.replace(trial_of(options), sample=options.sample)
+    with dataclasses.replace(trial_of(options), sample=options.sample) as trial:
+        _report(options, trial)
+
+
+def _report(options: argparse.Namespace, trial: "Trial") -> None:
     several = len(options.runs) > 1
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints are not results
         opened = [trial.open(run) for run in options.runs]

@@ -5,7 +5,8 @@ A setting takes the first value of these:
 1. the user's, from a flag, a config file, a recipe or a constructor;
 2. the checkpoint's, where the run goes on from one;
 3. its rule in this file, if it is `auto` (or for rollouts, null);
-4. the default in its `Setting` declaration: in `data/settings.py`, or for the model in its own file
+4. its rule in `many_copies.py`, where `data.num_envs` is large;
+5. the default in its `Setting` declaration: in `data/settings.py`, or for the model in its own file
    under `algorithms/`, beside `default_steps`, `default_num_envs` and `default_rollout_steps`.
 
 The user's sources are merged before this, in `request.py`.
@@ -15,10 +16,11 @@ import dataclasses
 import math
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any
 
 from lit_dppo.checkpoint.format import Checkpoint
-from lit_dppo.data.limits import check_rollouts
+from lit_dppo.config.many_copies import Algorithm, model_defaults
+from lit_dppo.data.limits import can_stagger, check_rollouts
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
 from lit_dppo.envs.facts import EnvFacts
@@ -29,7 +31,8 @@ from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError
 from lit_dppo.redaction import overridden
 from lit_dppo.rollout.backends import choose_backend
-from lit_dppo.settings import AUTO, BaseSettings
+from lit_dppo.rollout.messages import EvaluatesIn
+from lit_dppo.settings import AUTO
 
 Values = Mapping[str, Any]
 
@@ -47,18 +50,6 @@ _FOLLOWS = {
     ),
 }
 _NEVER_INHERITED = ("steps", "workers", "ray")  # the budget and the machine are each fit's own
-
-
-class Algorithm(Protocol):
-    """A model, or its class."""
-
-    default_num_envs: int
-    default_rollout_steps: int
-    adapts_rollouts: bool
-
-    @property
-    def Settings(self) -> type[BaseSettings]:
-        """Declares the `model` settings."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,6 +122,7 @@ class Plan:
         backend: The name of the simulator back end.
         automatic: The settings that a rule decided, as dotted keys.
         mirror: The task's, if the networks are to be kept symmetric.
+        evaluates_in: What the policy is judged in.
     """
 
     model: Values
@@ -139,6 +131,7 @@ class Plan:
     backend: str
     automatic: frozenset[str]
     mirror: Mirror | None = None
+    evaluates_in: EvaluatesIn = "own_copies"
 
     @property
     def capabilities(self) -> Capabilities:
@@ -151,17 +144,19 @@ def make_plan(
 ) -> Plan:
     """`model` and `data` hold only what the user gave."""
     size = len(Actions(facts.action_space).continuous_columns)
+    rollouts = data_before_environment(algorithm, data, stored)
+    scaled = model_defaults(algorithm, rollouts["num_envs"], rollouts.rollout_steps)
     settings = model_before_environment(algorithm, model, stored)
+    settings |= {k: v for k, v in scaled.items() if k not in model and k not in stored.model}
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
     if settings.get("symmetry"):
         settings["symmetry"] = _has_symmetry(algorithm, settings, facts, stored)
-    rollouts = data_before_environment(algorithm, data, stored)
     spec = spec_of(rollouts, stored)
     backend = choose_backend(
         spec, facts, rollouts.backend, rollouts.action_mask, needs_info=bool(rollouts.info_keys)
     )
-    rollouts = _rollout_rules(algorithm, rollouts, size, CAPABILITIES[backend], facts.episode_limit)
-    check_rollouts(rollouts, CAPABILITIES[backend], facts.episode_limit)
+    rollouts = _rollout_rules(algorithm, rollouts, size, CAPABILITIES[backend], facts)
+    check_rollouts(rollouts, CAPABILITIES[backend], facts)
     return Plan(
         MappingProxyType(settings),
         DataSettings.viewing(MappingProxyType(dict(rollouts))),
@@ -169,6 +164,7 @@ def make_plan(
         backend,
         _automatic(algorithm, model, data, stored),
         facts.mirror if settings.get("symmetry") else None,
+        _evaluates_in(rollouts, facts),
     )
 
 
@@ -268,21 +264,33 @@ def _rollout_rules(
     data: DataSettings,
     continuous_actions: int,
     backend: Capabilities,
-    episode_limit: int | None,
+    facts: EnvFacts,
 ) -> DataSettings:
     # A categorical policy that is updated often stops trying an action before it has paid off.
     samples = 1024 if continuous_actions else 2048
     enough = math.ceil(samples / data["num_envs"])
     rollout_steps = data.rollout_steps or max(algorithm.default_rollout_steps, enough)
     adapts = algorithm.adapts_rollouts and not data.whole_episodes
-    can_cut = backend.resets_single_copies and data.timeout_reward is None
-    has_long_episodes = (episode_limit or 0) > rollout_steps and data["num_envs"] > 1
+    wants_stagger = adapts or backend.runs_in_learner
+    can_cut = can_stagger(backend, facts) and data.timeout_reward is None
+    has_long_episodes = (facts.episode_limit or 0) > rollout_steps and data["num_envs"] > 1
+    staggers = wants_stagger and can_cut and has_long_episodes
     rules = {
         "rollout_steps": rollout_steps,
         "overlap": adapts and not backend.runs_in_learner,
-        "stagger_episodes": data.shortens_episodes or (adapts and can_cut and has_long_episodes),
+        "stagger_episodes": data.shortens_episodes or staggers,
     }
     return DataSettings(_fill(data, None, rules))
+
+
+def _evaluates_in(data: DataSettings, facts: EnvFacts) -> EvaluatesIn:
+    """Some simulators hang when they are built twice, so only mjlab's is unasked."""
+    simulator = facts.simulator
+    if not simulator or data.second_simulator or data.eval_env_kwargs:
+        return "own_copies"
+    if simulator.is_mjlab and data.second_simulator is None and not data.exclusive:
+        return "own_copies"
+    return "training_simulator" if simulator.can_save else "training_episodes"
 
 
 def _fill(values: Values, undecided: str | None, rules: Values) -> dict[str, Any]:

@@ -12,13 +12,33 @@ from lit_dppo.config.recipes import recipe_named
 from lit_dppo.envs import naming
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError, tell
+from lit_dppo.settings import whole
 
 # The tasks whose recipes suit a subclass. The others' rely on a registered reward threshold.
 _TASK_PACKAGES = ("lit_dppo.tasks.", "gymnasium.envs.mujoco.")
+_FOLLOW_COPIES = ("minibatch_size", "updates_per_step", "warmup_steps", "replay_size")
+_MANY_COPIES = 1024
 
 
 def recipe_for(asked: Config) -> tuple[dict[str, object], Path] | None:
     """The recipe `<environment>_<model>`. A subclass of either gets that of its base."""
+    recipe = _find(asked)
+    copies = asked.values["data"].get("num_envs")
+    if recipe and whole(1).accepts(copies):
+        _scale(recipe[0], int(copies))
+    return recipe
+
+
+def _scale(recipe: dict[str, Any], copies: int) -> None:
+    """Sizes that were tuned for far fewer copies give way to the defaults, which follow them."""
+    if copies >= _MANY_COPIES:
+        arguments = recipe["model"].get("init_args", {})
+        for name in _FOLLOW_COPIES:
+            arguments.pop(name, None)
+        recipe.pop("steps", None)
+
+
+def _find(asked: Config) -> tuple[dict[str, Any], Path] | None:
     env = asked.values["data"].get("env")
     if not env:
         return None

@@ -7,20 +7,22 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lit_dppo.data.settings import DataSettings
-from lit_dppo.data.value_units import ValueUnits
+from lit_dppo.data.shaping import Shaping
+from lit_dppo.data.value_units import RewardSummary, ValueUnits
 from lit_dppo.distributed.ranks import Ranks
-from lit_dppo.envs.shaping import Shaping
 from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Segment
+from lit_dppo.rollout.tensor.inputs import for_networks
+from lit_dppo.rollout.tensor.segment import TensorSegment
 
 
 @dataclasses.dataclass(frozen=True)
 class Rollout:
     """What an algorithm gets for one iteration."""
 
-    segment: Segment  # this rank's share
+    segment: TensorSegment  # this rank's share
     acting_filter: Filter
     filter: Filter  # with this rollout merged in
     shaping: Shaping
@@ -28,10 +30,10 @@ class Rollout:
     fraction_done: float  # of the run, when this iteration began
     random: np.random.Generator  # the same on every rank; seeded anew, so it has no state to save
     ranks: Ranks
-    device: torch.device
-    extra_rewards: np.ndarray | None = None  # the model's own, as (time, environment)
+    device: torch.device  # the learner's
+    extra_rewards: Tensor | None = None  # the model's own, as (time, environment)
 
-    def rewards(self) -> tuple[np.ndarray, np.ndarray]:
+    def rewards(self) -> tuple[Tensor, Tensor]:
         """The rewards to learn from, and the steps after which no value is bootstrapped."""
         segment = self.segment
         shaped, terminal = self.shaping.apply(
@@ -39,25 +41,23 @@ class Rollout:
         )
         return shaped if self.extra_rewards is None else shaped + self.extra_rewards, terminal
 
-    def all_rewards(self) -> tuple[np.ndarray, np.ndarray]:
-        """The same for the valid steps of every rank, flat."""
-        own = [array.T[self.segment.valid.T] for array in self.rewards()]
-        rewards, terminal = map(np.concatenate, zip(*self.ranks.gather(own), strict=True))
-        return rewards.astype(float), terminal
+    def reward_summary(self) -> RewardSummary:
+        """Of those rewards, over the valid steps of every rank."""
+        rewards, terminal = map(self.segment.valid_rows, self.rewards())
+        return RewardSummary.merged(self.ranks.gather(RewardSummary.of(rewards, terminal)))
 
-    def tensor(self, array: np.ndarray) -> torch.Tensor:
+    def for_networks(self, tensor: Tensor) -> Tensor:
         """On the learner's device. Floats become float32."""
-        dtype = np.float32 if array.dtype.kind == "f" else array.dtype
-        return torch.from_numpy(np.ascontiguousarray(array, dtype)).to(self.device)
+        return for_networks(tensor, self.device)
 
 
 class Minibatch(Protocol):
     """What `training_step` gets: a `Batch` or a `ReplayBatch`."""
 
-    observations: torch.Tensor
-    actions: torch.Tensor
+    observations: Tensor
+    actions: Tensor
 
-    def mean(self, per_sample: torch.Tensor) -> torch.Tensor:
+    def mean(self, per_sample: Tensor) -> Tensor:
         """The mean over the minibatch, on all ranks."""
 
 
@@ -73,8 +73,11 @@ class Buffer(abc.ABC):
         # Units that count as centred from the start stay those of the rewards.
         self.units = ValueUnits(is_centered=not data.normalize_rewards)
 
-    def check_world(self, size: int, on_this_host: int) -> None:  # noqa: B027
-        """Refuse settings that cannot work with that many ranks."""
+    def check_world(self, size: int, on_this_host: int, gpu_memory: int | None) -> None:  # noqa: B027
+        """Refuse what cannot work with that many ranks, or on a GPU that holds the rollouts."""
+
+    def start(self, device: torch.device) -> None:  # noqa: B027
+        """Called before the first rollout, with the device that rollouts will be on."""
 
     def check_resume(self, saved_data: Mapping[str, object]) -> None:  # noqa: B027
         """Refuse to go on from a run with those `data` settings."""

@@ -3,18 +3,21 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from lit_dppo.data.pools import evaluation_pool, open_pool, tensor_pool
+from lit_dppo.data.pools import evaluation_pool, open_pool
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.ranks import Ranks
-from lit_dppo.envs.tensors import TensorSimulator
+from lit_dppo.envs.tensor import curriculum
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot, share
 from lit_dppo.rollout.pool import Pool
+from lit_dppo.rollout.tensor.pool import TensorPool
+from lit_dppo.rollout.tensor.segment import TensorSegment
+from lit_dppo.rollout.tensor.simulators import Simulators
 
 
 @dataclasses.dataclass
@@ -39,10 +42,17 @@ class Collector:
         self._next: _Pending | None = None
         self._cleanup = contextlib.ExitStack()
 
-    def start(self, simulator: TensorSimulator | None, device: torch.device) -> None:
-        """`simulator` is a tensor simulator that is open already, and `device` the learner's."""
-        if simulator:
-            self.pool = tensor_pool(self.job, self.ranks, simulator, device)
+    def start(
+        self,
+        simulators: Simulators | None,
+        device: torch.device,
+        is_interrupted: Callable[[], bool],
+    ) -> None:
+        """`simulators` are tensor simulators that are open already, and `device` the learner's."""
+        if simulators:
+            own = share(len(self.job.envs), self.ranks.size, self.ranks.rank)
+            job = dataclasses.replace(self.job, envs=own)
+            self.pool: Pool = TensorPool(job, simulators, device, is_interrupted)
         else:
             self.pool, self.store = open_pool(self.job, self.settings, self.ranks, self._cleanup)
         self._cleanup.callback(lambda: self.pool.close(self.patience))
@@ -56,7 +66,7 @@ class Collector:
 
     def collect(
         self, snapshot: Snapshot, episode_steps: int | None, following: Snapshot | None
-    ) -> tuple[Segment, Filter]:
+    ) -> tuple[Segment | TensorSegment, Filter]:
         """This rank's next segment, and the filter that acted in it.
 
         With `following`, each worker goes straight on to a rollout of that.
@@ -100,7 +110,18 @@ class Collector:
             saved["ahead"] = {"filter": ahead.filter.to_plain(), "segment": segment.to_plain()}
         if self.postponed:
             saved["postponed"] = self.postponed.to_plain()
+        if isinstance(self.pool, TensorPool):
+            saved["curricula"] = self.ranks.gather(self.pool.save_curriculum())
         return saved
+
+    def restore_curricula(self, saved: dict[str, Any], env_steps: int) -> bool:
+        """Those of tensor simulators, whatever has changed since. Gives whether there are any."""
+        if not (isinstance(self.pool, TensorPool) and self.pool.save_curriculum()):
+            return False
+        total = len(self.job.envs)
+        states = saved.get("curricula") or [curriculum.after_steps(env_steps // total)]
+        self.pool.restore_curriculum(curriculum.redivided(states, self.pool.jobs[0].envs, total))
+        return True
 
     def restore_environments(self, saved: dict[str, Any]) -> list[str]:
         """Gives what went wrong, on any rank."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 import numpy as np
+from torch import Tensor
 
 TOP_REWARDS = 100
 _MOST_BLOCKS = 128
@@ -22,6 +23,7 @@ class History:
         unfinished: The returns of the block that is not yet full.
         top_rewards: The `TOP_REWARDS` highest rewards of single steps.
         steps: How many steps those were chosen from.
+        first_sample: Where training's episodes judge the run, the first returns of `Cohorts`.
     """
 
     returns: list[float] = dataclasses.field(default_factory=list)
@@ -30,6 +32,7 @@ class History:
     unfinished: list[float] = dataclasses.field(default_factory=list)
     top_rewards: list[float] = dataclasses.field(default_factory=list)
     steps: int = 0
+    first_sample: list[float] = dataclasses.field(default_factory=list)
 
     @property
     def episodes(self) -> int:
@@ -51,10 +54,10 @@ class History:
 
     def add_rewards(self, rewards: list[float], steps: int) -> None:
         """`rewards` must hold the highest of that many further steps."""
-        self.top_rewards = highest(np.array(self.top_rewards + rewards))
+        self.top_rewards = sorted(self.top_rewards + rewards)[-TOP_REWARDS:]
         self.steps += steps
 
 
-def highest(rewards: np.ndarray) -> list[float]:
-    """The `TOP_REWARDS` highest, in rising order."""
-    return np.sort(rewards)[-TOP_REWARDS:].tolist()
+def highest(rewards: Tensor) -> list[float]:
+    """The `TOP_REWARDS` highest of a flat tensor."""
+    return rewards.topk(min(len(rewards), TOP_REWARDS)).values.tolist()

@@ -10,17 +10,22 @@ import torch
 from torch import Tensor
 
 from lit_dppo.data.buffer import Buffer, Rollout
-from lit_dppo.data.inputs import Inputs, rows_in_a_piece
-from lit_dppo.data.replay import Replay
+from lit_dppo.data.replay import Replay, replay_capacity, transition_bytes
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.distributed.machine import require_memory
+from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import SettingError, require_unchanged
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Segment, share
+from lit_dppo.rollout.messages import share
+from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer, rows_in_a_piece
+from lit_dppo.rollout.tensor.records import as_tensor
+from lit_dppo.rollout.tensor.segment import TensorSegment
 from lit_dppo.settings import FLAG, FRACTION, POSITIVE, BaseSettings, Setting, whole
 
 _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their update
+_BLOCK_BYTES = 2**26  # of observations, beyond which fewer are drawn
 
 
 @dataclasses.dataclass
@@ -85,13 +90,14 @@ class ReplaySettings(BaseSettings):
 
 def minibatches_in_a_block(layout: Observations, minibatch_size: int) -> int:
     """How many are drawn at once."""
-    if layout.has_pictures:
-        return min(_BLOCK, max(1, rows_in_a_piece(layout) // minibatch_size))
-    return _BLOCK
+    rows = rows_in_a_piece(layout) if layout.has_pictures else _BLOCK_BYTES // (4 * layout.size)
+    return min(_BLOCK, max(1, rows // minibatch_size))
 
 
 class ReplayBuffer(Buffer):
     """Each rank keeps the whole replay, so that all can draw the same minibatches."""
+
+    replay: Replay  # from `start` on
 
     def __init__(
         self, architecture: Architecture, data: DataSettings, settings: ReplaySettings
@@ -106,18 +112,30 @@ class ReplayBuffer(Buffer):
         if layout.has_pictures:  # they are too large to reserve room that the run will never fill
             size = min(size, (data.steps or size) + 2 * data["num_envs"] * data["rollout_steps"])
         self._block = minibatches_in_a_block(layout, settings.minibatch_size)
-        self.replay = Replay(size, data["num_envs"], architecture, settings.priority_alpha)
+        self.width: int = data["num_envs"]
+        self._capacity = replay_capacity(size, self.width)
         self.updates_owed = 0.0
 
-    def check_world(self, size: int, on_this_host: int) -> None:
-        """Each rank of a host needs room for its own copy."""
-        self.replay.require_room(copies=on_this_host)
+    def start(self, device: torch.device) -> None:
+        """Makes the empty replay."""
+        alpha = self.settings.priority_alpha
+        self.replay = Replay(self._capacity, self.width, self.architecture, alpha, device)
+
+    def check_world(self, size: int, on_this_host: int, gpu_memory: int | None) -> None:
+        """Each rank needs room for its own copy."""
+        what = f"a replay of {self._capacity:,} transitions"
+        need = self._capacity * transition_bytes(self.architecture, self.settings.priority_alpha)
+        if gpu_memory:
+            require_memory(need, "model.replay_size", f"{what} on a GPU", gpu_memory)
+        else:
+            what += f" x {on_this_host} ranks" * (on_this_host > 1)
+            require_memory(need * on_this_host, "model.replay_size", what)
         if self.settings.minibatch_size < size:
             raise SettingError("model.minibatch_size", f"is a total, and there are {size} ranks")
 
     def check_resume(self, saved_data: Mapping[str, object]) -> None:
         """The replay has a column for each environment."""
-        require_unchanged("data.num_envs", saved_data["num_envs"], self.replay.width)
+        require_unchanged("data.num_envs", saved_data["num_envs"], self.width)
 
     def filter_for(self, rollout: Rollout) -> Filter:
         """The newest, since the replay holds raw observations."""
@@ -125,10 +143,10 @@ class ReplayBuffer(Buffer):
 
     def add(self, rollout: Rollout) -> None:
         """Stores every rank's steps, each of which earns `updates_per_step` updates."""
-        segment = Segment.join(rollout.ranks.gather(rollout.segment))
+        segment = _of_all_ranks(rollout.segment, rollout.ranks)
         extra_rewards = rollout.extra_rewards
         if extra_rewards is not None:
-            extra_rewards = np.hstack(rollout.ranks.gather(extra_rewards))
+            [extra_rewards] = rollout.ranks.concatenate([extra_rewards], dim=1)
         self.replay.add(segment, extra_rewards)
         # Tying updates to transitions makes learning independent of how fast either side runs.
         warm_at = min(self.settings.warmup_steps, self.replay.capacity - 1)
@@ -141,9 +159,7 @@ class ReplayBuffer(Buffer):
         """Whether an update is due."""
         return self.updates_owed >= 1 and self.replay.has_transitions()
 
-    def blocks(
-        self, rollout: Rollout, gamma: float
-    ) -> Iterator[tuple[np.ndarray, list[ReplayBatch]]]:
+    def blocks(self, rollout: Rollout, gamma: float) -> Iterator[tuple[Tensor, list[ReplayBatch]]]:
         """The minibatches that are owed, a few at a time, with their indices in the replay."""
         settings = self.settings
         beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
@@ -155,29 +171,35 @@ class ReplayBuffer(Buffer):
             yield indices, self._batches(indices, importance, rollout, gamma)
 
     def _batches(
-        self, indices: np.ndarray, importance: np.ndarray, rollout: Rollout, gamma: float
+        self, indices: Tensor, importance: Tensor, rollout: Rollout, gamma: float
     ) -> list[ReplayBatch]:
         """This rank's share of each row of `indices`."""
         count, size = indices.shape
         ranks = rollout.ranks
-        own = share(size, ranks.size, ranks.rank)
-        noise = rollout.random.standard_normal((count, size, self.architecture.actions.size), "f")
+        places = share(size, ranks.size, ranks.rank)
+        own = slice(places.start, places.stop)
+        actions = self.architecture.actions.size
+        if self.replay.device.type == "cpu":
+            noise = as_tensor(rollout.random.standard_normal((count, size, actions), "f")[:, own])
+        else:  # the host would take longer over it than the device over the updates
+            noise = torch.randn(count, len(places), actions, device=self.replay.device)
         drawn = self.replay.transitions(
             indices[:, own], self.settings.n_step, gamma, rollout.shaping
         )
         layout = self.architecture.observations
-        before = Inputs(layout, drawn.observations, self.filter_for(rollout), rollout.tensor)
-        after = Inputs(layout, drawn.next_observations, self.filter_for(rollout), rollout.tensor)
+        normalizer = Normalizer(layout, self.filter_for(rollout), self.replay.device)
+        before = Inputs(drawn.observations, normalizer, rollout.device)
+        after = Inputs(drawn.next_observations, normalizer, rollout.device)
         fields = {
             "observations": before.at(),
-            "actions": rollout.tensor(drawn.actions),
-            "rewards": rollout.tensor(self.units.rewards(drawn.rewards, drawn.discounts)),
-            "discounts": rollout.tensor(drawn.discounts),
+            "actions": drawn.actions,
+            "rewards": self.units.rewards(drawn.rewards, drawn.discounts),
+            "discounts": drawn.discounts,
             "next_observations": after.at(),
-            "importance": rollout.tensor(importance[:, own]),
-            "noise": rollout.tensor(noise[:, own]),
+            "importance": importance[:, own],
+            "noise": noise,
         }
-        split = {name: block.unbind() for name, block in fields.items()}
+        split = {name: rollout.for_networks(block).unbind() for name, block in fields.items()}
         return [
             ReplayBatch(
                 **{name: parts[number] for name, parts in split.items()},
@@ -185,15 +207,16 @@ class ReplayBuffer(Buffer):
                 _read_raw=functools.partial(before.raw, rows),
                 _read_raw_next=functools.partial(after.raw, rows),
             )
-            for number, rows in enumerate(torch.from_numpy(before.numbers()))
+            for number, rows in enumerate(before.numbers())
         ]
 
-    def prioritise(self, indices: np.ndarray, errors: list[Tensor], rollout: Rollout) -> None:
+    def prioritise(self, indices: Tensor, errors: list[Tensor], rollout: Rollout) -> None:
         """`errors` are this rank's TD errors, for each minibatch of a block."""
         if self.replay.priorities and len(errors) == len(indices):
-            sizes = np.hstack(rollout.ranks.gather(torch.stack(errors).float().cpu().numpy()))
-            if np.isfinite(sizes).all():  # otherwise the run is about to stop
-                self.replay.priorities.update(indices.ravel(), sizes.ravel())
+            own = torch.stack(errors).float().to(self.replay.device)
+            [sizes] = rollout.ranks.concatenate([own], dim=1)
+            if sizes.isfinite().all():  # otherwise the run is about to stop
+                self.replay.priorities.update(indices.flatten(), sizes.flatten())
 
     def state_dict(self) -> dict[str, object]:
         """The fraction of an update that is carried over."""
@@ -213,3 +236,19 @@ class ReplayBuffer(Buffer):
             return "The replay was not saved, so it is refilled before learning goes on."
         self.replay.restore(saved)
         return ""
+
+
+def _of_all_ranks(segment: TensorSegment, ranks: Ranks) -> TensorSegment:
+    """With every rank's environments in the fields that a replay reads."""
+    if ranks.size == 1:
+        return segment
+    names = ("actions", "rewards", "terminated", "truncated")
+    joined = ranks.concatenate([getattr(segment, name) for name in names], dim=1)
+    fields: dict[str, Any] = dict(zip(names, joined, strict=True))
+    for name, dim in (("observations", 1), ("final_observations", 0)):
+        groups = getattr(segment, name)
+        fields[name] = dict(zip(groups, ranks.concatenate([*groups.values()], dim), strict=True))
+    valid, continued = zip(*ranks.gather((segment.valid, segment.continued)), strict=True)
+    fields["valid"] = np.hstack(valid)
+    fields["continued"] = [flag for flags in continued for flag in flags]
+    return dataclasses.replace(segment, **fields)

@@ -15,13 +15,15 @@ import torch
 from torch import Tensor
 
 from lit_dppo.data.buffer import Buffer, Rollout
-from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.returns import advantages
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.networks.actor_critic import ActorCritic
+from lit_dppo.networks.precision import widest_float
 from lit_dppo.rollout.filter import Filter, Moments
-from lit_dppo.rollout.messages import padded
+from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer
+from lit_dppo.rollout.tensor.moments import moments_of
+from lit_dppo.rollout.tensor.records import as_tensor
 from lit_dppo.settings import FLAG, FRACTION, BaseSettings, Setting
 
 # Copies, so that a loss may change one minibatch in place. Its stub wrongly returns None.
@@ -92,7 +94,7 @@ class Samples:
     """A rollout, ready to deal out. `fields` are a Batch's, as (time, environment, ...)."""
 
     inputs: Inputs
-    fields: dict[str, np.ndarray]
+    fields: dict[str, Tensor]
 
 
 class RolloutBuffer(Buffer):
@@ -125,24 +127,25 @@ class RolloutBuffer(Buffer):
         segment = rollout.segment
         if not self.units.is_centered:
             self._choose_units(rollout, network, gamma)
-        filter = self.filter_for(rollout)
-        inputs = Inputs(self.layout, segment.observations, filter, rollout.tensor)
-        finals = Inputs(self.layout, segment.final_observations, filter, rollout.tensor)
+        normalizer = Normalizer(self.layout, self.filter_for(rollout), segment.device)
+        inputs = Inputs(segment.observations, normalizer, rollout.device)
+        finals = Inputs(segment.final_observations, normalizer, rollout.device)
         fields = {
             "actions": segment.actions,
             "log_probs": segment.log_probs,
-            "weights": segment.valid.astype(np.float32),
+            "weights": segment.is_valid.float(),
         }
-        if segment.states.size:
+        if segment.states.numel():
             fields["starts"] = segment.starts
         values, log_probs = _evaluate(network, inputs, rollout)
         if log_probs is not None:
-            fields["start_ratios"] = np.exp((log_probs - segment.log_probs).clip(-20, 20))
+            ratios = (log_probs - segment.log_probs).clamp(-20, 20).exp()
+            fields["start_ratios"] = ratios.where(segment.is_valid, 1)
         fields["values"] = _in_critics_units(values, network)
 
         next_values = segment.following(values, _final_values(network, finals, rollout))
         rewards, terminal = rollout.rewards()
-        rewards = self.units.rewards(rewards, gamma * ~terminal)
+        rewards = self.units.rewards(rewards, gamma * (~terminal).to(values))
         estimate = functools.partial(
             advantages, rewards, values, next_values, terminal, segment.cuts, gamma
         )
@@ -154,26 +157,27 @@ class RolloutBuffer(Buffer):
 
     def _choose_units(self, rollout: Rollout, network: ActorCritic, gamma: float) -> None:
         """A new critic's guesses enter the returns' moments, so they must suit the rewards."""
-        rewards, terminal = rollout.all_rewards()
+        rewards = rollout.reward_summary()
         earlier_offset = self.units.offset
-        self.units.center_on(rewards, terminal, gamma)
+        self.units.center_on(rewards, gamma)
         is_new = not self.return_moments.count or self.units.offset != earlier_offset
         if is_new and self.settings.normalize_values:
             self.return_moments = Moments.empty(1)
             network.value_mean.zero_()
-            network.value_std.fill_(max(self.units.size(rewards, terminal, gamma), _SMALLEST_STD))
+            network.value_std.fill_(max(self.units.size(rewards, gamma), _SMALLEST_STD))
 
     def _standardized(
         self,
         rollout: Rollout,
         network: ActorCritic,
-        advantage: np.ndarray,
-        values: np.ndarray,
-        residual: np.ndarray,
-    ) -> dict[str, np.ndarray]:
+        advantage: Tensor,
+        values: Tensor,
+        residual: Tensor,
+    ) -> dict[str, Tensor]:
         """Advantages and returns, scaled by statistics of all ranks' samples."""
         returns = values + residual
-        own = Moments.of(np.stack([advantage, returns, residual], axis=-1)[rollout.segment.valid])
+        columns = torch.stack([advantage, returns, residual], dim=-1)
+        own = moments_of(rollout.segment.valid_rows(columns))
         whole = Moments.empty(3).merged(rollout.ranks.gather(own))
         advantage_variance, return_variance, residual_variance = whole.variance
         if return_variance > 0:
@@ -192,34 +196,40 @@ class RolloutBuffer(Buffer):
 
 def _evaluate(
     network: ActorCritic, inputs: Inputs, rollout: Rollout
-) -> tuple[np.ndarray, np.ndarray | None]:
+) -> tuple[Tensor, Tensor | None]:
     """Each step's value, and if an older policy acted, its action's log-probability now."""
     segment = rollout.segment
-    values = np.empty(segment.valid.shape)
-    log_probs = np.empty(segment.valid.shape) if segment.version < rollout.iteration else None
+    values = []
+    log_probs = []
     for envs, observations in inputs.pieces():
         given = [observations]
-        if segment.states.size:
-            given.append(rollout.tensor(segment.states[0, envs]))
-            given.append(rollout.tensor(segment.starts[:, envs]))
-        if log_probs is None:
-            values[:, envs] = _array(network.value(*given))
+        if segment.states.numel():
+            given.append(rollout.for_networks(segment.states[0, envs]))
+            given.append(rollout.for_networks(segment.starts[:, envs]))
+        if segment.version >= rollout.iteration:
+            values.append(network.value(*given))
             continue
         outputs, scaled = network(*given)
-        actions = rollout.tensor(segment.actions[:, envs])
-        log_probs[:, envs] = _array(network.actor.distribution.log_prob(outputs, actions))
-        values[:, envs] = _array(scaled * network.value_std + network.value_mean)
-    return values, log_probs
+        actions = rollout.for_networks(segment.actions[:, envs])
+        log_probs.append(network.actor.distribution.log_prob(outputs, actions))
+        values.append(scaled * network.value_std + network.value_mean)
+    return _joined(values, rollout), _joined(log_probs, rollout) if log_probs else None
 
 
-def _final_values(network: ActorCritic, finals: Inputs, rollout: Rollout) -> np.ndarray:
+def _final_values(network: ActorCritic, finals: Inputs, rollout: Rollout) -> Tensor:
     """Of the observations at which an episode or the rollout was cut."""
     segment = rollout.segment
-    values = np.empty(finals.shape)
+    values = []
     for cuts, observations in finals.pieces():
-        state = rollout.tensor(segment.final_states[cuts]) if segment.states.size else None
-        values[cuts] = _array(network.value(observations, state))
-    return values
+        state = rollout.for_networks(segment.final_states[cuts]) if segment.states.numel() else None
+        values.append(network.value(observations, state))
+    return _joined(values, rollout)
+
+
+def _joined(pieces: list[Tensor], rollout: Rollout) -> Tensor:
+    """On the segment's device, in its widest float."""
+    device = rollout.segment.device
+    return torch.cat(pieces, dim=-1).to(device).to(widest_float(device))
 
 
 def shuffled(
@@ -252,21 +262,18 @@ def _unit_tensors(
     segment = rollout.segment
     recurrent = "starts" in samples.fields
     length = min(segment.sequence_length, len(segment.valid)) if recurrent else 1
-    counts = _units(segment.valid, length).sum(axis=1)
-    kept = counts > 0
-    arrays = samples.fields | {"rows": samples.inputs.numbers()}
-    units = {name: _units(array, length)[kept] for name, array in arrays.items()}
-    if "start_ratios" in units:
-        units["start_ratios"][units["weights"] == 0] = 1  # padding must not divide by zero
-    tensors = {
-        name: rollout.tensor(array.swapaxes(0, 1) if recurrent else array[:, 0])
-        for name, array in units.items()
-    }
+    counts = _units(as_tensor(segment.valid), length).sum(dim=1).numpy()
+    kept = as_tensor(np.flatnonzero(counts)).to(rollout.device)
+    tensors = {}
+    for name, field in (samples.fields | {"rows": samples.inputs.numbers()}).items():
+        padding = 1 if name == "start_ratios" else 0  # it is divided by
+        units = _units(rollout.for_networks(field), length, padding).index_select(0, kept)
+        tensors[name] = units.swapaxes(0, 1).contiguous() if recurrent else units[:, 0]
     axes = dict.fromkeys(tensors, 1 if recurrent else 0)
     if recurrent:
-        tensors["state"] = rollout.tensor(_units(segment.states, 1)[kept, 0])
+        tensors["state"] = _units(rollout.for_networks(segment.states), 1)[kept, 0]
         axes["state"] = 0
-    return tensors, axes, counts[kept]
+    return tensors, axes, counts[counts > 0]
 
 
 def _deal(
@@ -298,15 +305,12 @@ def minibatch_count(samples: int, minibatch_size: int | None) -> int:
     return math.ceil(samples / (minibatch_size or samples))
 
 
-def _in_critics_units(values: np.ndarray, network: ActorCritic) -> np.ndarray:
+def _in_critics_units(values: Tensor, network: ActorCritic) -> Tensor:
     return (values - float(network.value_mean)) / float(network.value_std)
 
 
-def _units(array: np.ndarray, length: int) -> np.ndarray:
+def _units(tensor: Tensor, length: int, padding: int = 0) -> Tensor:
     """(time, environment, ...) as (unit, length, ...), ordered by environment and then time."""
-    whole = padded(array, math.ceil(len(array) / length) * length)
-    return whole.swapaxes(0, 1).reshape(-1, length, *array.shape[2:])
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.cpu().numpy().astype(float)
+    if missing := -len(tensor) % length:
+        tensor = torch.cat([tensor, tensor.new_full((missing, *tensor.shape[1:]), padding)])
+    return tensor.swapaxes(0, 1).reshape(-1, length, *tensor.shape[2:])

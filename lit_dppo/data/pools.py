@@ -7,17 +7,13 @@ import os
 import uuid
 from typing import Any
 
-import torch
-
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.machine import CpuAffinity, cores_of, usable_cores
 from lit_dppo.distributed.ranks import Ranks
-from lit_dppo.envs.tensors import TensorSimulator
 from lit_dppo.rollout import ray_cluster
 from lit_dppo.rollout.messages import Job, share
 from lit_dppo.rollout.pool import InlinePool, Pool
 from lit_dppo.rollout.process_pool import ProcessPool
-from lit_dppo.rollout.tensor.worker import TensorPool
 
 
 def open_pool(
@@ -30,11 +26,6 @@ def open_pool(
         return InlinePool(_jobs(whole, ranks.size, ranks), settings.step_timeout), None
     workers = _wanted_workers(settings) or cores_of(ranks.gather(CpuAffinity.own()))
     return ProcessPool(_jobs(whole, workers, ranks), settings.step_timeout), None
-
-
-def tensor_pool(whole: Job, ranks: Ranks, simulator: TensorSimulator, device: torch.device) -> Pool:
-    """For a simulator that is open already, in the learner's own process."""
-    return TensorPool(_jobs(whole, ranks.size, ranks)[0], simulator, device)
 
 
 def evaluation_pool(training: Pool) -> Pool:

@@ -1,28 +1,67 @@
-"""A ring of raw transitions, one column per environment."""
+"""A ring of raw transitions, one column per environment. It lies where the rollouts are made."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+import torch
+from torch import Tensor
 
+from lit_dppo.data.final_observations import FinalObservations
 from lit_dppo.data.priorities import Priorities
-from lit_dppo.distributed.machine import require_memory
-from lit_dppo.envs.shaping import Shaping
+from lit_dppo.data.shaping import Shaping
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.rollout.messages import Segment
+from lit_dppo.networks.precision import widest_float
+from lit_dppo.rollout.tensor import records
+from lit_dppo.rollout.tensor.records import Records, as_tensor
+from lit_dppo.rollout.tensor.segment import TensorSegment
 
 _PIECE_BYTES = 2**21
+_COLUMNS = {
+    "actions": torch.float32,
+    "rewards": torch.float32,
+    "extra_rewards": torch.float32,  # the model's own, which no shaping applies to
+    "terminated": torch.bool,
+    "truncated": torch.bool,
+    "linked": torch.bool,  # the same episode goes on in the next row
+}
 
 
 class NStepTransitions(NamedTuple):
     """The n-step target is `rewards + discounts * Q(next_observations)`."""
 
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    discounts: np.ndarray
-    next_observations: np.ndarray
+    observations: Records
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    next_observations: Records
+
+
+@dataclasses.dataclass(frozen=True)
+class _SavedColumn:
+    """Gives slices of rows as NumPy arrays, so that the host never holds a second replay."""
+
+    read: Callable[[slice], np.ndarray]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.read(slice(*rows.indices(self.count)))
+
+
+def replay_capacity(size: int, width: int) -> int:
+    """The transitions that it holds: whole rows of that width."""
+    return math.ceil(size / width) * width
+
+
+def transition_bytes(architecture: Architecture, alpha: float) -> int:
+    """The memory that each one takes."""
+    bookkeeping = 16 + (32 if alpha else 0)
+    return architecture.observations.dtype.itemsize + 4 * architecture.actions.size + bookkeeping
 
 
 class Replay:
@@ -31,111 +70,111 @@ class Replay:
     Each observation is stored once. What follows a transition is in the next row, or in `finals`.
     """
 
-    def __init__(self, size: int, width: int, architecture: Architecture, alpha: float) -> None:
+    def __init__(
+        self, size: int, width: int, architecture: Architecture, alpha: float, device: torch.device
+    ) -> None:
         self.width = width
-        self.capacity = math.ceil(size / width) * width
-        layout = architecture.observations
-        columns: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
-            "observations": ((), layout.dtype),
-            "actions": ((architecture.actions.size,), np.float32),
-            "rewards": ((), np.float32),
-            "extra_rewards": ((), np.float32),  # the model's own, which no shaping applies to
-            "terminated": ((), bool),
-            "truncated": ((), bool),
-            "linked": ((), bool),  # the same episode goes on in the next row
-            "skipped": ((), bool),  # no transition: the environment only reset in that step
+        self.device = device
+        self.capacity = replay_capacity(size, width)
+        self.bytes = self.capacity * transition_bytes(architecture, alpha)
+        self._layout = architecture.observations
+        self.observations = records.empty(self._layout, (self.capacity,), device)
+        shapes = {"actions": (architecture.actions.size,)}
+        self.columns = {
+            name: torch.empty(self.capacity, *shapes.get(name, ()), dtype=dtype, device=device)
+            for name, dtype in _COLUMNS.items()
         }
-        row_bytes = sum(math.prod(s) * np.dtype(d).itemsize for s, d in columns.values())
-        self.bytes = self.capacity * (row_bytes + (32 if alpha else 0))
-        self.require_room(copies=1)
-        self.arrays = {n: np.zeros((self.capacity, *s), d) for n, (s, d) in columns.items()}
-        self.priorities = Priorities(self.capacity, alpha) if alpha else None
-        self.finals: dict[int, bytes] = {}  # by index, for transitions that are not linked
+        # No transition: the environment only reset in that step. The host draws the samples.
+        self.skipped = np.zeros(self.capacity, bool)
+        self.finals = FinalObservations(self._layout, self.capacity, device)
+        self.priorities = Priorities(self.capacity, alpha, device) if alpha else None
         self.added = 0
-
-    def require_room(self, copies: int) -> None:
-        """Refuse a size that this host's memory cannot hold that many times."""
-        what = f"a replay of {self.capacity:,} transitions"
-        if copies > 1:
-            what += f" x {copies} ranks"
-        require_memory(self.bytes * copies, "model.replay_size", what)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, segment: Segment, extra_rewards: np.ndarray | None = None) -> None:
+    def add(self, segment: TensorSegment, extra_rewards: Tensor | None = None) -> None:
         """Appends a rollout of all the environments, over the oldest transitions."""
+        columns = self.columns
         if self.added:  # no return may span a worker's fault, so links are made only now
-            newest = np.arange(self.added - self.width, self.added) % self.capacity
-            ended = self.arrays["terminated"][newest] | self.arrays["truncated"][newest]
-            self.arrays["linked"][newest] = np.array(segment.continued) & ~ended
-            self._drop_finals(newest[self.arrays["linked"][newest]])
-        rows = vars(segment) | {"linked": ~segment.cuts, "skipped": ~segment.valid}
-        rows["extra_rewards"] = (
-            np.zeros_like(segment.rewards) if extra_rewards is None else extra_rewards
+            newest = self._indices(self.added - self.width, self.width)
+            ended = columns["terminated"][newest] | columns["truncated"][newest]
+            is_linked = torch.tensor(segment.continued).to(self.device) & ~ended
+            columns["linked"][newest] = is_linked
+            self.finals.drop(newest[is_linked])
+        cuts = segment.cuts
+        if extra_rewards is None:
+            extra_rewards = torch.zeros_like(segment.rewards)
+        rows = vars(segment) | {"linked": ~cuts, "extra_rewards": extra_rewards}
+        envs, times = cuts.T.nonzero().unbind(1)
+        self._write(
+            records.merged_axes(segment.observations, self._layout),
+            {name: rows[name].flatten(0, 1) for name in columns},
+            skipped=~segment.valid.ravel(),
+            cut_rows=times * self.width + envs,
+            finals=segment.final_observations,
         )
-        envs, times = np.nonzero(segment.cuts.T)
-        cuts = zip((times * self.width + envs).tolist(), segment.final_observations, strict=True)
-        indices = self._write(
-            {name: rows[name].reshape(-1, *rows[name].shape[2:]) for name in self.arrays},
-            {row: record.tobytes() for row, record in cuts},
-        )
-        if self.priorities:
-            self.priorities.admit(indices, ~self.arrays["skipped"][indices])
 
     def sample(
         self, random: np.random.Generator, shape: tuple[int, int], beta: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[Tensor, Tensor]:
         """Indices and their importance weights."""
         if self.priorities:
             return self.priorities.sample(random, shape, beta)
         indices = random.integers(len(self), size=shape)
-        while (skipped := self.arrays["skipped"][indices]).any():
+        while (skipped := self.skipped[indices]).any():
             indices[skipped] = random.integers(len(self), size=skipped.sum())
-        return indices, np.ones(shape)
+        return as_tensor(indices).to(self.device), torch.ones(shape, device=self.device)
 
     def has_transitions(self) -> bool:
         """Whether it holds anything but skipped steps."""
-        return not self.arrays["skipped"][: len(self)].all()
+        return not self.skipped[: len(self)].all()
 
     def transitions(
-        self, indices: np.ndarray, n_step: int, gamma: float, shaping: Shaping
+        self, indices: Tensor, n_step: int, gamma: float, shaping: Shaping
     ) -> NStepTransitions:
         """Sums rewards over `n_step` steps, or fewer where the episode or the data ends."""
-        arrays = self.arrays
         last = indices
-        total = np.zeros(indices.shape)
-        discounts = np.ones(indices.shape)
-        going = np.ones(indices.shape, bool)
+        total = torch.zeros_like(indices, dtype=widest_float(self.device))
+        discounts = torch.ones_like(total)
+        going = torch.ones_like(indices, dtype=torch.bool)
         for step in range(n_step):
             if step:
-                going &= arrays["linked"][last]
-                last = np.where(going, (last + self.width) % self.capacity, last)
-            raw = (arrays[name][last] for name in ("rewards", "terminated", "truncated"))
-            rewards, terminal = shaping.apply(*raw)
-            total += going * discounts * (rewards + arrays["extra_rewards"][last])
-            discounts = np.where(going, discounts * gamma * ~terminal, discounts)
-        first = (arrays["observations"][indices], arrays["actions"][indices])
-        return NStepTransitions(*first, total, discounts, self._following(last))
+                going &= self.columns["linked"][last]
+                last = torch.where(going, (last + self.width) % self.capacity, last)
+            rewards, terminal = self._rewards_at(last, shaping)
+            total += going * discounts * rewards
+            discounts = torch.where(going, discounts * gamma * ~terminal, discounts)
+        following = records.rows_of(self.observations, (last + self.width) % self.capacity)
+        self.finals.fill_in(following, last)
+        observations = records.rows_of(self.observations, indices)
+        actions = self.columns["actions"][indices]
+        return NStepTransitions(observations, actions, total, discounts, following)
 
-    def rewards(self, shaping: Shaping) -> tuple[np.ndarray, np.ndarray]:
+    def rewards(self, shaping: Shaping) -> tuple[Tensor, Tensor]:
         """Of every transition, as they are learnt from, and whether it is terminal."""
-        arrays = self.arrays
-        kept = np.flatnonzero(~arrays["skipped"][: len(self)])
-        raw = (arrays[name][kept] for name in ("rewards", "terminated", "truncated"))
-        rewards, terminal = shaping.apply(*raw)
-        return rewards.astype(float) + arrays["extra_rewards"][kept], terminal
+        kept = np.flatnonzero(~self.skipped[: len(self)])
+        return self._rewards_at(as_tensor(kept).to(self.device), shaping)
 
     def save(self) -> dict[str, object]:
-        """Views, not copies."""
+        """Its arrays are read only as they are written out."""
+
+        def observations(rows: slice) -> np.ndarray:
+            return records.to_numpy(records.rows_of(self.observations, rows), self._layout)
+
+        def reader(column: Tensor) -> Callable[[slice], np.ndarray]:
+            return lambda rows: column[rows].cpu().numpy()
+
+        readers = {name: reader(column) for name, column in self.columns.items()}
+        readers |= {"observations": observations, "skipped": self.skipped.__getitem__}
         saved: dict[str, object] = {
             "added": self.added,
-            "arrays": {n: a[: len(self)] for n, a in self.arrays.items()},
+            "arrays": {name: _SavedColumn(read, len(self)) for name, read in readers.items()},
+            "finals": self.finals.save(),
         }
-        saved["finals"] = dict(self.finals)
         if self.priorities:
-            leaves = self.priorities.tree.get(np.arange(len(self)))
-            saved |= {"priorities": leaves, "largest": self.priorities.largest}
+            leaves = self.priorities.tree.get(self._indices(0, len(self)))
+            saved |= {"priorities": leaves.cpu().numpy(), "largest": self.priorities.largest}
         return saved
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -149,37 +188,49 @@ class Replay:
             rows = slice(first, min(count, first + piece, first + saved["added"] - position))
             arrays = {name: array[rows] for name, array in saved["arrays"].items()}
             cuts = [i for i in range(rows.start, rows.stop) if i in saved["finals"]]
-            indices = self._write(arrays, {i - first: saved["finals"][i] for i in cuts})
+            finals = np.frombuffer(b"".join(saved["finals"][i] for i in cuts), self._layout.dtype)
+            indices = self._write(
+                records.from_numpy(arrays["observations"]),
+                {name: as_tensor(arrays[name]) for name in self.columns},
+                skipped=arrays["skipped"],
+                cut_rows=torch.tensor(cuts, dtype=torch.long).to(self.device) - first,
+                finals=records.from_numpy(finals),
+            )
             position += len(indices)
-            if self.priorities:
-                leaves = (
-                    saved["priorities"][rows]
-                    if "priorities" in saved
-                    else ~self.arrays["skipped"][indices]
-                )
-                self.priorities.tree.set(indices, leaves)
+            if self.priorities and "priorities" in saved:
+                self.priorities.tree.set(indices, as_tensor(saved["priorities"][rows]))
         if self.priorities:
             self.priorities.largest = saved.get("largest", 1.0)
 
-    def _following(self, indices: np.ndarray) -> np.ndarray:
-        records = self.arrays["observations"][(indices + self.width) % self.capacity]
-        if (unlinked := ~self.arrays["linked"][indices]).any():
-            finals = b"".join(map(self.finals.__getitem__, indices[unlinked].tolist()))
-            records[unlinked] = np.frombuffer(finals, records.dtype)
-        return records
+    def _indices(self, first: int, count: int) -> Tensor:
+        return torch.arange(first, first + count, device=self.device) % self.capacity
 
-    def _drop_finals(self, indices: np.ndarray) -> None:
-        for index in indices.tolist():
-            self.finals.pop(index, None)
+    def _rewards_at(self, indices: Tensor, shaping: Shaping) -> tuple[Tensor, Tensor]:
+        raw = (self.columns[name][indices] for name in ("rewards", "terminated", "truncated"))
+        rewards, terminal = shaping.apply(*raw)
+        return rewards + self.columns["extra_rewards"][indices], terminal
 
-    def _write(self, rows: dict[str, np.ndarray], finals: dict[int, bytes]) -> np.ndarray:
-        """`finals` are by their place in `rows`."""
-        count = min(len(rows["rewards"]), self.capacity)
-        indices = (self.added + np.arange(count)) % self.capacity
-        self._drop_finals(indices[~self.arrays["linked"][indices]])
-        left_out = len(rows["rewards"]) - count
-        self.finals |= {int(indices[i - left_out]): f for i, f in finals.items() if i >= left_out}
-        for name, values in rows.items():
-            self.arrays[name][indices] = values[-count:]
+    def _write(
+        self,
+        observations: Records,
+        columns: dict[str, Tensor],
+        skipped: np.ndarray,
+        cut_rows: Tensor,
+        finals: Records,
+    ) -> Tensor:
+        """`finals` follow the rows numbered `cut_rows`. Gives the indices that were written."""
+        count = min(len(skipped), self.capacity)
+        left_out = len(skipped) - count
+        indices = self._indices(self.added, count)
+        self.finals.drop(indices)
+        kept = cut_rows >= left_out
+        finals = {name: values.to(self.device)[kept] for name, values in finals.items()}
+        self.finals.keep(indices[cut_rows[kept] - left_out], finals)
+        for stored, given in ((self.observations, observations), (self.columns, columns)):
+            for name, values in given.items():
+                stored[name][indices] = values[left_out:].to(stored[name])
+        self.skipped[(self.added + np.arange(count)) % self.capacity] = skipped[left_out:]
+        if self.priorities:
+            self.priorities.admit(indices, as_tensor(~skipped[left_out:]))
         self.added += count
         return indices

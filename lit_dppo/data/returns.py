@@ -1,24 +1,25 @@
-"""Advantages and returns. Arrays have the shape (time, environment)."""
+"""Advantages and returns. Tensors have the shape (time, environment)."""
 
-import numpy as np
+from torch import Tensor
 
 
 def advantages(
-    rewards: np.ndarray,
-    values: np.ndarray,
-    next_values: np.ndarray,
-    terminal: np.ndarray,
-    cuts: np.ndarray,
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminal: Tensor,
+    cuts: Tensor,
     gamma: float,
     gae_lambda: float,
-) -> np.ndarray:
+) -> Tensor:
     """Generalised advantage estimates (Schulman et al. 2016, equation 16).
 
     Nothing is bootstrapped after a `terminal` step, and no sum runs past a cut. With a lambda
     of 1, advantages plus values are Monte Carlo returns, bootstrapped where they were cut.
     """
     errors = rewards + gamma * next_values * ~terminal - values
-    decay = gamma * gae_lambda * ~cuts
-    for step in reversed(range(len(errors) - 1)):
-        errors[step] += decay[step] * errors[step + 1]
+    decay = gamma * gae_lambda * (~cuts).to(errors)
+    rows = errors.unbind()
+    for step, rate in reversed(list(enumerate(decay[:-1]))):
+        rows[step].addcmul_(rate, rows[step + 1])
     return errors

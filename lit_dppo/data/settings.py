@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from lit_dppo import settings as rules
-from lit_dppo.envs.shaping import Shaping
+from lit_dppo.data.shaping import Shaping
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError
 from lit_dppo.settings import FLAG, NUMBER, POSITIVE, BaseSettings, Setting, whole
@@ -19,12 +19,18 @@ class DataSettings(BaseSettings):
     env = Setting(
         rules.name_or(Callable[..., object]),
         rules.REQUIRED,
-        "An id, `module:ID`, `module:Class`, `module:function`, or from Python a function that "
-        "returns an environment. A batched one is built with `num_envs`.",
+        "An id, `module:ID`, `module:Class`, `module:function`, `mjlab:TASK`, or from Python a "
+        "function that returns an environment. A batched one is built with `num_envs`.",
     )
     env_kwargs = Setting(rules.MAPPING.or_null(), None, "Passed to the environment.")
     eval_env_kwargs = Setting(
         rules.MAPPING.or_null(), None, "Override `env_kwargs` in evaluation, the gate and `play`."
+    )
+    second_simulator = Setting(
+        FLAG.or_null(),
+        None,
+        "Evaluate a tensor simulator's policy in a second one, of up to 64 copies. Null is true "
+        "for mjlab, and with `eval_env_kwargs`.",
     )
     wrappers = Setting(
         rules.LIST.or_null(),
@@ -83,7 +89,8 @@ class DataSettings(BaseSettings):
         FLAG.or_null(),
         None,
         "Cut some training episodes short, so that a rollout holds starts and all later parts of "
-        "an episode. Null is true for PPO where it can be, and with `episode_steps`.",
+        "an episode. Null is true where it can be for PPO and for tensor simulators, and with "
+        "`episode_steps`.",
     )
     workers = Setting(
         whole(0).or_null(), None, "Worker processes. Null is one per usable core; 0 works inline."

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from lit_dppo.data.buffer import Rollout
-from lit_dppo.data.inputs import Inputs
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.errors import RunError, UsageError
 from lit_dppo.rollout.filter import Filter
+from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer
 
 
 class _Info(dict[str, Tensor]):
@@ -36,16 +36,26 @@ class Transitions:
 
     def __init__(self, rollout: Rollout, layout: Observations, filter: Filter) -> None:
         segment = rollout.segment
-        valid = segment.valid
-        following = segment.following(segment.observations, segment.final_observations)
-        self._before = Inputs(layout, segment.observations[valid], filter, rollout.tensor)
-        self._after = Inputs(layout, following[valid], filter, rollout.tensor)
-        self.actions = rollout.tensor(segment.actions[valid])
-        self.rewards = rollout.tensor(rollout.rewards()[0][valid])
-        self.terminated = rollout.tensor(segment.terminated[valid])
-        self.truncated = rollout.tensor(segment.truncated[valid])
+
+        def rows(per_step: Tensor) -> Tensor:
+            """A copy, which the hook may change."""
+            return rollout.for_networks(segment.valid_rows(per_step)).clone()
+
+        before = {}
+        after = {}
+        for name, values in segment.observations.items():
+            following = segment.following(values, segment.final_observations[name])
+            before[name] = segment.valid_rows(values)
+            after[name] = segment.valid_rows(following)
+        normalizer = Normalizer(layout, filter, segment.device)
+        self._before = Inputs(before, normalizer, rollout.device)
+        self._after = Inputs(after, normalizer, rollout.device)
+        self.actions = rows(segment.actions)
+        self.rewards = rows(rollout.rewards()[0])
+        self.terminated = rows(segment.terminated)
+        self.truncated = rows(segment.truncated)
         self.info: Mapping[str, Tensor] = _Info(
-            {key: rollout.tensor(values[valid]) for key, values in segment.step_info.items()}
+            {key: rows(values) for key, values in segment.step_info.items()}
         )
 
     # These are made on first use, because pictures take four times the memory as floats.
@@ -73,10 +83,10 @@ class Transitions:
 
 def extra_rewards_of(
     hook: Callable[[Transitions], Tensor], rollout: Rollout, layout: Observations, filter: Filter
-) -> np.ndarray:
+) -> Tensor:
     """What the hook gives, checked, in the shape (time, environment)."""
-    valid = rollout.segment.valid
-    steps = int(valid.sum())
+    segment = rollout.segment
+    steps = int(segment.valid.sum())
     given = hook(Transitions(rollout, layout, filter))
     shape = tuple(given.shape) if isinstance(given, Tensor | np.ndarray) else None
     if shape not in ((steps,), (steps, 1)):
@@ -85,8 +95,9 @@ def extra_rewards_of(
             f"extra_rewards must return one number for each of the {steps} steps, as a tensor of "
             f"shape ({steps},), and it returned {found}"
         )
-    rewards = np.zeros(valid.shape, np.float32)
-    rewards[valid] = torch.as_tensor(given).detach().float().cpu().numpy().ravel()
-    if not np.isfinite(rewards).all():
-        raise RunError(f"extra_rewards returned {rewards[~np.isfinite(rewards)][0]}")
+    rows = torch.as_tensor(given).detach().float().to(segment.device).flatten()
+    if not (is_finite := rows.isfinite()).all():
+        raise RunError(f"extra_rewards returned {rows[~is_finite][0].item()}")
+    rewards = rows.new_zeros(segment.valid.shape)
+    rewards[segment.is_valid] = rows
     return rewards

@@ -1,8 +1,40 @@
 """Reward centring (Naik et al. 2024) and scaling, which leave every policy's rank as it is."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
+
+from lit_dppo.rollout.filter import Moments
+from lit_dppo.rollout.tensor.moments import moments_of
+
+
+@dataclasses.dataclass(frozen=True)
+class RewardSummary:
+    """The moments of single steps' rewards, apart for the terminal steps."""
+
+    ongoing: Moments
+    terminal: Moments
+
+    @classmethod
+    def of(cls, rewards: Tensor, terminal: Tensor) -> "RewardSummary":
+        """Of a flat tensor, which stays on its device."""
+        column = rewards[:, None]
+        return cls(moments_of(column[~terminal]), moments_of(column[terminal]))
+
+    @classmethod
+    def merged(cls, summaries: Sequence["RewardSummary"]) -> "RewardSummary":
+        """Of all their steps together."""
+        ongoing = Moments.empty(1).merged([summary.ongoing for summary in summaries])
+        terminal = Moments.empty(1).merged([summary.terminal for summary in summaries])
+        return cls(ongoing, terminal)
+
+    @property
+    def count(self) -> float:
+        """Of steps."""
+        return self.ongoing.count + self.terminal.count
 
 
 @dataclasses.dataclass
@@ -21,20 +53,25 @@ class ValueUnits:
     is_centered: bool = False
     reward_size: float = 0.0
 
-    def center_on(self, rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> None:
+    def center_on(self, rewards: RewardSummary, gamma: float) -> None:
         """Chooses `offset` from early steps. Call it again while `is_centered` is false."""
-        if gamma == 1 or terminal.any():  # a terminal state's zero is the natural level then
+        if not rewards.count:
+            return
+        if (
+            gamma == 1 or rewards.terminal.count
+        ):  # a terminal state's zero is the natural level then
             self.is_centered = True
             return
         # With the mean alone, new states would look no better than known ones.
-        level = float(rewards.mean() + rewards.std())
-        self.is_centered = bool(np.ptp(rewards))
+        deviation = math.sqrt(rewards.ongoing.variance[0])
+        level = float(rewards.ongoing.mean[0]) + deviation
+        self.is_centered = deviation > 0
         # While every step only costs the same, values that sink where the policy has been are
         # all that drives it to explore.
         if self.is_centered or level > 0:
             self.offset = level / (1 - gamma)
 
-    def rewards(self, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    def rewards(self, rewards: Tensor, discounts: Tensor) -> Tensor:
         """The rewards that give such values. `discounts` are those of the value that follows.
 
         A terminal step, whose discount is 0, gives up the whole offset. So ending an episode is
@@ -42,8 +79,11 @@ class ValueUnits:
         """
         return (rewards - self.offset * (1 - discounts)) / self.scale
 
-    def size(self, rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> float:
+    def size(self, rewards: RewardSummary, gamma: float) -> float:
         """The root mean square of single steps' rewards, once they are centred."""
-        centered = rewards - self.offset * (1 - gamma * ~terminal)
-        rounding = np.finfo(np.float32).eps * abs(self.offset) * (1 - gamma)
-        return float(max(np.sqrt(np.square(centered).mean()), rounding))
+        squares = 0.0
+        for moments, discount in ((rewards.ongoing, gamma), (rewards.terminal, 0)):
+            distance = moments.mean[0] - self.offset * (1 - discount)
+            squares += moments.squares[0] + moments.count * distance**2
+        rounding = float(np.finfo(np.float32).eps) * abs(self.offset) * (1 - gamma)
+        return max(math.sqrt(squares / max(1, rewards.count)), rounding)

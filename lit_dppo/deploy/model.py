@@ -36,6 +36,7 @@ class LoadedModel:
     def __init__(self, checkpoint: Checkpoint, path: Path | None = None) -> None:
         self.path = path  # of the file that it was read from
         self.env = EnvSpec.of(**checkpoint["env"]).for_evaluation()
+        self.backend: str | None = checkpoint["backend"]  # that it was trained with
         self.env_metadata = without_secrets(checkpoint)["env_metadata"]
         self.architecture = Architecture(**checkpoint["architecture"])
         self.actor = rebuild_actor(self.architecture).eval().requires_grad_(False)

@@ -18,6 +18,8 @@ from lit_dppo.envs.games import GameCopy
 from lit_dppo.envs.seeds import keeping_globals, seed_globals
 from lit_dppo.envs.spaces.masks import allows_nothing
 from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.tensor.simulator import TensorSimulator
+from lit_dppo.envs.tensor.view import TensorView
 from lit_dppo.errors import RunError, UsageError, import_extra, tell
 from lit_dppo.rollout import stability
 
@@ -64,10 +66,21 @@ def perform(
 
 
 @contextlib.contextmanager
-def watching(spec: EnvSpec, render_mode: str, number: int = 0) -> Iterator[GameCopy]:
-    """Open an environment. Afterwards, restore the working directory and the global generators."""
+def watching(
+    spec: EnvSpec, render_mode: str, number: int = 0, simulator: TensorSimulator | None = None
+) -> Iterator[GameCopy]:
+    """Open an environment, or show a `simulator` that is open already.
+
+    Afterwards, it restores the working directory and the global generators.
+    """
 
     def build() -> gym.Env:
+        if simulator:
+            view = TensorView(simulator)
+            if render_mode == "human" and view.render_mode == "rgb_array":
+                import_extra("pygame", "video")
+                return gym.wrappers.HumanRendering(view)
+            return view
         env = spec.open_or_explain(number, render_mode=render_mode).env
         _follow_the_robot(env, spec)
         return env
@@ -94,16 +107,22 @@ def _follow_the_robot(env: gym.Env, spec: EnvSpec) -> None:
 
 
 @contextlib.contextmanager
-def filming(spec: EnvSpec, number: int = 0) -> Iterator[GameCopy]:
+def filming(
+    spec: EnvSpec, number: int = 0, simulator: TensorSimulator | None = None
+) -> Iterator[GameCopy]:
     """As `watching`, for recording. It fails at once if no frame can be drawn."""
-    with contextlib.chdir(os.getcwd()), spec.open_or_explain(number) as copy:
-        if "rgb_array" not in copy.env.metadata.get("render_modes", []):
-            raise UsageError(f"{spec.name} cannot be filmed: it has no rgb_array render mode")
+    if simulator:
+        metadata = TensorView(simulator).metadata
+    else:
+        with contextlib.chdir(os.getcwd()), spec.open_or_explain(number) as copy:
+            metadata = copy.env.metadata
+    if "rgb_array" not in metadata.get("render_modes", []):
+        raise UsageError(f"{spec.name} cannot be filmed: it has no rgb_array render mode")
     rendering.choose_renderer()
     if not rendering.has_display():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    with watching(spec, "rgb_array", number) as copy:
+    with watching(spec, "rgb_array", number, simulator) as copy:
         try:
             copy.reset(seed=0)
             copy.env.render()

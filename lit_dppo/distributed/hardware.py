@@ -29,6 +29,7 @@ class Workload(NamedTuple):
     update_size: float  # multiplications in one forward pass of a minibatch
     simulates_on_gpu: bool
     overlaps: bool  # the workers need cores while the learner works
+    simulator_gpu: int | None = None  # its number, if a simulator has been built on one
 
 
 @dataclasses.dataclass
@@ -44,6 +45,11 @@ class Hardware:
         """As Fabric and the Trainer take them."""
         devices = list(dict.fromkeys(self.gpus)) if self.gpus else self.world.devices
         return {"accelerator": self.accelerator, "devices": devices, "num_nodes": self.world.nodes}
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of this rank's, if it has one."""
+        return self.gpus[self.world.local_rank()] if self.gpus else None
 
     def place(self, strategy: object) -> None:
         """Where each task sees only its own GPU, all are number 0, which Lightning refuses."""
@@ -82,7 +88,9 @@ def choose_hardware(settings: TrainerSettings, workload: Workload) -> Hardware:
     if not (is_asked or is_wanted):
         return Hardware(world, "cpu" if accelerator == "auto" else accelerator)
 
-    gpus, obstacle = _find_gpus(world, listed)
+    is_free = not listed and world.world_size() == 1
+    beside_simulator = [workload.simulator_gpu] if is_free and workload.simulator_gpu else None
+    gpus, obstacle = _find_gpus(world, listed or beside_simulator)
     if obstacle and is_asked:
         key, value = ("devices", listed) if listed else ("accelerator", accelerator)
         raise SettingError(f"trainer.{key}", f"is {value}, but {obstacle}")

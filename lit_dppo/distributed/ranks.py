@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -40,6 +40,35 @@ class Ranks:
         """Rank 0's item, for decisions that all must take alike."""
         return self.gather(item)[0]
 
+    def concatenate(self, tensors: Sequence[torch.Tensor], dim: int) -> list[torch.Tensor]:
+        """Each joined with the other ranks', on its device. All are equally long in `dim`."""
+        if self.size == 1:
+            return list(tensors)
+        lengths = self.gather(tensors[0].shape[dim])
+        joined = []
+        for tensor in tensors:
+            rows = tensor.movedim(dim, 0)
+            padded = rows.new_empty(max(lengths), *rows.shape[1:])
+            padded[: len(rows)] = rows
+            parts = [torch.empty_like(padded) for _ in lengths]
+            with _exchanging():  # as bytes, which every back end takes
+                distributed.all_gather([*map(_bytes, parts)], _bytes(padded), self._group_for(rows))
+            kept = [part[:length] for part, length in zip(parts, lengths, strict=True)]
+            joined.append(torch.cat(kept).movedim(0, dim))
+        return joined
+
+    def copy_first(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Overwrite each tensor with rank 0's, on its device."""
+        self.wait()
+        for tensor in tensors if self.size > 1 else ():
+            shared = tensor.contiguous()
+            with _exchanging():
+                distributed.broadcast(_bytes(shared), 0, self._group_for(tensor))
+            tensor.copy_(shared)
+
+    def _group_for(self, tensor: torch.Tensor) -> distributed.ProcessGroup | None:
+        return self.group if tensor.is_cpu else None
+
     def mean(self, value: torch.Tensor) -> float:
         """The mean of a scalar over the ranks."""
         total = value.detach().to("cpu", copy=True)
@@ -72,6 +101,10 @@ def has_closed_connection() -> bool:
     except RuntimeError:
         return True
     return False
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(-1).view(torch.uint8)
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from lit_dppo.envs.wrappers import BatchView, episode_limit, is_task, stacks_fra
 from lit_dppo.settings import POSITIVE
 
 if TYPE_CHECKING:
-    from lit_dppo.envs.tensors import TensorSimulator
+    from lit_dppo.envs.tensor.simulator import TensorSimulator
 
 # A task is a MujocoTask that can step as a batch.
 Kind = Literal["single", "task", "vector", "tensor"]
@@ -32,7 +32,8 @@ class EnvFacts:
     reward_threshold: float | None
     bypass: Bypass
     kind: Kind = "single"
-    actor_keys: list[str] | None = None  # where the groups' names say who reads them
+    has_groups: bool = False  # the keys `policy` and `critic` say who reads an observation
+    actor_keys: list[str] | None = None  # where the simulator itself says so
     critic_keys: list[str] | None = None
     stacks_frames: bool = False  # the first axis of each observation is time
     has_curriculum: bool = False
@@ -42,6 +43,7 @@ class EnvFacts:
     mirror: Mirror | None = None
     evaluation_limit: int | None = None  # the time limit under a run's `eval_env_kwargs`
     simulator: "TensorSimulator | None" = None  # still open, for training to use
+    second_simulator: "TensorSimulator | None" = None  # likewise, with a run's `eval_env_kwargs`
     step_seconds: float | None = None  # in simulated time, where it has a `dt`
 
     @classmethod
@@ -50,7 +52,6 @@ class EnvFacts:
         core = env.unwrapped
         kind = _kind_of(env)
         dt = getattr(core, "dt", 0)
-        has_groups = kind != "single" or is_task(core)
         facts = cls(
             env.observation_space,
             env.action_space,
@@ -58,25 +59,31 @@ class EnvFacts:
             getattr(getattr(core, "spec", None), "reward_threshold", None),
             bypass,
             kind=kind,
-            actor_keys=_first_group(env, "policy", "actor") if has_groups else None,
-            critic_keys=_first_group(env, "critic") if has_groups else None,
+            has_groups=kind != "single" or is_task(core),
             stacks_frames=stacks_frames(env),
             has_curriculum=bool(progress_hooks(env)),
             step_seconds=float(dt) if POSITIVE.accepts(dt) else None,
         )
+        if kind == "tensor":
+            simulator: TensorSimulator = vars(core)["simulator"]
+            return dataclasses.replace(
+                facts,
+                actor_keys=simulator.groups_of("actor", "policy"),
+                critic_keys=simulator.groups_of("critic"),
+                export_metadata=_as_json(simulator.export_metadata()),
+            )
         if not is_task(core):
             return facts
-        metadata = json.dumps(core.export_metadata(), default=lambda array: array.tolist())
         return dataclasses.replace(
             facts,
             description=core.describe(),
-            export_metadata=json.loads(metadata),
+            export_metadata=_as_json(core.export_metadata()),
             inheritance=core._inheritance(),
             mirror=core._mirror() if kind == "task" else None,  # a wrapper may break the symmetry
         )
 
     def takes_actions_of(self, space: gym.Space) -> bool:
-        """Whether a policy for `space` can act here. A tensor simulator declares no bounds."""
+        """Whether a policy for `space` can act here. A tensor simulator's bounds do not matter."""
         is_same_shape = isinstance(space, gym.spaces.Box) and space.shape == self.action_space.shape
         return is_same_shape if self.kind == "tensor" else space == self.action_space
 
@@ -92,10 +99,5 @@ def _kind_of(env: gym.Env) -> Kind:
     return "task" if can_step_as_a_task(env) else "single"
 
 
-def _first_group(env: gym.Env, *names: str) -> list[str] | None:
-    """The first of these names that is a key of the observations, as a list."""
-    space = env.observation_space
-    for name in names:
-        if isinstance(space, gym.spaces.Dict) and name in space.spaces:
-            return [name]
-    return None
+def _as_json(metadata: dict[str, object]) -> dict[str, Any]:
+    return json.loads(json.dumps(metadata, default=lambda array: array.tolist()))

@@ -46,6 +46,12 @@ def takes(builder: object, argument: str | None) -> bool:
     return argument in _parameters(builder)
 
 
+def needs_a_device(builder: object) -> bool:
+    """Whether it builds a batch, and has an argument `device` with no default."""
+    parameter = _parameters(builder).get("device")
+    return bool(parameter and parameter.default is parameter.empty) and may_build_a_batch(builder)
+
+
 def takes_any_keyword(builder: object) -> bool:
     """Whether it has `**kwargs`."""
     kinds = [parameter.kind for parameter in _parameters(builder).values()]

@@ -8,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from lit_dppo.envs import kinds, naming
+from lit_dppo.envs.tensor.mjlab_tasks import MjlabTask
 from lit_dppo.errors import UsageError, suggestion
 
 Source = Registration | Callable[..., object]
@@ -21,6 +22,7 @@ _REGISTRARS = {
     "minigrid": ("MiniGrid-", "BabyAI-"),
     "myosuite": ("myo",),
     "panda_gym": ("Panda",),
+    "mjlab": ("Mjlab-",),
     "highway_env": ("highway-",),
 }
 
@@ -43,13 +45,17 @@ def find(name: str) -> Source:
 
 def names_function(name: str) -> bool:
     """Whether it is a function's name, and neither an id nor a class."""
-    return not isinstance(find(name), Registration | type)
+    return not isinstance(find(name), Registration | type | MjlabTask)
 
 
 def _look_up(name: str) -> Source:
-    """`name` is an id, `module:ID`, `module:Class` or `module:function`."""
+    """`name` is an id, `module:ID`, `module:Class`, `module:function` or `mjlab:TASK`."""
     module_name, _, env_id = name.rpartition(":")
+    if module_name == "mjlab":
+        return MjlabTask.find(env_id)
     module = naming.import_module(module_name) if module_name else None
+    if module and MjlabTask.is_registered(env_id):
+        return MjlabTask(env_id)
     if env_id.startswith(("Quadruped", "Biped-")) and env_id not in gym.registry:
         naming.import_module("lit_dppo.tasks")
     if env_id in gym.registry:

@@ -26,6 +26,9 @@ from lit_dppo.envs.vector.copies import reachable_copies
 from lit_dppo.envs.vector.view import VectorView
 from lit_dppo.errors import EnvError, SettingError, UsageError
 
+# Names the device of a builder that needs one. It is a function, as asking may start CUDA.
+DeviceChoice = Callable[[], str] | None
+
 
 @dataclasses.dataclass(frozen=True)
 class EnvSpec:
@@ -86,11 +89,11 @@ class EnvSpec:
         A batched simulator is built with one row, and seen as an ordinary environment.
         """
         built, _ = self._build(number, render_mode=render_mode)
-        return self._as_env(built, number, render_mode)
+        return self._as_env(built)
 
-    def make_batch(self, count: int, number: int = 0) -> Any:
+    def make_batch(self, count: int, number: int = 0, device: DeviceChoice = None) -> Any:
         """A batched simulator itself, with `count` copies: a `VectorEnv` or a tensor simulator."""
-        built, _ = self._build(number, count)
+        built, _ = self._build(number, count, device=device)
         return built
 
     def open(self, number: int = 0) -> EnvCopy:
@@ -104,19 +107,25 @@ class EnvSpec:
         with self._explaining():
             return EnvCopy(self.make(number, render_mode), self.name)
 
-    def inspect(self, number: int = 0, training_count: int | None = None) -> EnvFacts:
+    def inspect(
+        self,
+        number: int = 0,
+        kept_count: int | None = None,
+        render_mode: str | None = None,
+        device: DeviceChoice = None,
+    ) -> EnvFacts:
         """Build it once, to read its facts.
 
-        With `training_count`, a tensor simulator has that size and stays open in the facts,
+        With `kept_count`, a tensor simulator has that size and stays open in the facts,
         because some can be built only once in a process.
         """
         source = self.source()  # its module may change the working directory, and rely on that
         with contextlib.chdir(os.getcwd()), keeping_globals(), self._explaining():
-            built, bypass = self._build(number, training_count or 1)
+            built, bypass = self._build(number, kept_count or 1, render_mode, device)
             trust.record_builder(self.name, source)
-            env = self._as_env(built, number)
+            env = self._as_env(built)
             facts = EnvFacts.of(env, bypass)
-            if training_count and facts.kind == "tensor":
+            if kept_count and facts.kind == "tensor":
                 return dataclasses.replace(facts, simulator=vars(env)["simulator"])
             EnvCopy(env, self.name).close()
         return facts
@@ -130,7 +139,11 @@ class EnvSpec:
         return [naming.import_class(each["class_path"], gym.Wrapper) for each in self.wrappers]
 
     def _build(
-        self, number: int, count: int = 1, render_mode: str | None = None
+        self,
+        number: int,
+        count: int = 1,
+        render_mode: str | None = None,
+        device: DeviceChoice = None,
     ) -> tuple[object, Bypass]:
         source = self.source()
         classes = self._wrapper_classes()
@@ -144,6 +157,10 @@ class EnvSpec:
             numbered = [own for taker, own in pairs if _takes(taker, key)]
             for own in numbered or [kwargs]:
                 own[key] = (own.get(key) or 0) + number
+        if "device" not in kwargs and kinds.needs_a_device(source):
+            from lit_dppo.envs.tensor.simulator import usual_device
+
+            kwargs["device"] = (device or usual_device)()
         os.chdir(self._home)
         if "mujoco" in sys.modules or "mujoco" in str(getattr(source, "entry_point", "")):
             _prepare_mujoco()
@@ -211,14 +228,15 @@ class EnvSpec:
             )
         env.unwrapped.render_mode = mode
 
-    def _as_env(self, built: object, number: int, render_mode: str | None = None) -> gym.Env:
+    def _as_env(self, built: object) -> gym.Env:
         if isinstance(built, gym.Env) and not kinds.is_batched(built):
             return built
         if isinstance(built, gym.vector.VectorEnv) and not kinds.is_tensor_simulator(built):
             return VectorView(built, self.name)
-        from lit_dppo.envs.tensors import TensorView
+        from lit_dppo.envs.tensor.simulator import TensorSimulator
+        from lit_dppo.envs.tensor.view import TensorView
 
-        return TensorView(built, self.name, lambda: self._build(number, 1, render_mode)[0])
+        return TensorView(TensorSimulator(built, self.name))
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

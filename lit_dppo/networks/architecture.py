@@ -43,6 +43,7 @@ class Architecture:
     filtered_pictures: list[str] = dataclasses.field(default_factory=list)  # normalised by channel
     convolutional: bool = False  # the stock encoder reads those pictures
     shift_half_bounded: bool = False  # see `Actions`
+    scales_actions: bool = True  # likewise
     masked: bool = False  # each observation comes with an action mask
     # How to make all the networks again: a model's `class_path`, its `arguments`, and the
     # `hooks` to call after its `build`.
@@ -59,7 +60,8 @@ class Architecture:
     @cached_property
     def actions(self) -> Actions:
         """How the actor's flat actions become the environment's."""
-        return Actions(space_from_plain(self.action_space), self.shift_half_bounded)
+        space = space_from_plain(self.action_space)
+        return Actions(space, self.shift_half_bounded, self.scales_actions)
 
     @cached_property
     def actor_columns(self) -> list[int] | None:
@@ -89,9 +91,21 @@ class Architecture:
         """Whether a network that reads these groups gets the stock encoder of pictures."""
         return self.convolutional and any(group.is_picture for group in groups)
 
+    def has_actions_of(self, other: "Architecture") -> bool:
+        """Whether the same outputs mean the same actions. Limits that only clip may differ."""
+        if self.scales_actions:
+            return self.action_space == other.action_space and (
+                other.scales_actions or not self.actions.has_bounds.any()
+            )
+        theirs = other.actions
+        is_plain = not (
+            theirs.choices or theirs.is_nested or theirs.offset.any() or theirs.has_bounds.any()
+        )
+        return is_plain and theirs.shape == self.actions.shape
+
     def has_layers_of(self, other: "Architecture") -> bool:
         """Whether both describe the same layers, however they scale inputs and actions."""
-        units = ("pictures", "filtered_pictures", "shift_half_bounded")
+        units = ("pictures", "filtered_pictures", "shift_half_bounded", "scales_actions")
         unrelated = dict.fromkeys((*units, "builder", "custom_actor"))
         return dataclasses.asdict(self) | unrelated == dataclasses.asdict(other) | unrelated
 

@@ -1,7 +1,6 @@
-"""Decides which observations each network reads, and which of them are pictures."""
+"""Decides which observations are pictures, and how each network reads them."""
 
-from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from gymnasium import spaces
 
@@ -10,8 +9,7 @@ from lit_dppo.envs.spaces import pictures
 from lit_dppo.envs.spaces.observations import Group, Observations
 from lit_dppo.errors import SettingError, suggestion
 from lit_dppo.networks.architecture import Architecture
-
-_NOT_FOR_THE_ACTOR = ("critic", "privileged", "teacher")
+from lit_dppo.networks.readers import choose_keys
 
 
 class Reading(TypedDict):
@@ -40,11 +38,7 @@ def choose_reading(
     else:
         found = [_named(layout, key) for key in picture_keys]
     names = {group.name for group in found}
-    cameras = _cameras(layout, names)
-    keys = {
-        "actor": actor_keys or _with_cameras(facts.actor_keys, cameras, "actor", earlier),
-        "critic": critic_keys or _with_cameras(facts.critic_keys, cameras, "critic", earlier),
-    }
+    keys = choose_keys(facts, _cameras(layout, names), actor_keys, critic_keys, earlier)
 
     scaled: list[str] = []
     filtered: list[str] = []
@@ -96,23 +90,6 @@ def _cameras(layout: Observations, picture_names: set[str]) -> list[str]:
     """The keys of a Dict that hold nothing but pictures."""
     keys = layout.space.keys() if isinstance(layout.space, spaces.Dict) else ()
     return [key for key in keys if all(g.name in picture_names for g in layout.read_by([key]))]
-
-
-def _with_cameras(
-    keys: list[str] | None,
-    cameras: Sequence[str],
-    reader: Literal["actor", "critic"],
-    earlier: Architecture | None,
-) -> list[str] | None:
-    """A simulator keeps its pictures apart from the group that is named for a network."""
-    if keys is None:
-        return None
-    if earlier:
-        before = {group.path[0] for group in earlier.read_by(reader) if group.path}
-        cameras = [key for key in cameras if key in before]
-    elif reader == "actor":
-        cameras = [key for key in cameras if not any(word in key for word in _NOT_FOR_THE_ACTOR)]
-    return keys + [key for key in cameras if key not in keys]
 
 
 def _sources(

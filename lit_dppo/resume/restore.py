@@ -47,8 +47,13 @@ class Resume:
         checkpoint = self.checkpoint
         saved = checkpoint["data"]
         architecture = Architecture(**checkpoint["architecture"])
-        for name in ("observation_space", "action_space"):
-            if getattr(architecture, name) != getattr(agent.architecture, name):
+        is_same = {
+            "observation_space": architecture.observation_space
+            == agent.architecture.observation_space,
+            "action_space": agent.architecture.has_actions_of(architecture),
+        }
+        for name in is_same:
+            if not is_same[name]:
                 raise UsageError(f"cannot resume: the environment's {name} is not the saved one")
         require_unchanged("data.action_mask", architecture.masked, data.action_mask)
         normalizes = saved["normalize_rewards"]
@@ -101,6 +106,7 @@ class Resume:
         if len(set(collector.ranks.gather((progress.iteration, bool(saved))))) > 1:
             raise UsageError("the ranks see different files: every host needs the same run folder")
         notice = buffer.restore_experience(saved.get("replay"))
+        has_curricula = collector.restore_curricula(saved, progress.env_steps)
         if saved and not naming.are_same(saved["setup"], _setup(collector.job)):
             problem = "the environments' settings have changed"
         elif saved:
@@ -109,6 +115,9 @@ class Resume:
             if any(state is None for state in saved["states"]):
                 problem = f"the state of {collector.job.spec.name} cannot be saved"
         inexact = problem and f"The episodes restart, so this resume is not exact: {problem}."
+        if inexact and has_curricula:
+            what = "curricula are" if "curricula" in saved else "step counter is"
+            inexact += f" The simulator's {what} restored."
         return [line for line in (notice, inexact) if line]
 
     def _read_experience(self, progress: Progress, job: Job) -> tuple[Experience, str]:

@@ -34,7 +34,7 @@ class WarmStart:
         for name in _SHAPE:
             if (theirs := redact(getattr(stored, name))) != (now := redact(getattr(ours, name))):
                 raise self._misfit(f"model.{name} is {now} here, and {theirs} there")
-        if ours.action_space != stored.action_space:
+        if not ours.has_actions_of(stored):
             spaces = ours.actions.space, stored.actions.space
             raise self._misfit("the actions are {} here, and {} there".format(*spaces))
         if difference := _difference(ours.read_by("actor"), stored.read_by("actor")):

@@ -60,6 +60,8 @@ class Moments:
         """The moments of all the samples together (Chan et al., 1979)."""
         parts = [self, *others]
         counts = np.array([[part.count] for part in parts])
+        if not counts.any():
+            return self
         means = np.array([part.mean for part in parts])
         start = means[counts.argmax()]  # so that a constant's mean never drifts by rounding
         mean = start + (counts * (means - start)).sum(axis=0) / counts.sum()

@@ -4,7 +4,7 @@ import numpy as np
 
 from lit_dppo.envs.spaces.observations import Observations
 
-_LARGEST = 1e30  # beyond this, squares and float32 overflow
+LARGEST = 1e30  # beyond this, squares and float32 overflow
 
 
 def first_fault(
@@ -12,12 +12,12 @@ def first_fault(
 ) -> tuple[int, str] | None:
     """The row of the first such value, and the value with its name. None if all is well."""
     observations = layout.vectors(records)
-    if np.vdot(observations, observations) + np.vdot(rewards, rewards) < _LARGEST:
+    if np.vdot(observations, observations) + np.vdot(rewards, rewards) < LARGEST:
         return None  # the quickest way to see that all is well
     values = np.column_stack([observations, rewards])
-    if np.abs(values).max() < _LARGEST:
+    if np.abs(values).max() < LARGEST:
         return None
-    row, column = np.argwhere(~(np.abs(values) < _LARGEST))[0]
+    row, column = np.argwhere(~(np.abs(values) < LARGEST))[0]
     field = layout.label(column) if column < observations.shape[1] else "reward"
     return row, f"{field} = {values[row, column]}"
 

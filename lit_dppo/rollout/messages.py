@@ -20,6 +20,8 @@ SAMPLE_STEPS = 1_000  # how much it plays of each, once that wait has been in va
 
 # How evaluation chooses actions. The last two ignore the policy: see `baselines.py`.
 Acting = Literal["likeliest", "sample", "random", "idle"]
+# What a policy is judged in. The last two are for a tensor simulator that is not built twice.
+EvaluatesIn = Literal["own_copies", "training_simulator", "training_episodes"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Job:
     in_numpy: bool = False  # the worker acts with the NumPy actor, and needs no torch
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there
     evaluates: bool = False  # a callback will play evaluation episodes
+    evaluates_in: EvaluatesIn = "own_copies"
     checks_independence: bool = False  # first check that copies do not disturb each other
     tracks_actions: bool = False  # report the actions' moments, for the parameter store
     info_keys: tuple[str, ...] = ()  # the entries of `info` that the learner gets for each step
@@ -59,7 +62,7 @@ class Snapshot:
     """A policy, fixed for a whole rollout. `version` counts the iterations it has learnt from."""
 
     version: int
-    weights: dict[str, np.ndarray]
+    weights: dict[str, Any]  # NumPy arrays, or for a tensor simulator's rollout the tensors
     filter: Filter  # the observation normalisation
     noise_scales: np.ndarray | None = None  # of added noise, one per environment of the run
     warming_up: bool = False  # act at random, until the replay has enough transitions

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from lightning.pytorch import cli, seed_everything
@@ -10,13 +10,15 @@ from torch.optim import Optimizer
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.algorithms.construction import accepted_by
+from lit_dppo.config.many_copies import default_budget, model_defaults
 from lit_dppo.config.merging import Config, TopLevel
 from lit_dppo.config.plan import Plan, Stored, data_before_environment
 from lit_dppo.config.recipes import is_recipe
 from lit_dppo.data.settings import DataSettings
-from lit_dppo.envs import naming
+from lit_dppo.envs import naming, registry
 from lit_dppo.envs.seeds import keeping_globals
-from lit_dppo.errors import SettingError, tell
+from lit_dppo.envs.tensor.mjlab_tasks import MjlabTask
+from lit_dppo.errors import SettingError, UsageError, tell
 from lit_dppo.runtime.drivers.datamodule import RolloutData
 from lit_dppo.runtime.lightning_parser import (
     ClassParser,
@@ -58,21 +60,45 @@ class Built:
         # Not through Lightning's parser, which would build any class that the kwargs name.
         given = values["data"]
         require_known("data", given, DataSettings.declared(), "", {"model": self.model.settings})
-        steps = top.steps or self.model.default_steps
+        self._asked_steps = top.steps
         env = given.get("env") or "none"  # `--print_config` needs no environment
-        self.data = RolloutData(**given | {"env": env}, steps=steps, seed=top.seed_everything)
+        self.data = RolloutData(**given | {"env": env}, seed=top.seed_everything)
         data = data_before_environment(self.model, self.data._given, Stored())
         if "data" in instances:  # a subclass, for the sake of its hooks
             instances["data"]._given = self.data._given
             self.data = instances["data"]
 
         self.resolved: Values = dict(top) | {
-            "steps": steps,
             "model": {"class_path": config.model_path, "init_args": arguments},
             "data": _data_section(data) | ({} if given.get("env") else {"env": None}),
             "trainer": trainer,
             **recorded_optimization,
         }
+        self._follow_copies(data["num_envs"])
+
+    def take_usual_copies(self, ranks: int, device: Callable[[], str]) -> None:
+        """mjlab's tasks have a default number of their own, for each rank's device."""
+        data = self.data._given
+        if data.get("num_envs") is not None or ":" not in data["env"]:
+            return
+        try:
+            task = registry.find(data["env"])
+        except UsageError:  # a bad name is reported with the other checks
+            return
+        if isinstance(task, MjlabTask):
+            count = ranks * task.usual_copies(
+                (data.get("env_kwargs") or {}).get("device") or device()
+            )
+            data["num_envs"] = self.resolved["data"]["num_envs"] = count
+            self._follow_copies(count)
+
+    def _follow_copies(self, count: int) -> None:
+        steps = self._asked_steps or default_budget(self.model, count)
+        self.data._given["steps"] = self.resolved["steps"] = steps
+        arguments = self.resolved["model"]["init_args"]
+        scaled = model_defaults(self.model, count, self.data._given.get("rollout_steps"))
+        for name in arguments.keys() & scaled.keys() - self.model.given_settings().keys():
+            arguments[name] = scaled[name]
 
     def config_of(self, plan: Plan) -> Values:
         """`resolved` with the values that the run uses, for `config.yaml`."""

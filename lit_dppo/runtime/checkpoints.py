@@ -42,6 +42,7 @@ class Checkpoints:
             "architecture": naming.to_plain(dataclasses.asdict(agent.architecture)),
             "filter": rollouts.filter.to_plain(),
             "env": dataclasses.asdict(rollouts.plan.spec) | {"inheritance": inheritance},
+            "backend": rollouts.plan.backend,
             "env_metadata": run.env.export_metadata,
             "data": dict(rollouts.settings),
             "config": run.config,

@@ -27,6 +27,7 @@ from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.seeds import Stream, derive_seed, generator
 from lit_dppo.errors import RunError, UsageError, tell
 from lit_dppo.networks import pictures, reading
+from lit_dppo.networks.readers import describe_readers
 from lit_dppo.resume.last_checkpoint import LastCheckpoint
 from lit_dppo.resume.restore import Resume, gather_experience, restore_statistics
 from lit_dppo.resume.task import is_same_task
@@ -121,7 +122,11 @@ class Engine:
     def check_world(self, size: int, on_this_host: int) -> None:
         """Refuse settings that cannot work with that many ranks."""
         check_ranks(self.run.data, self.plan.capabilities, size)
-        self.agent.buffer.check_world(size, on_this_host)
+        simulator = self.run.env.simulator
+        gpu_memory = None
+        if simulator and simulator.device.type == "cuda":
+            gpu_memory = torch.cuda.get_device_properties(simulator.device).total_memory
+        self.agent.buffer.check_world(size, on_this_host, gpu_memory)
         if on_this_host > 1:
             learners = self._learners._replace(ranks=size, on_this_host=on_this_host)
             check_networks(self.agent, self.agent.architecture, self.run.data, learners)
@@ -183,20 +188,33 @@ class Engine:
             return
         if agent.architecture.observations.has_pictures:
             map_large_blocks()
-        for line in (*run.env.notices, *pictures.notices(agent.network)):
+        for line in (
+            *run.env.notices,
+            describe_readers(agent.architecture),
+            *pictures.notices(agent.network),
+        ):
             self.say(line)
         if agent.settings.picture_keys is None and not (run.resumed or self._warm_start):
             for line in reading.doubts(agent.architecture):
                 self.say(line)
         if run.data.info_keys and not self._has_extra_rewards:
             self.say(f"data.info_keys is for extra_rewards, which {type(agent).__name__} lacks.")
+        evaluates = any(getattr(callback, "_plays", False) for callback in run.callbacks)
+        if evaluates and run.is_judged_by_training:
+            self.say(
+                "The policy is judged by training's own episodes, which explore, because any "
+                "others would disturb the simulator. To play episodes apart, give it state_dict "
+                "and load_state_dict, or set data.second_simulator to true."
+            )
+        agent.buffer.start(self._device if run.env.simulator else torch.device("cpu"))
         collector = rollouts.start(
             agent.architecture,
             run.ranks,
             self._device,
-            evaluates=any(getattr(callback, "_plays", False) for callback in run.callbacks),
+            evaluates=evaluates,
             resumed=run.resumed,
             fraction_done=run.fraction_done,
+            is_interrupted=lambda: bool(run.heard_signal),
         )
         if self.resume:
             for line in self.resume.restore_experience(collector, agent.buffer, run.progress):
@@ -231,7 +249,7 @@ class Engine:
         if self.has_hooks:
             self._builder.recheck(iteration)
         self._rate = float(self.optimization.groups[0]["lr"])
-        segment, acting_filter = rollouts.collect(run.snapshot(), run._fraction_done_in(1))
+        segment, acting_filter = rollouts.collect(run.rollout_snapshot(), run._fraction_done_in(1))
         rollout = Rollout(
             segment,
             acting_filter,
@@ -247,7 +265,7 @@ class Engine:
         if self._has_extra_rewards:
             layout = agent.architecture.observations
             extra = extra_rewards_of(agent.extra_rewards, rollout, layout, agent.batch_filter)
-            agent.record(extra_reward=torch.tensor(extra[segment.valid].mean()))
+            agent.record(extra_reward=segment.valid_rows(extra).mean())
             rollout = dataclasses.replace(rollout, extra_rewards=extra)
         yield from agent.minibatches(rollout)
 
@@ -363,8 +381,7 @@ class Engine:
         ranks = self.run.ranks
         uses_soap = any(isinstance(optimizer, Soap) for optimizer in self.optimization.optimizers)
         if ranks.size > 1 and (uses_soap or not (self._builder and self._builder.is_stock)):
-            weights = {name: value.cpu() for name, value in agent.state_dict().items()}
-            agent.load_state_dict(ranks.first(weights if ranks.rank == 0 else {}))
+            ranks.copy_first(agent.state_dict().values())
 
     def _require_finite(self, means: dict[str, float]) -> None:
         sums = torch.stack([parameter.detach().sum() for parameter in self.agent.parameters()])

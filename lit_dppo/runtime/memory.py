@@ -16,6 +16,7 @@ from lit_dppo.algorithms.soap import LONGEST_SIDE
 from lit_dppo.data.off_policy import minibatches_in_a_block
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.distributed.machine import require_memory, usable_memory
+from lit_dppo.envs.spec import DeviceChoice
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.sizes import NetworkSize, actor_size, critic_size
 
@@ -31,6 +32,7 @@ class Learners(NamedTuple):
     may_use_gpus: bool = False
     is_mixed: bool = False  # activations have half the size
     writes_checkpoints: bool = False
+    simulator_device: DeviceChoice = None  # this rank's
 
 
 class _Need(NamedTuple):
@@ -136,16 +138,11 @@ def _passes(
     else:
         minibatch = min(minibatch, rollout)
         sample += inputs
-        if not layout.has_pictures:  # those are evaluated in pieces
-            size = rollout / learners.ranks * (inputs + 2 * _widest_evaluated(networks) * _FLOAT)
+        if not layout.has_pictures:  # those stay bytes
+            size = rollout / learners.ranks * inputs
             needs.append(_Need(size, rollout_key, f"evaluating a rollout of {rollout:,} samples"))
     what = f"an update with a minibatch of {minibatch:,} samples"
     return [_Need(minibatch / learners.ranks * sample, key, what), *needs]
-
-
-def _widest_evaluated(networks: _Networks) -> int:
-    """Values need the critic, or else the trunk that it shares."""
-    return networks.trained[-1].widest
 
 
 def _largest_setting(architecture: Architecture) -> str:

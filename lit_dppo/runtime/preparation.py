@@ -40,9 +40,7 @@ def prepare(
     require_secrets(_dotted("model", known_model) | _dotted("data", known_data))
     needs_bounds = agent.needs_bounded_actions(known_model)
     spec = spec_of(known_data, stored)
-    facts = inspect_for_training(spec, known_data, needs_bounds, learners.ranks)
-    if facts.simulator:
-        cleanup.callback(facts.simulator.close)
+    facts = inspect_for_training(spec, known_data, needs_bounds, learners, cleanup)
     checkpoint = origin.checkpoint if origin else agent.loaded_checkpoint
     earlier = Architecture(**checkpoint["architecture"]) if checkpoint else None
     if earlier:  # the weights read the entries in their own order
@@ -51,6 +49,10 @@ def prepare(
             observation_space=in_order_of(facts.observation_space, earlier.observations.space),
             action_space=in_order_of(facts.action_space, earlier.actions.space),
         )
+    if facts.simulator and needs_bounds and isinstance(origin, Resume):
+        assert earlier is not None
+        if facts.takes_actions_of(earlier.actions.space):  # its weights are scaled to those bounds
+            facts = dataclasses.replace(facts, action_space=earlier.actions.space, description="")
 
     plan = make_plan(agent, model, data, facts, stored)
     agent.follow(plan)
@@ -58,7 +60,7 @@ def prepare(
     architecture = agent.describe(facts, plan.data.action_mask, earlier)
     if isinstance(origin, WarmStart):
         origin.check(architecture)
-    check_memory(plan.data, architecture, facts.episode_limit)
+    check_memory(plan.data, architecture, facts)
     check_networks(agent, architecture, plan.data, learners)
     if not (hasattr(agent, "network") and agent.architecture.has_layers_of(architecture)):
         agent.build(architecture, derive_seed(plan.data["seed"], Stream.WEIGHTS))

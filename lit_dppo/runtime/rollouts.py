@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from lit_dppo.config.plan import Plan
+from lit_dppo.data.cohorts import SAMPLE_SIZE, Cohorts
 from lit_dppo.data.collector import Collector
 from lit_dppo.data.history import History, highest
 from lit_dppo.data.progress import Progress
@@ -19,7 +20,7 @@ from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.backends.base import InfoTotals
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces import masks
-from lit_dppo.errors import SettingError, suggestion, tell
+from lit_dppo.errors import SettingError, UsageError, suggestion, tell
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.numpy_actor import actor as numpy_actor
 from lit_dppo.rollout import stability
@@ -35,6 +36,8 @@ from lit_dppo.rollout.messages import (
     steps_to_wait,
 )
 from lit_dppo.rollout.picture_moments import pooled_by_channel
+from lit_dppo.rollout.tensor.segment import TensorSegment
+from lit_dppo.rollout.tensor.simulators import Simulators
 from lit_dppo.runtime.episode_starts import EpisodeStarts
 
 
@@ -63,7 +66,8 @@ class Rollouts:
         self.unfiltered: np.ndarray | None = None  # entries that an inherited filter has not seen
         self.progress = Progress(Moments.empty(architecture.actions.size))
         self.history = History()
-        self.latest: Segment | None = None
+        self.cohorts = Cohorts(plan.data["num_envs"])
+        self.latest: TensorSegment | None = None
         self.seconds_waited = 0.0  # for the latest one
         self._starts = EpisodeStarts(layout)
         # Evaluation is meant to differ then, or it shares training's simulator.
@@ -88,6 +92,7 @@ class Rollouts:
         evaluates: bool,
         resumed: bool,
         fraction_done: float,
+        is_interrupted: Callable[[], bool],
     ) -> Collector:
         """Starts this rank's workers, once the networks have their final shape."""
         plan = self.plan
@@ -108,6 +113,7 @@ class Rollouts:
             info_keys=tuple(data.info_keys),
             in_numpy=numpy_actor.can_act(architecture),
             evaluates=evaluates,
+            evaluates_in=plan.evaluates_in,
             checks_independence=plan.capabilities.may_share_state and not is_checked,
             tracks_actions=bool(data.ray),
             first_iteration=self.progress.iteration,
@@ -115,7 +121,9 @@ class Rollouts:
         )
         self._earlier_restarts = self.progress.worker_restarts
         self.collector = Collector(job, data, ranks)
-        self.collector.start(self._facts.simulator, device)
+        simulator = self._facts.simulator
+        simulators = Simulators(simulator, self._facts.second_simulator) if simulator else None
+        self.collector.start(simulators, device, is_interrupted)
         return self.collector
 
     @property
@@ -129,7 +137,9 @@ class Rollouts:
         """Whether the run has taken all its steps."""
         return self.progress.env_steps >= (self.settings.steps or math.inf)
 
-    def collect(self, snapshot: Snapshot, next_fraction_done: float) -> tuple[Segment, Filter]:
+    def collect(
+        self, snapshot: Snapshot, next_fraction_done: float
+    ) -> tuple[TensorSegment, Filter]:
         """This rank's next segment, and the filter that acted in it."""
         collector = self.collector
         started = time.perf_counter()
@@ -144,6 +154,9 @@ class Rollouts:
         segment, acting_filter = collector.collect(
             snapshot, episode_steps, following if has_another else None
         )
+        if isinstance(segment, Segment):
+            self._starts.add(segment)
+            segment = TensorSegment.of(segment)
         self.latest = segment
         self._merge(segment, collector)
         if self.settings.info_keys:
@@ -158,6 +171,12 @@ class Rollouts:
     def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
         """Evaluation episodes. Warns once if they diverge, or start unlike training's."""
         assert self.collector is not None
+        allows_second = not self.settings.exclusive and self.settings.second_simulator is not False
+        if self.plan.evaluates_in == "training_episodes" and not allows_second:
+            raise UsageError(
+                f"run.play would disturb training, as {self.settings.env} has no state_dict and "
+                "load_state_dict, and may not be built a second time"
+            )
         max_steps = self._evaluation_steps()
         episodes = self.collector.play(snapshot, seeds, max_steps)
         lengths = [episode.length for episode in episodes if not episode.cut_off]
@@ -191,6 +210,8 @@ class Rollouts:
             return max(4 * longest, SAMPLE_STEPS)
         if longest:  # one that goes on far longer than the others is most likely stuck in a loop
             return max(10 * longest, ENDLESS_EPISODE_STEPS)
+        if self.plan.capabilities.runs_in_learner:  # each step is one of every copy
+            return ENDLESS_EPISODE_STEPS
         budget = self.settings.steps or LONGEST_EPISODE_STEPS
         return min(max(budget, ENDLESS_EPISODE_STEPS), LONGEST_EPISODE_STEPS)
 
@@ -220,7 +241,7 @@ class Rollouts:
         assert last is not None
         return min(last, round(first + fraction_done * (last - first)))
 
-    def _merge(self, segment: Segment, collector: Collector) -> None:
+    def _merge(self, segment: TensorSegment, collector: Collector) -> None:
         shares = collector.ranks.gather(
             _Seen(
                 segment.observation_moments,
@@ -228,7 +249,7 @@ class Rollouts:
                 segment.episodes,
                 segment.infos,
                 collector.pool.restarts,
-                highest(segment.rewards[segment.valid]),
+                highest(segment.valid_rows(segment.rewards)),
             )
         )
         observed = [moments for share in shares for moments in share.observations]
@@ -241,7 +262,6 @@ class Rollouts:
         self._count_unstable(episodes)
         episodes = [episode for episode in episodes if episode.length]
         self.episodes += episodes
-        self._starts.add(segment)
         architecture = collector.job.architecture
         if segment.mask_source and architecture.actions.choices and not architecture.masked:
             self._tell_once("mask", masks.notice(self.settings.env, segment.mask_source))
@@ -266,11 +286,15 @@ class Rollouts:
         progress.worker_restarts = restarts
         progress.add_episodes(episodes)
         self.history.add_returns(episode.score for episode in episodes)
+        if self.plan.evaluates_in == "training_episodes":
+            counted = self.cohorts.add(episodes, len(segment.valid))
+            sample = self.history.first_sample + [episode.score for episode in counted]
+            self.history.first_sample = sample[:SAMPLE_SIZE]
         self.history.add_rewards([each for share in shares for each in share.top_rewards], steps)
 
-    def _complete_step_info(self, segment: Segment, ranks: Ranks) -> None:
+    def _complete_step_info(self, segment: TensorSegment, ranks: Ranks) -> None:
         """Gives it zeros for a key that none of its steps had. The first rollout must have all."""
-        own = {key: values.shape[2:] for key, values in segment.step_info.items()}
+        own = {key: tuple(values.shape[2:]) for key, values in segment.step_info.items()}
         for shapes in ranks.gather(own):
             self._info_shapes |= shapes
         for key in self.settings.info_keys:
@@ -278,7 +302,7 @@ class Rollouts:
                 self._report_unseen_info_key(key)
             if key not in segment.step_info:
                 shape = (*segment.valid.shape, *self._info_shapes.get(key, ()))
-                segment.step_info[key] = np.zeros(shape, np.float32)
+                segment.step_info[key] = torch.zeros(shape, device=segment.device)
 
     def _report_unseen_info_key(self, key: str) -> None:
         """After a resume it may only be a rare one, which the run's first rollout did have."""

@@ -15,7 +15,8 @@ from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.actor import numpy_weights
 from lit_dppo.rollout.filter import Filter
-from lit_dppo.rollout.messages import Acting, Episode, Segment, Snapshot
+from lit_dppo.rollout.messages import Acting, Episode, Snapshot
+from lit_dppo.rollout.tensor.segment import TensorSegment
 from lit_dppo.runtime.metrics import Metrics
 from lit_dppo.runtime.rollouts import Rollouts
 
@@ -58,6 +59,8 @@ class Run:
         self.has_new_task = False  # it was resumed with another environment, kwargs or wrappers
         self.kept: set[str] = set()  # the checkpoints that a callback keeps up to date on a resume
         self.backend = rollouts.plan.backend
+        self.is_judged_by_training = rollouts.plan.evaluates_in == "training_episodes"
+        self.cohorts = rollouts.cohorts  # the episodes that judge it then
         self.metrics = Metrics(rollouts)
         self.callbacks: list[Callback] = []
         self.stages: dict[str, str] = {}  # short notes for the progress display
@@ -122,15 +125,21 @@ class Run:
 
         Returns:
             Each episode's `score`, `length` and `success` (None where the environment reports
-            none), in order. Those of a worker that crashed twice are missing. One that would not
-            end has `cut_off` set, and its `score` is only the sum so far.
+            none), in order. Those of a worker that crashed twice are missing, and so are any
+            that a signal has stopped. One that would not end has `cut_off` set, and its `score` is
+            only the sum so far.
         """
         snapshot = dataclasses.replace(snapshot or self.snapshot(), acting=acting)
-        return self._rollouts.play(snapshot, seeds)
+        episodes = self._rollouts.play(snapshot, seeds)
+        if len(episodes) < len(seeds):  # a signal stops a tensor simulator's episodes
+            self.handle_signals(self.ranks.gather(self.heard_signal))
+        return episodes
 
     def snapshot(self) -> Snapshot:
         """A copy of the current policy, for `play`."""
-        weights = numpy_weights(self.agent.network.actor)
+        return self._snapshot_of(numpy_weights(self.agent.network.actor))
+
+    def _snapshot_of(self, weights: dict[str, Any]) -> Snapshot:
         snapshot = Snapshot(
             self.progress.iteration, weights, self.filter, fraction_done=self.fraction_done
         )
@@ -162,16 +171,24 @@ class Run:
         return self._rollouts.history
 
     @property
-    def last_rollout(self) -> Segment | None:
+    def last_rollout(self) -> TensorSegment | None:
         """This rank's share of it. None before the first, and while one is being collected."""
         return self._rollouts.latest
+
+    def rollout_snapshot(self) -> Snapshot:
+        """The policy for the next rollout. For a tensor simulator, it stays on the device."""
+        if self.env.simulator:
+            return self._snapshot_of(self.agent.network.actor.state_dict())
+        return self.snapshot()
 
     def try_to_play(
         self, seeds: Sequence[int], snapshot: Snapshot, acting: Acting, max_steps: int
     ) -> list[Episode]:
         """As `play`, once training is over. A failure is silent, and only leaves episodes out."""
         snapshot = dataclasses.replace(snapshot, acting=acting)
-        return self._rollouts.try_to_play(snapshot, seeds, max_steps)
+        episodes = self._rollouts.try_to_play(snapshot, seeds, max_steps)
+        self.handle_signals(self.ranks.gather(self.heard_signal))
+        return episodes
 
     def checkpoint(self, with_callbacks: bool = True) -> Checkpoint:
         """A copy of the run's state, in memory."""

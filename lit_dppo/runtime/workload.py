@@ -16,4 +16,5 @@ def workload_of(run: Run) -> Workload:
             products += convolved_products(trunk.encoder, trunk.input_size)
     simulator = run.env.simulator
     simulates_on_gpu = simulator is not None and simulator.device.type == "cuda"
-    return Workload(minibatch * products, simulates_on_gpu, bool(run.data.overlap))
+    gpu = simulator.device.index if simulator and simulates_on_gpu else None
+    return Workload(minibatch * products, simulates_on_gpu, bool(run.data.overlap), gpu)

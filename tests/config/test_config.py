@@ -138,7 +138,7 @@ def test_a_bad_config_is_refused_with_its_file_and_key(text, message, cli):
         ("--env Hopper-v5 --devices 2 --workers 1", "it is a total, and there are 2 ranks"),
         ("--env Hopper-v5 --optimizer AdamV", "optimizer is not valid"),
         ("--env Hopper-v5 --optimizer AdamW --optimizer.rate 1", "rate"),
-        ("--env Hopper-v5 --model TD3 --model.replay_size 1e11", "needs 11,200.0 GB of memory"),
+        ("--env Hopper-v5 --model TD3 --model.replay_size 1e11", "needs 11,600.0 GB of memory"),
     ],
 )
 def test_a_bad_command_is_refused_before_anything_is_made(flags, message, cli):

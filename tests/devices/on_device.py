@@ -62,6 +62,12 @@ UNDER_BOTH_DRIVERS = ["soap", "pictures", "recurrent", "ddpg"]
 SOAP_FINDS_AXES = [1, 5, 13, 25, 41, 81]  # at these updates
 
 
+@pytest.fixture(autouse=True)
+def without_tf32():
+    """Most tests compare with the CPU."""
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+
+
 class Aim:
     """A tensor simulator on the device: answer a target, for ten steps."""
 
@@ -211,6 +217,7 @@ def test_a_run_resumes_on_the_device_and_on_the_cpu(case, driver):
 )
 def test_a_tensor_simulator_repeats_with_its_seed(model, driver):
     options = {"model": model, "data": TINY, "workers": None, "eval_every": 128}
+    options["data"] = TINY | {"second_simulator": True}
     first, second = (train_there(Aim, 192, driver, **options) for _ in range(2))
     assert_same_result(first, second, tolerance=1e-5)
     assert_saved_on_cpu(first)
@@ -225,6 +232,73 @@ def test_a_tensor_simulators_steps_never_wait():
         return State.waits - before
 
     assert waits_of(20) >= waits_of(60) > 0
+
+
+class Costly(Aim):
+    """No episode ends. It has a picture, and a cost for `extra_rewards`."""
+
+    max_episode_length = 1000
+
+    def get_observations(self):
+        camera = torch.zeros(self.num_envs, 1, 8, 8, dtype=torch.uint8, device=DEVICE)
+        return {"policy": self.targets, "camera": camera}
+
+    def step(self, actions):
+        rewards = -(actions - self.targets).abs()[:, 0]
+        observations = self.get_observations()
+        return observations, rewards, rewards > 1, {"cost": rewards, "final_obs": observations}
+
+
+@simulated
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        (lit_dppo.PPO, {"minibatch_size": None, "recurrent": True, "recurrent_size": 4}),
+        (lit_dppo.TD3, {"warmup_steps": 0, "priority_alpha": 0.5, "n_step": 2}),
+        (lit_dppo.SAC, {"warmup_steps": 0}),
+    ],
+)
+def test_what_reaches_the_host_does_not_grow_with_the_copies(algorithm, settings):
+    class Charged(algorithm):
+        def extra_rewards(self, transitions):
+            return transitions.info["cost"] + transitions.raw_next_observations["policy"][:, 0]
+
+    class Count(Watch):
+        def on_iteration_end(self, run):
+            counts.append(State.copied)
+
+    copied = []
+    for copies in (32, 128):
+        counts = []
+        own = settings | {"hidden_sizes": [copies // 4]}
+        if "warmup_steps" in own:
+            own |= {"minibatch_size": copies, "updates_per_step": 0.5 / copies}
+        data = {"num_envs": copies, "rollout_steps": 4, "info_keys": ["cost"]}
+        options = {"model": Charged(**own), "data": data, "workers": None}
+        train_there(Costly, 12 * copies, "fit", Count(), **options)
+        copied.append(counts[2] - counts[1])  # a checkpoint follows the first iteration
+    assert 0 < copied[0] == copied[1] < 300
+
+
+@real
+def test_tf32_is_on_during_a_run_and_another_librarys_setting_is_no_obstacle():
+    class Look(Watch):
+        def on_iteration_end(self, run):
+            seen.append(torch.backends.cuda.matmul.fp32_precision)
+
+    seen = []
+    for chosen in ("none", "tf32"):
+        torch.backends.cuda.matmul.fp32_precision = chosen
+        train_there(DRIFTING, 64, watch=Look(), model=SMALL, data=TINY)
+    assert seen == ["tf32" if torch.cuda.get_device_capability() >= (8, 0) else "ieee", "tf32"]
+
+
+@real
+@pytest.mark.parametrize("model", ["PPO", "TD3", "SAC"])
+def test_thousands_of_copies_learn_with_the_defaults(model):
+    options = {"model": {"class_path": model}, "data": {"num_envs": 4096}, "workers": None}
+    run = train_there(Aim, 3_000_000, **options)
+    assert lit_dppo.evaluate(run).mean > -1.5
 
 
 @simulated

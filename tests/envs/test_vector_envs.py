@@ -4,6 +4,7 @@ import pytest
 from batched_envs import MODES, Counting, fixed_size, vectorized
 from forked import Forked
 from helpers import (
+    CPU,
     TINY,
     TINY_TD3,
     assert_same_result,
@@ -18,7 +19,8 @@ from probe_envs import vector
 
 import lit_dppo
 from lit_dppo.data.replay import Replay
-from lit_dppo.envs.shaping import Shaping
+from lit_dppo.data.shaping import Shaping
+from lit_dppo.rollout.tensor.segment import TensorSegment
 from lit_dppo.rollout.worker import Worker
 
 NAME = "batched_envs:vectorized"
@@ -78,13 +80,13 @@ def test_a_time_limit_has_its_final_observation_though_the_reset_reuses_the_arra
 @pytest.mark.parametrize("alpha", [0, 0.6])
 def test_replay_never_draws_a_step_that_only_resets(alpha):
     job, snapshot = job_and_snapshot("batched_envs:Counting", 3, 5, backend="vector")
-    worker, replay = Worker(job), Replay(60, 3, job.architecture, alpha)
+    worker, replay = Worker(job), Replay(60, 3, job.architecture, alpha, CPU)
     for _ in range(6):
-        replay.add(worker.collect(snapshot))
+        replay.add(TensorSegment.of(worker.collect(snapshot)))
     indices, _ = replay.sample(np.random.default_rng(0), (4, 200), 1.0)
     drawn = replay.transitions(indices, 1, 1.0, Shaping())
-    assert (flat(drawn.next_observations) == flat(drawn.observations) + 1).all()
-    assert set(drawn.rewards.ravel()) == {1}
+    assert (drawn.next_observations["observation"] == drawn.observations["observation"] + 1).all()
+    assert set(drawn.rewards.flatten().tolist()) == {1}
 
 
 def test_steps_that_only_reset_are_not_counted_filtered_or_logged():

@@ -1,21 +1,22 @@
 import dataclasses
-import tracemalloc
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, TINY_TD3, checkpoint, job_and_snapshot, train
+from helpers import CPU, TINY, TINY_TD3, checkpoint, job_and_snapshot, train
 from shaped_envs import Camera
 from torch import nn
 
 import lit_dppo
-from lit_dppo.data.inputs import Inputs
 from lit_dppo.data.replay import Replay
-from lit_dppo.envs.shaping import Shaping
+from lit_dppo.data.shaping import Shaping
 from lit_dppo.networks.numpy_actor.actor import NumpyActor
 from lit_dppo.networks.pictures import Convolutions
 from lit_dppo.networks.torch_actor import TorchActor
 from lit_dppo.rollout.filter import Filter, Moments
+from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer
+from lit_dppo.rollout.tensor.records import from_numpy, to_numpy
+from lit_dppo.rollout.tensor.segment import TensorSegment
 from lit_dppo.rollout.worker import Worker
 
 ENV = "shaped_envs:Camera"
@@ -125,7 +126,7 @@ def test_the_learner_reads_what_the_worker_read():
     snapshot = dataclasses.replace(snapshot, filter=Filter(Moments.empty(5), 1e-8, 200))
     records, layout = Worker(job).collect(snapshot).observations, job.architecture.observations
     assert records.dtype.itemsize == 432 + 2 * 4 + 3 * 8
-    inputs = Inputs(layout, records, snapshot.filter, lambda array: torch.tensor(array.copy()))
+    inputs = Inputs(from_numpy(records), Normalizer(layout, snapshot.filter, CPU), CPU)
     expected = torch.tensor(layout.inputs(records, snapshot.filter))
     torch.testing.assert_close(inputs.at(), expected)
     torch.testing.assert_close(inputs.at(torch.tensor([20, 4])), expected[[6, 1], [2, 1]])
@@ -136,16 +137,20 @@ def test_replay_holds_each_picture_once_as_bytes():
     snapshot = dataclasses.replace(snapshot, filter=Filter(Moments.empty(0), 1e-8, 10))
     worker = Worker(job)
     segments = [worker.collect(snapshot) for _ in range(30)]
-    tracemalloc.start()
-    replay = Replay(640, 2, job.architecture, alpha=0)
+    replay = Replay(640, 2, job.architecture, 0, CPU)
     for segment in segments:
-        replay.add(segment)
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+        replay.add(TensorSegment.of(segment))
+    tensors = [
+        *replay.observations.values(),
+        *replay.columns.values(),
+        *replay.finals.pool.values(),
+    ]
+    held = sum(tensor.nbytes for tensor in tensors)
     assert 1 < held / (640 * 48 * 48 * 3) < 1.15  # every tenth step has a final picture too
     expected = [s.following(s.observations, s.final_observations).ravel() for s in segments]
-    drawn = replay.transitions(np.arange(320, 960) % 640, 1, 0.9, Shaping())
-    assert drawn.next_observations.tobytes() == np.concatenate(expected[10:]).tobytes()
+    drawn = replay.transitions(torch.arange(320, 960) % 640, 1, 0.9, Shaping())
+    following = to_numpy(drawn.next_observations, job.architecture.observations)
+    assert following.tobytes() == np.concatenate(expected[10:]).tobytes()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`Segment.step_info` holds each step's own `info`, on every back end."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -11,9 +12,10 @@ from helpers import flat, job_and_snapshot
 from own_tasks import Slider
 from tensor_envs import Probe
 
-from lit_dppo.envs.tensors import TensorSimulator
+from lit_dppo.envs.tensor.simulator import TensorSimulator
 from lit_dppo.errors import RunError, UsageError
 from lit_dppo.rollout.messages import Segment
+from lit_dppo.rollout.tensor.simulators import Simulators
 from lit_dppo.rollout.tensor.worker import TensorWorker
 from lit_dppo.rollout.worker import Worker
 
@@ -116,12 +118,15 @@ def test_a_vector_envs_last_step_has_the_final_info(mode):
 def tensor_segment(keys):
     job, snapshot = prepared(CountingSimulator, keys, kwargs={"name": "Countdown"})
     simulator = TensorSimulator(job.spec.make_batch(2, 0), "Counting")
-    return TensorWorker(job, simulator, torch.device("cpu")).collect(snapshot)
+    return TensorWorker(job, Simulators(simulator), torch.device("cpu")).collect(snapshot)
 
 
 def test_a_tensor_simulator_gives_entries_that_have_a_row_for_each_copy():
     segment = tensor_segment(KEYS)
-    assert_counts(segment, segment.observations["policy"])
+    info = {key: values.numpy() for key, values in segment.step_info.items()}
+    ended = segment.terminated | segment.truncated
+    on_host = SimpleNamespace(valid=segment.valid, ended=ended, step_info=info)
+    assert_counts(on_host, segment.observations["policy"].numpy())
     with pytest.raises(UsageError, match=r'info\["mean"\].* a row for each of its 2 copies'):
         tensor_segment(("mean",))
 

@@ -46,7 +46,8 @@ def agreed_state():
 def assert_only_our_lines(printed):
     lines = printed.splitlines()
     assert lines[0].startswith("Training PPO on ") and lines[-1].startswith("Finished after ")
-    for line in lines[1:-1]:
+    assert lines[1].startswith("The actor and the critic read ")
+    for line in lines[2:-1]:
         assert re.match(r" *\d+% \| |Return: |Verdict: |Likeliest cause: |Try ", line), line
 
 

@@ -2,9 +2,11 @@
 
 import os
 import types
+from pathlib import Path
 
 import pytest
 import torch
+from forked import Forked
 from helpers import TINY_FLAGS
 from lightning.fabric.accelerators import cuda
 
@@ -15,6 +17,7 @@ from lit_dppo.runtime.drivers import fabric, options, trainer
 
 PENDULUM = "--env Pendulum-v1 --workers 0"
 WIDE = "--model.hidden_sizes [512,512]"
+ON_THE_CPU = "--trainer.accelerator cpu"
 
 
 class Chosen(Exception):
@@ -37,6 +40,8 @@ def device_of(cli, monkeypatch):
     monkeypatch.setattr(fabric.FabricDriver, "train", stop)
     monkeypatch.setattr(trainer.TrainerDriver, "train", stop)
     monkeypatch.setattr(World, "meet", lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (8, 0))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
     monkeypatch.setattr(hardware, "_kernel_failure", lambda gpus: "")
     monkeypatch.setattr(cuda, "num_cuda_devices", lambda: torch.cuda.device_count())
     monkeypatch.setattr(
@@ -98,6 +103,58 @@ def test_a_launched_rank_takes_its_own_gpu(
 ):
     second_of_two_ranks(own)
     assert device_of(f"{driver} {PENDULUM} {flags}", gpus) == device
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus", "device"),
+    [("", 4, "cuda:0"), ("", 0, "cpu"), ("--devices 3,", 4, "cuda:3"), (ON_THE_CPU, 4, "cpu")],
+)
+def test_a_simulator_is_told_the_learners_device(flags, gpus, device, device_of):
+    assert device_of(f"run --env managed_envs:on_a_device {flags}", gpus) == device
+    assert f"device {device}" in Path("notes.txt").read_text()
+
+
+def test_each_ranks_simulator_is_told_its_own_gpu(device_of, second_of_two_ranks):
+    second_of_two_ranks("second")
+    assert device_of("run --env managed_envs:on_a_device --devices 2,3", gpus=4) == "cuda:3"
+    assert "device cuda:3" in Path("notes.txt").read_text()
+
+
+def test_the_learner_joins_a_simulator_that_has_chosen_its_gpu(device_of, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    workload = hardware.Workload(0, simulates_on_gpu=True, overlaps=False, simulator_gpu=2)
+    assert hardware.choose_hardware({}, workload).gpus == [2]
+    assert hardware.choose_hardware({"devices": [1]}, workload).gpus == [1]
+
+
+PRECISION = """
+import torch
+from lit_dppo.distributed.tf32 import using_tf32
+matmul = torch.backends.cuda.matmul
+{}
+before = matmul.fp32_precision
+with using_tf32(is_available={}):
+    print("reads", torch.get_float32_matmul_precision(), matmul.fp32_precision)
+assert matmul.fp32_precision == before and torch.get_float32_matmul_precision()
+sys.exit()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("chosen", "is_available", "reads"),
+    [
+        ("", True, "high tf32"),
+        ("", False, "highest ieee"),
+        ("matmul.fp32_precision = 'tf32'", True, "high tf32"),
+        ("matmul.fp32_precision = 'ieee'", True, "highest ieee"),
+        ("torch.backends.fp32_precision = 'tf32'", True, "high tf32"),
+        ("torch.set_float32_matmul_precision('highest')", True, "highest ieee"),
+        ("torch.set_float32_matmul_precision('medium')", True, "medium tf32"),
+    ],
+)
+def test_tf32_is_on_unless_chosen_otherwise_and_lightning_can_read_it(chosen, is_available, reads):
+    assert f"reads {reads}" in Forked("", PRECISION.format(chosen, is_available)).finish()
 
 
 def test_the_list_of_fabric_run_is_honoured(device_of, second_of_two_ranks, monkeypatch):

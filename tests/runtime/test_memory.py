@@ -20,7 +20,7 @@ from lit_dppo.networks.sizes import actor_size, critic_size
             "--model SAC --model.minibatch_size 1000000 --model.hidden_sizes [2048]",
             "model.minibatch_size",
         ),
-        ("--model.hidden_sizes [16384] --data.rollout_steps 20000", "data.rollout_steps"),
+        ("--data.rollout_steps 2000000", "data.rollout_steps"),
     ],
 )
 def test_an_oversized_setting_is_named(flags, key, cli, monkeypatch):

@@ -170,21 +170,22 @@ def test_running_out_of_file_descriptors_gets_a_message():
 RESTORE = """
 import sys
 from pathlib import Path
-from helpers import job_and_snapshot
+import torch
+from helpers import CPU, job_and_snapshot
 from lit_dppo.checkpoint.experience import read_experience, write_experience
 from lit_dppo.data.replay import Replay
 
-replay = Replay(500_000, 4, job_and_snapshot("HalfCheetah-v5")[0].architecture, alpha=0)
+replay = Replay(500_000, 4, job_and_snapshot("HalfCheetah-v5")[0].architecture, 0, CPU)
 peak = lambda: 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 if sys.argv[1] == "write":
     replay.added = 700_000
-    replay.arrays["rewards"][:] = range(500_000)
+    replay.columns["rewards"][:] = torch.arange(500_000)
     write_experience({"replay": replay.save()}, Path("saved"))
 else:
     before = peak()
     replay.restore(read_experience(Path("saved"))["replay"])
     print(f"share {(peak() - before) / replay.bytes}")
-    assert replay.added == 700_000 and replay.arrays["rewards"].tolist() == list(range(500_000))
+    assert replay.added == 700_000 and replay.columns["rewards"].tolist() == list(range(500_000))
 """
 
 

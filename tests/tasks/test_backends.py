@@ -4,10 +4,11 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
+import torch
 from helpers import flat
 
+from lit_dppo.data.shaping import Shaping
 from lit_dppo.envs.seeds import Stream, derive_seed
-from lit_dppo.envs.shaping import Shaping
 from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import UsageError
@@ -149,7 +150,8 @@ def test_adjacent_seeds_and_evaluation_share_no_seed_with_training():
 
 def test_shaping():
     # An ordinary step, a fall, the finish line, and a time limit.
-    steps = np.array([2.0, -100, 1, 1]), np.array([0, 1, 1, 0], bool), np.array([0, 0, 0, 1], bool)
-    np.testing.assert_equal(Shaping().apply(*steps), steps[:2])
+    steps = torch.tensor([[2.0, -100, 1, 1], [0, 1, 1, 0], [0, 0, 0, 1]])
+    steps = steps[0], steps[1].bool(), steps[2].bool()
+    torch.testing.assert_close(Shaping().apply(*steps), steps[:2])
     shaping = Shaping(1.5, minimum=-20, maximum=2.5, timeout_reward=-7, bootstrap_finish=True)
-    np.testing.assert_equal(shaping.apply(*steps), ([2.5, -20, 1.5, -7], [0, 1, 0, 1]))
+    assert [each.tolist() for each in shaping.apply(*steps)] == [[2.5, -20, 1.5, -7], [0, 1, 0, 1]]

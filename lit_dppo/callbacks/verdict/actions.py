@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from lit_dppo.envs.spaces.actions import Actions
@@ -10,7 +11,9 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.numpy_actor.actor import can_act
 from lit_dppo.rollout.acting import ActingPolicy
 from lit_dppo.rollout.baselines import idle_actions
-from lit_dppo.rollout.messages import Segment, Snapshot
+from lit_dppo.rollout.messages import Snapshot
+from lit_dppo.rollout.tensor import records
+from lit_dppo.rollout.tensor.segment import TensorSegment
 
 _ROWS = 256
 
@@ -42,19 +45,21 @@ class ActionUse:
         return (self.high - self.low) / 2
 
 
-def action_use(architecture: Architecture, snapshot: Snapshot, segment: Segment) -> ActionUse:
+def action_use(architecture: Architecture, snapshot: Snapshot, segment: TensorSegment) -> ActionUse:
     """Of that policy, on a sample of the segment's steps."""
     # A recurrent state is recorded only before every `sequence_length`-th step.
     stride = segment.sequence_length if architecture.recurrent else 1
     steps = np.argwhere(segment.valid[::stride])
     random = np.random.default_rng(0)
     times, columns = random.choice(steps, _ROWS).T
+    places = torch.tensor(np.array([times, columns])).to(segment.device)
+    sample = records.rows_of(segment.observations, (places[0] * stride, places[1]))
     states = np.zeros((_ROWS, 0), np.float32)
     if architecture.recurrent:
-        states = segment.states[times, columns]
+        states = segment.states[places[0], places[1]].cpu().numpy()
     policy = ActingPolicy(architecture, can_act(architecture))
     policy.load(snapshot)
-    outputs, _ = policy(segment.observations[times * stride, columns], states)
+    outputs, _ = policy(records.to_numpy(sample, architecture.observations), states)
     explored = policy.explore(outputs, [random] * _ROWS, np.array(segment.envs)[columns])
     return _measure(architecture.actions, policy.actor.mean(outputs), explored)
 

@@ -46,7 +46,17 @@ class Verdict(RunCallback):
         passed_gate = run.status == "solved" if gates else None
         threshold = gates[0].target if gates else run.env.reward_threshold
         threshold = None if threshold is None else float(threshold)
-        if not (reason := _why_no_scores(run)):
+        reason = _why_no_scores(run)
+        if not reason and run.is_judged_by_training:
+            latest = [episode.score for episode in run.final_evaluation]
+            first = run.history.first_sample
+            if not run.resumed:  # so that no episode is in both
+                first = first[: run.cohorts.count // 2]
+                latest = latest[-(run.cohorts.count - len(first)) :]
+            self.report = Report.of_training(latest, first, threshold, passed_gate)
+            self._judged_steps = run.progress.env_steps
+            return
+        if not reason:
             started = time.perf_counter()
             trials = Trials(run, threshold)
             trials.play(tests_threshold=not gates)
@@ -70,6 +80,8 @@ def _why_no_scores(run: Run) -> str | None:
     if not any(isinstance(callback, Evaluation) for callback in run.callbacks):
         return "Evaluation is off (--eval-every 0)"
     if not run.final_evaluation:
+        if run.is_judged_by_training:
+            return "Too few of training's episodes have ended"
         return "The final evaluation failed"
     if not are_whole(run.final_evaluation):
         reason = "Some of the policy's episodes did not end, so it has no score"

@@ -1,11 +1,12 @@
 """Puts a verdict into figures and words."""
 
 import dataclasses
+from collections.abc import Sequence
 from statistics import fmean
 
 from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.verdict.causes import TINY_RATE, Figures, likeliest_cause, wide_bounds
-from lit_dppo.callbacks.verdict.rules import Estimate, Outcome, Scores
+from lit_dppo.callbacks.verdict.rules import Estimate, Outcome, Scores, difference
 from lit_dppo.callbacks.verdict.trials import are_whole
 from lit_dppo.rollout.messages import Acting, Episode
 
@@ -29,6 +30,29 @@ class Report:
     def without_scores(cls, verdict: Outcome, reason: str, threshold: float | None) -> "Report":
         """Where no episodes could be compared."""
         return cls(verdict, threshold=threshold, verdict_lines=[_headline(verdict, reason)])
+
+    @classmethod
+    def of_training(
+        cls,
+        latest: list[float],
+        first: list[float],
+        threshold: float | None,
+        passed_gate: bool | None,
+    ) -> "Report":
+        """Where only training's episodes are known. A curriculum may hide a gain in them."""
+        verdict: Outcome = "unknown"
+        reason = "Training's return has not clearly risen, and no other episodes were played"
+        if passed_gate:
+            verdict = "solved"
+            reason = "Training's episodes have passed the gate"
+        elif first and difference(latest, first).low > 0:
+            verdict = "learnt"
+            reason = "Training's return has risen. It was not compared with doing nothing"
+        scores = f"latest {_with_error(latest)}" + (
+            f" | first {_with_error(first)}" if first else ""
+        )
+        lines = [f"Return of training's own episodes: {scores}", _headline(verdict, reason)]
+        return cls(verdict, fmean(latest), threshold=threshold, verdict_lines=lines)
 
     @classmethod
     def of(
@@ -104,16 +128,20 @@ def _headline(verdict: Outcome, reason: str) -> str:
 
 
 def _score_line(scores: Scores, episodes: dict[Acting, list[Episode]]) -> str:
-    count = len(scores.policy)
-    estimate = Estimate.of(scores.policy)
-    own = three_digits(estimate.mean)
-    if count > 1:
-        own += f" +/- {three_digits(estimate.error)} ({count} episodes)"
+    own = _with_error(scores.policy)
     threshold = "none" if scores.threshold is None else f"{scores.threshold:,g}"
     return (
         f"Return: policy {own} | random {_baseline(episodes['random'])} | "
         f"idle {_baseline(episodes['idle'])} | threshold {threshold}"
     )
+
+
+def _with_error(scores: Sequence[float]) -> str:
+    estimate = Estimate.of(scores)
+    text = three_digits(estimate.mean)
+    if len(scores) > 1:
+        text += f" +/- {three_digits(estimate.error)} ({len(scores)} episodes)"
+    return text
 
 
 def _baseline(episodes: list[Episode]) -> str:

@@ -10,6 +10,7 @@ Checkpoint = dict[str, Any]
 _LATER_MODEL = {"layer_norm": False}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
+    "second_simulator": None,
     "exclusive": False,
     "index_kwarg": None,
     "action_mask": False,
@@ -33,7 +34,8 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     data.setdefault("stagger_episodes", bool(data["episode_steps"] or data["first_episode_steps"]))
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
     history = {"returns": checkpoint["progress"].get("recent_returns", [])}
-    checkpoint = {"config": {}, "env_metadata": {}, "history": history} | checkpoint
+    later = {"config": {}, "env_metadata": {}, "history": history, "backend": None}
+    checkpoint = later | checkpoint
     checkpoint |= {"data": data, "hyper_parameters": settings}
     checkpoint["env"] = {"unchecked": True} | checkpoint["env"]
     if "inheritance" not in checkpoint["env"]:

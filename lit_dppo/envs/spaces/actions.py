@@ -39,10 +39,12 @@ class Actions:
 
     A bounded dimension spans -1 to 1 for the network. A discrete one is the index of a choice.
     With `shift_half_bounded`, one that has a single bound is centred at least 1 inside it. Outside,
-    every sample would be clipped to the same action.
+    every sample would be clipped to the same action. Unless `is_scaled`, a Box's bounds only clip.
     """
 
-    def __init__(self, space: spaces.Space, shift_half_bounded: bool = True) -> None:
+    def __init__(
+        self, space: spaces.Space, shift_half_bounded: bool = True, is_scaled: bool = True
+    ) -> None:
         self.space = space
         self.size = 0
         self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
@@ -51,7 +53,7 @@ class Actions:
         for path, part in parts_of(space):
             if isinstance(part, spaces.Box):
                 choices = []
-                units.append(_box_units(part, shift_half_bounded))
+                units.append(_box_units(part, shift_half_bounded, is_scaled))
             else:
                 choices = np.ravel(_choices(part)[0]).tolist()
                 units.append(_choice_units(part))
@@ -89,10 +91,13 @@ def _typed(values: np.ndarray, part: Part) -> np.ndarray:
     return values.astype(part.space.dtype).reshape(len(values), *(part.space.shape or ()))
 
 
-def _box_units(space: spaces.Box, shift_half_bounded: bool) -> np.ndarray:
+def _box_units(space: spaces.Box, shift_half_bounded: bool, is_scaled: bool) -> np.ndarray:
     """Rows of low, high, offset, scale, and whether each entry is bounded."""
     low = np.ravel(space.low).astype(float)
     high = np.ravel(space.high).astype(float)
+    if not is_scaled:
+        zeros = np.zeros_like(low)
+        return np.array([low, high, zeros, zeros + 1, zeros])
     # An integer Box holds an infinite bound as the largest number of its type.
     is_integer = space.low.dtype.kind != "f"
     limit = _NO_INTEGER_BOUND if shift_half_bounded and is_integer else _NO_BOUND

@@ -4,13 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_dppo.envs.tensors import Groups
+from lit_dppo.envs.tensor.simulator import Groups
 from lit_dppo.networks.architecture import Architecture
-from lit_dppo.networks.precision import widest_float
 from lit_dppo.networks.rebuilding import rebuild_actor
-from lit_dppo.rollout.baselines import idle_actions, random_actions
+from lit_dppo.rollout.baselines import idle_actions
 from lit_dppo.rollout.messages import Snapshot
-from lit_dppo.rollout.tensor.outliers import limited
+from lit_dppo.rollout.tensor import records
+from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer
+from lit_dppo.rollout.tensor.records import Records
 
 
 class TensorPolicy:
@@ -18,27 +19,24 @@ class TensorPolicy:
 
     def __init__(self, architecture: Architecture, envs: range, device: torch.device) -> None:
         self.layout = architecture.observations
-        self.actions = architecture.actions
         self.envs = envs
         self.device = device
         self.actor = rebuild_actor(architecture).eval().requires_grad_(False).to(device)
         self.state_size = architecture.state_size
-        self._action_offset = self._tensor(architecture.actions.offset)
-        self._action_scale = self._tensor(architecture.actions.scale)
-        self._low = self._tensor(architecture.actions.low)
-        self._high = self._tensor(architecture.actions.high)
+        actions = architecture.actions
+        self._action_offset = self._tensor(actions.offset)
+        self._action_scale = self._tensor(actions.scale)
+        self._low = self._tensor(actions.low)
+        self._high = self._tensor(actions.high)
+        self._idle = self._tensor(idle_actions(actions, 1))
+        self._is_bounded = actions.bounded
+        self._dtypes = {n: t.dtype for n, t in records.empty(self.layout, (0,), device).items()}
 
     def load(self, snapshot: Snapshot) -> None:
         """Copies that snapshot to the device, and acts with it from now on."""
         self.snapshot = snapshot
-        weights = {name: torch.from_numpy(array) for name, array in snapshot.weights.items()}
-        self.actor.load_state_dict(weights)
-        mean, scale, clip = snapshot.filter.per_column(self.layout)
-        # One float32 mean would lose the digits of an observation that is far from zero.
-        self._mean = self._tensor(mean)
-        self._mean_rest = self._tensor(mean - np.float32(mean))
-        self._scale = self._tensor(scale)
-        self._clip = self._tensor(clip)
+        self.actor.load_state_dict({n: torch.as_tensor(w) for n, w in snapshot.weights.items()})
+        self._normalizer = Normalizer(self.layout, snapshot.filter, self.device)
         scales = snapshot.noise_scales
         self._noise = None if scales is None else self._tensor(scales[self.envs, None])
 
@@ -46,34 +44,31 @@ class TensorPolicy:
         """The recurrent states with which episodes begin."""
         return torch.zeros(count, self.state_size, device=self.device)
 
-    def parts(self, groups: Groups) -> list[Tensor]:
-        """A copy of each group, in the layout's order, since simulators reuse their tensors."""
-        parts = []
-        for group in self.layout.groups:
-            part = group.pick(groups)
-            dtype = widest_float(self.device) if part.dtype == torch.float64 else part.dtype
-            parts.append(part.to(self.device, dtype, copy=True))
-        return parts
+    def records(self, groups: Groups) -> Records:
+        """A copy of those of the groups that are there, since simulators reuse their tensors."""
+        return {
+            group.name: group.pick(groups).to(self.device, self._dtypes[group.name], copy=True)
+            for group in self.layout.groups
+            if group.path[0] in groups
+        }
 
-    def __call__(self, parts: list[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, observations: Records, state: Tensor) -> tuple[Tensor, Tensor]:
         """The distribution's inputs, and the next recurrent state."""
-        flat = torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
-        standard = ((flat - self._mean - self._mean_rest) * self._scale).float()
-        inputs = limited(standard, -self._clip, self._clip, self.snapshot.filter.compresses)
+        inputs = Inputs(observations, self._normalizer, self.device).at()
         features, next_state = self.actor.features(inputs, state)
         assert next_state is not None
         return self.actor.head(features), next_state
 
-    def play(
-        self, parts: list[Tensor], state: Tensor, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def play(self, observations: Records, state: Tensor) -> tuple[Tensor, Tensor]:
         """Actions for evaluation, as the snapshot's `acting` says, and the next recurrent state."""
         acting = self.snapshot.acting
-        if acting == "random":
-            return self._tensor(random_actions(self.actions, [random] * len(state))), state
+        idle = self._idle.expand(len(state), -1)
         if acting == "idle":
-            return self._tensor(idle_actions(self.actions, len(state))), state
-        outputs, state = self(parts, state)
+            return idle, state
+        if acting == "random":
+            actions = idle.clone()
+            return actions.uniform_(-1, 1) if self._is_bounded else actions.normal_(), state
+        outputs, state = self(observations, state)
         if acting == "sample":
             return self.actor.distribution.draw(outputs), state
         return self.actor.distribution.mean(outputs), state

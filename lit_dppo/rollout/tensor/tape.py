@@ -1,28 +1,24 @@
-"""The steps of one rollout of a tensor simulator. They leave the device together, at its end."""
+"""The steps of one rollout of a tensor simulator. Only their summaries leave the device."""
 
-import collections
-import copy
-import numbers
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lit_dppo.envs.backends.info_totals import InfoTotals
-from lit_dppo.envs.backends.step_info import StepInfo, entries
-from lit_dppo.envs.spaces.observations import Observations
 from lit_dppo.rollout.filter import Moments
-from lit_dppo.rollout.messages import Job, Segment
-from lit_dppo.rollout.tensor.totals import EpisodeTotals
+from lit_dppo.rollout.messages import Job
+from lit_dppo.rollout.tensor import records
+from lit_dppo.rollout.tensor.extras import Extras
+from lit_dppo.rollout.tensor.moments import mean_and_squares
+from lit_dppo.rollout.tensor.records import Records
+from lit_dppo.rollout.tensor.segment import TensorSegment
+from lit_dppo.rollout.tensor.totals import EpisodeTotals, is_finite
 
 
-class TensorTapeStep(NamedTuple):
-    """One step of every copy. Observations have a tensor for each group."""
+class TapeStep(NamedTuple):
+    """One step of every copy."""
 
-    observations: list[Tensor]
-    following: list[Tensor]  # the next observation, or at an episode's end its final one
     actions: Tensor
     log_probs: Tensor
     rewards: Tensor
@@ -30,110 +26,94 @@ class TensorTapeStep(NamedTuple):
     timed_out: Tensor
     states: Tensor
     next_states: Tensor
-    has_finals: bool  # the simulator gave a final observation for every group
 
 
 class TensorTape:
     """Nothing that it does before `segment` waits for the device."""
 
-    def __init__(self, job: Job, step_info: StepInfo) -> None:
-        self.job = job
-        self.steps: list[TensorTapeStep] = []
-        self._step_info = step_info
-        self._entries: list[tuple[int, str, object]] = []  # by time and key
-        self._logs: dict[str, list[Tensor | float]] = collections.defaultdict(list)
+    def __init__(self, job: Job, extras: Extras, device: torch.device) -> None:
+        self.extras = extras
+        self._job = job
+        self._layout = job.architecture.observations
+        self._observations = records.empty(self._layout, (job.rollout_steps, len(job.envs)), device)
+        self._steps: list[TapeStep] = []
+        self._finals: list[Records] = []  # those groups of them that the simulator gave
+        self._moments: list[Tensor] = []
 
-    def add(self, step: TensorTapeStep, extras: dict[str, Any]) -> None:
-        """Of `extras`, it keeps rsl_rl's `log` (by its older name, `episode`) and `info_keys`."""
-        log = extras.get("log") or extras.get("episode") or {}
-        log = {key.strip("/"): value for key, value in log.items()}
-        for key, value in log.items():
-            if isinstance(value, Tensor) and value.numel():
-                self._logs[key].append(value.float().mean())
-            elif isinstance(value, numbers.Real):
-                self._logs[key].append(float(value))
-        for key in self.job.info_keys:
-            for entry in entries({**log, **extras}, key):
-                self._entries.append((len(self.steps), key, _copied(entry.value)))
-        self.steps.append(step)
+    def add(self, observations: Records, step: TapeStep, finals: Records) -> None:
+        """`observations` are those before the step."""
+        for name, values in self._observations.items():
+            values[len(self._steps)] = observations[name]
+        self._moments.append(mean_and_squares(records.vectors_of(observations, self._layout)))
+        self._steps.append(step)
+        self._finals.append(finals)
 
-    def segment(self, totals: EpisodeTotals, continued: list[bool], version: int) -> Segment:
-        """Moves the steps to the host, and adds them to `totals`."""
-        job = self.job
-        steps = self.steps
-        layout = job.architecture.observations
-        observations = _stacked_records(layout, [step.observations for step in steps])
-        following = _stacked_records(layout, [step.following for step in steps])
-        rewards = _stacked(step.rewards for step in steps).astype(float)
-        ended = _stacked(step.ended for step in steps)
-        timed_out = _stacked(step.timed_out for step in steps)
-        states = _stacked(step.states for step in steps)
-        next_states = _stacked(step.next_states for step in steps)
-        valid = np.ones_like(ended)
-        cuts = ended.copy()
+    def lacks_finals(self) -> bool:
+        """Whether a time limit came with no final observation for some group."""
+        steps = zip(self._steps, self._finals, strict=True)
+        limits = [step.timed_out for step, finals in steps if len(finals) < len(self._observations)]
+        return bool(limits and torch.stack(limits).any())
+
+    def segment(
+        self, latest: Records, totals: EpisodeTotals, continued: list[bool], version: int
+    ) -> TensorSegment:
+        """`latest` are the observations after the last step. The steps are added to `totals`."""
+        job = self._job
+        steps = TapeStep(*map(torch.stack, zip(*self._steps, strict=True)))
+        cuts = steps.ended.clone()
         cuts[-1] = True
-        episodes = totals.add(observations, following, rewards, ended)
-        return Segment(
-            observations=observations,
-            actions=_stacked(step.actions for step in steps),
-            log_probs=_stacked(step.log_probs for step in steps),
-            rewards=rewards,
-            terminated=ended & ~timed_out,
-            truncated=timed_out,
-            valid=valid,
-            states=states[:: job.sequence_length] if job.architecture.recurrent else states[:0],
-            final_observations=following.T[cuts.T],
-            final_states=next_states.swapaxes(0, 1)[cuts.T],
+        envs, times = cuts.T.nonzero().unbind(1)
+        finals = self._final_observations(latest, envs, times, steps.ended[times, envs])
+        if not is_finite([steps.rewards, *self._observations.values(), *finals.values()]):
+            self._raise_first_fault(latest, totals)
+        added = [totals.add(step.rewards, step.ended) for step in self._steps]
+        count = float(len(job.envs))
+        moments = [
+            Moments(count, *pair) for pair in torch.stack(self._moments).cpu().double().numpy()
+        ]
+        recorded = (
+            slice(None, None, job.sequence_length) if job.architecture.recurrent else slice(0)
+        )
+        return TensorSegment(
+            observations=self._observations,
+            actions=steps.actions,
+            log_probs=steps.log_probs,
+            rewards=steps.rewards,
+            terminated=steps.ended & ~steps.timed_out,
+            truncated=steps.timed_out,
+            valid=np.ones(cuts.shape, bool),
+            states=steps.states[recorded],
+            final_observations=finals,
+            final_states=steps.next_states[times, envs],
             envs=list(job.envs),
             continued=continued,
-            observation_moments=Moments.of_each(layout.vectors(observations), valid),
+            observation_moments=[moments[0].merged(moments[1:])],
             action_moments=[],
-            episodes=episodes,
-            infos=self._infos(),
+            episodes=totals.episodes(added),
+            infos=self.extras.totals(),
             version=version,
             sequence_length=job.sequence_length,
-            step_info=self._entries_by_step(),
+            mask_source=None,
+            step_info=self.extras.by_step(),
         )
 
-    def _infos(self) -> InfoTotals:
-        infos = InfoTotals()
-        for key, values in self._logs.items():
-            on_host = [value for value in values if not isinstance(value, Tensor)]
-            on_device = [value for value in values if isinstance(value, Tensor)]
-            if on_device:
-                on_host += torch.stack(on_device).tolist()
-            finite = [number for number in on_host if np.isfinite(number)]
-            infos.add(key, sum(finite), len(finite))
-        return infos
+    def _final_observations(
+        self, latest: Records, envs: Tensor, times: Tensor, ended: Tensor
+    ) -> Records:
+        """For a group with no final observation, the one before the step is used, as in rsl_rl."""
+        finals = records.rows_of(self._observations, (times, envs))
+        for time, given in enumerate(self._finals):
+            for name, values in given.items():
+                finals[name] = records.where(times == time, values[envs], finals[name])
+        return {name: records.where(ended, finals[name], latest[name][envs]) for name in finals}
 
-    def _entries_by_step(self) -> dict[str, np.ndarray]:
-        step_info = self._step_info
-        positions = np.arange(len(self.job.envs))
-        for time, key, value in self._entries:
-            on_host = value.cpu().numpy() if isinstance(value, Tensor) else value
-            step_info.time = time
-            step_info.add_rows(key, positions, step_info.rows_of(key, on_host))
-        return step_info.take(len(self.steps))
-
-
-def records_of(layout: Observations, parts: list[Tensor]) -> np.ndarray:
-    """Observations as records on the host. `parts` has a tensor for each group."""
-    leading_axes = parts[0].ndim - len(layout.groups[0].shape)
-    records = np.empty(parts[0].shape[:leading_axes], layout.dtype)
-    for group, part in zip(layout.groups, parts, strict=True):
-        is_half = part.dtype == torch.bfloat16  # which NumPy lacks
-        records[group.name] = (part.float() if is_half else part).cpu().numpy()
-    return records
-
-
-def _stacked(tensors: Iterable[Tensor]) -> np.ndarray:
-    return torch.stack(list(tensors)).cpu().numpy()
-
-
-def _stacked_records(layout: Observations, steps: list[list[Tensor]]) -> np.ndarray:
-    return records_of(layout, [torch.stack(group) for group in zip(*steps, strict=True)])
-
-
-def _copied(value: object) -> object:
-    """Simulators reuse their tensors."""
-    return value.to(torch.float32, copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
+    def _raise_first_fault(self, latest: Records, totals: EpisodeTotals) -> None:
+        every = [records.rows_of(self._observations, time) for time in range(len(self._steps))]
+        for before, after, step, given in zip(
+            every, [*every[1:], latest], self._steps, self._finals, strict=True
+        ):
+            finals = before | given
+            following = {n: records.where(step.ended, finals[n], after[n]) for n in after}
+            totals.require_finite(before, torch.zeros_like(step.rewards), steps_on=0)
+            totals.require_finite(following, step.rewards, steps_on=1)
+            totals.add(step.rewards, step.ended)

@@ -1,7 +1,8 @@
 """Rollouts from a tensor simulator: one per rank, in the learner's process and on its device."""
 
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,19 +11,21 @@ from torch import Tensor
 
 from lit_dppo.envs.backends.step_info import StepInfo
 from lit_dppo.envs.curricula import set_progress
-from lit_dppo.envs.seeds import Stream, derive_seed, keeping_globals, seed_globals
-from lit_dppo.envs.spec import EnvSpec
+from lit_dppo.envs.seeds import Stream, derive_seed, seed_globals
 from lit_dppo.envs.state.secret_state import StateSecrets
-from lit_dppo.envs.tensors import TensorSimulator, TensorStep
+from lit_dppo.envs.tensor.curriculum import State
+from lit_dppo.envs.tensor.simulator import TensorSimulator
 from lit_dppo.errors import tell
-from lit_dppo.rollout.messages import Episode, Job, Segment, Snapshot
-from lit_dppo.rollout.pool import Handle, InlineHandle, Pool
+from lit_dppo.rollout.messages import Episode, Job, Snapshot
+from lit_dppo.rollout.pool import WorkerFault
 from lit_dppo.rollout.tensor.acting import TensorPolicy
 from lit_dppo.rollout.tensor.evaluation import play_episodes
-from lit_dppo.rollout.tensor.tape import TensorTape, TensorTapeStep
+from lit_dppo.rollout.tensor.extras import Extras
+from lit_dppo.rollout.tensor.records import Records
+from lit_dppo.rollout.tensor.segment import TensorSegment
+from lit_dppo.rollout.tensor.simulators import Simulators
+from lit_dppo.rollout.tensor.tape import TapeStep, TensorTape
 from lit_dppo.rollout.tensor.totals import EpisodeTotals
-
-_EVALUATION_COPIES = 64  # of a second simulator, where evaluation has its own kwargs
 
 # The simulator's `state_dict`, the observations, the recurrent states, the totals and `continued`.
 SavedBatch = tuple[object, list[Tensor], Tensor, list[np.ndarray], list[bool]]
@@ -30,59 +33,53 @@ SavedBatch = tuple[object, list[Tensor], Tensor, list[np.ndarray], list[bool]]
 SavedCopy = tuple[tuple[int, int], SavedBatch | None]
 
 
-class TensorPool(Pool):
-    """One inline worker. It takes over the simulator that the spaces were read from."""
-
-    def __init__(self, job: Job, simulator: TensorSimulator, device: torch.device) -> None:
-        super().__init__([job], step_timeout=np.inf)
-        self._simulator = simulator
-        self._device = device
-
-    def launch(self, index: int) -> Handle:
-        """A worker that replaces a failed one finds the simulator closed, and builds its own."""
-        return InlineHandle(lambda job: TensorWorker(job, self._simulator, self._device))
-
-
 class TensorWorker:
     """It answers the same requests as `Worker`."""
 
-    observations: list[Tensor]  # one for each group
+    observations: Records
     states: Tensor
     continued: list[bool]
 
-    def __init__(self, job: Job, simulator: TensorSimulator, device: torch.device) -> None:
+    def __init__(
+        self,
+        job: Job,
+        simulators: Simulators,
+        device: torch.device,
+        is_interrupted: Callable[[], bool] = lambda: False,
+    ) -> None:
         self.job = job
+        self._simulators = simulators
+        self._is_interrupted = is_interrupted
         self._place = job.envs.start, len(job.envs)
         self._rank = job.envs.start // len(job.envs)
-        if simulator.is_closed or simulator.count != len(job.envs):
-            simulator.close()
+        if simulators.training.is_closed or simulators.training.count != len(job.envs):
             seed_globals(self._seed(Stream.GLOBALS, job.first_iteration))
-            simulator = _open(job.spec, len(job.envs), self._rank)
-        self.simulator = simulator
-        self._secrets = StateSecrets(simulator.env, job.spec.secrets)
+            simulators.rebuild_training(job.spec, len(job.envs), self._rank)
+        self.simulator = simulators.training
+        self._secrets = StateSecrets(self.simulator.env, job.spec.secrets)
         self.policy = TensorPolicy(job.architecture, job.envs, device)
-        self.totals = EpisodeTotals(job.architecture.observations, job.spec.name, job.envs)
+        self.totals = EpisodeTotals(job.architecture.observations, job.spec.name, job.envs, device)
         self._step_info = StepInfo(job.spec.name, job.info_keys, job.envs)
-        self._evaluation_simulator: TensorSimulator | None = None
         self._warns_of_finals = self._rank == 0
-        self._restart(job.first_iteration, job.first_fraction_done)
+        self._begin_episodes()
 
     @torch.no_grad()
-    def collect(self, snapshot: Snapshot, episode_steps: None = None) -> Segment:
+    def collect(self, snapshot: Snapshot, episode_steps: None = None) -> TensorSegment:
         """One rollout of that policy. Its episodes cannot be cut short."""
+        job = self.job
+        device = self.policy.device
         self.policy.load(snapshot)
         set_progress(self.simulator.env, snapshot.fraction_done)
         seed_globals(self._seed(Stream.ACTIONS, snapshot.version))  # so no generator needs saving
-        tape = TensorTape(self.job, self._step_info)
-        for _ in range(self.job.rollout_steps):
+        tape = TensorTape(job, Extras(self._step_info, len(job.envs), device), device)
+        for _ in range(job.rollout_steps):
             self._step(tape)
-        segment = tape.segment(self.totals, self.continued, snapshot.version)
-        self.continued = [True] * len(self.job.envs)
-        lacks_finals = [not step.has_finals for step in tape.steps]
-        if self._warns_of_finals and segment.truncated[lacks_finals].any():
+        segment = tape.segment(self.observations, self.totals, self.continued, snapshot.version)
+        self.continued = [True] * len(job.envs)
+        if self._warns_of_finals and tape.lacks_finals():
             self._warns_of_finals = False
             tell(
-                f'{self.job.spec.name} gives no extras["final_obs"] for some group, so a time '
+                f'{job.spec.name} gives no extras["final_obs"] for some group, so a time '
                 "limit is bootstrapped from the observation before it, as in rsl_rl."
             )
         return segment
@@ -93,56 +90,60 @@ class TensorWorker:
         actions = policy.explore(outputs)
         log_probs = policy.actor.distribution.log_prob(outputs, actions)
         step = self.simulator.step(policy.decode(actions))
-        ended = step.ended.to(policy.device)
-        after = policy.parts(step.observations)
-        finals = self._final_observations(step)
-        recorded = TensorTapeStep(
-            observations=self.observations,
-            following=[_where(ended, *pair) for pair in zip(finals, after, strict=True)],
+        recorded = TapeStep(
             actions=actions,
             log_probs=log_probs,
-            rewards=step.rewards,
-            ended=ended,
-            timed_out=step.timed_out,
+            rewards=step.rewards.to(self.totals.scores),
+            ended=step.ended.to(policy.device),
+            timed_out=step.timed_out.to(policy.device),
             states=self.states,
             next_states=next_states,
-            has_finals=all(group.path[0] in step.finals for group in policy.layout.groups),
         )
-        tape.add(recorded, step.extras)
-        self.observations = after
-        self.states = next_states * ~ended[:, None]
-
-    def _final_observations(self, step: TensorStep) -> list[Tensor]:
-        """For a group with no final observation, the one before the step is used, as in rsl_rl."""
-        if not step.finals:
-            return self.observations
-        given = self.policy.parts(step.observations | step.finals)
-        groups = zip(self.policy.layout.groups, given, self.observations, strict=True)
-        return [final if group.path[0] in step.finals else old for group, final, old in groups]
+        tape.add(self.observations, recorded, policy.records(step.finals))
+        tape.extras.add(step.extras)
+        self.observations = policy.records(step.observations)
+        self.states = next_states * ~recorded.ended[:, None]
 
     @torch.no_grad()
     def play(self, snapshot: Snapshot, seeds: Sequence[int], max_steps: int) -> list[Episode]:
-        """Evaluation episodes, in training's own simulator unless evaluation has other kwargs."""
+        """Evaluation episodes: in a second simulator, or in training's, which is then put back."""
         if not seeds:
             return []
         self.policy.load(snapshot)
-        if self.job.spec.eval_kwargs:
-            return play_episodes(self._second_simulator(), self.policy, seeds, max_steps)[0]
+        play = functools.partial(
+            play_episodes,
+            policy=self.policy,
+            seeds=seeds,
+            max_steps=max_steps,
+            is_interrupted=self._is_interrupted,
+        )
+        if self.job.evaluates_in != "training_simulator":
+            return self._in_second_simulator(play)
         simulator = self.simulator
-        saved = copy.deepcopy(simulator.env.state_dict()) if simulator.can_save else None
-        episodes, have_ended = play_episodes(simulator, self.policy, seeds, max_steps)
-        if simulator.can_save:
-            simulator.env.load_state_dict(saved)
-        else:
-            self._restart(snapshot.version, snapshot.fraction_done, are_at_start=have_ended)
+        saved = copy.deepcopy(simulator.env.state_dict())
+        episodes = play(simulator)
+        simulator.env.load_state_dict(saved)
+        simulator.is_at_start = self.totals.are_at_start
         return episodes
+
+    def _in_second_simulator(
+        self, play: Callable[[TensorSimulator], list[Episode]]
+    ) -> list[Episode]:
+        """Its failure costs only this evaluation. The pool would replace training's too."""
+        job = self.job
+        try:
+            return play(self._simulators.open_second(job.spec, job.total_envs + self._rank))
+        except Exception as error:
+            tell(f"Warning: evaluation's simulator {WorkerFault.of(error)}. Training goes on.")
+            self._simulators.discard_second()
+            return []
 
     def save(self) -> Sequence[SavedCopy | None]:
         """One entry per copy. The first holds the whole batch."""
         count = len(self.job.envs)
         if not self.simulator.can_save:
             return [None] * count
-        held = [self.simulator.env.state_dict(), self.observations, self.states]
+        held = [self.simulator.env.state_dict(), list(self.observations.values()), self.states]
         held = apply_to_collection(held, Tensor, lambda tensor: tensor.to("cpu", copy=True))
         state, observations, states = copy.deepcopy(held)
         state = apply_to_collection(state, str, self._secrets.mask)
@@ -167,53 +168,38 @@ class TensorWorker:
             self.simulator.env.load_state_dict(apply_to_collection(state, Tensor, moved))
         except Exception as error:  # its code may have changed since
             return [f"{type(error).__name__}: {error}"]
-        self.observations = [part.to(self.policy.device) for part in observations]
+        parts = zip(self.observations.items(), observations, strict=True)
+        self.observations = {name: part.to(like) for (name, like), part in parts}
         self.states = states.to(self.policy.device)
         self.continued = continued
         self.totals.restore(totals)
+        self.simulator.is_at_start = self.totals.are_at_start
         return []
+
+    def restore_curriculum(self, state: State) -> None:
+        """Episodes then begin anew, on the terrain that it says."""
+        self.simulator.curriculum.load(state)
+        self._begin_episodes()
 
     def close(self) -> None:
         """Closes training's simulator, and evaluation's if it has one."""
-        self.simulator.close()
-        if self._evaluation_simulator:
-            self._evaluation_simulator.close()
-
-    def _second_simulator(self) -> TensorSimulator:
-        if self._evaluation_simulator is None:
-            job = self.job
-            count = min(len(job.envs), _EVALUATION_COPIES)
-            number = job.total_envs + self._rank
-            with keeping_globals():
-                seed_globals(0)
-                self._evaluation_simulator = _open(job.spec.for_evaluation(), count, number)
-        return self._evaluation_simulator
+        self._simulators.close()
 
     @torch.no_grad()
-    def _restart(
-        self, iteration: int, fraction_done: float, are_at_start: np.ndarray | bool = True
-    ) -> None:
-        """Without a `reset`, episodes that are under way go on, but are not logged."""
+    def _begin_episodes(self) -> None:
+        """A staggered episode is shorter than it would be, so it is not logged."""
+        job = self.job
         simulator = self.simulator
-        set_progress(simulator.env, fraction_done)
-        simulator.seed(self._seed(Stream.TRAINING, iteration))
-        if simulator.can_reset:
-            simulator.env.reset()
-        self.totals.restart(are_whole=simulator.can_reset or are_at_start)
-        self.observations = self.policy.parts(simulator.observe())
+        set_progress(simulator.env, job.first_fraction_done)
+        simulator.seed(self._seed(Stream.TRAINING, job.first_iteration))
+        simulator.reset()
+        if job.staggers:
+            simulator.stagger()
+        self.totals.restart(are_whole=simulator.is_at_start)
+        self.observations = self.policy.records(simulator.observe())
         self.states = self.policy.zero_states(simulator.count)
         self.continued = [False] * simulator.count
 
     def _seed(self, stream: Stream, iteration: int) -> int:
         job = self.job
         return derive_seed(job.seed, stream, job.envs.start, iteration, job.restart_count)
-
-
-def _open(spec: EnvSpec, count: int, number: int) -> TensorSimulator:
-    return TensorSimulator(spec.make_batch(count, number), spec.name)
-
-
-def _where(ended: Tensor, final: Tensor, other: Tensor) -> Tensor:
-    """`final` in the rows that have ended, and `other` in the rest."""
-    shape = (-1,) + (1,) * (final.ndim - 1)
-    return torch.where(ended.reshape(shape), final, other)

@@ -108,6 +108,7 @@ class Bookkeeper(Callback):
                 trainer.world_size,
                 may_use_gpus=trainer.strategy.root_device.type == "cuda",
                 is_mixed="16" in trainer.precision,
+                simulator_device=lambda: str(trainer.strategy.root_device),
             )
             engine = Engine(pl_module, self._data, callbacks, learners, resume)
         self.engine = engine

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-import numpy as np
+from torch import Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +24,15 @@ class Shaping:
         return dataclasses.replace(self, minimum=floor, final_minimum=None)
 
     def apply(
-        self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rewards: Tensor, terminated: Tensor, truncated: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The shaped rewards, and the steps after which no value is bootstrapped."""
-        shaped = np.clip(self.scale * rewards, self.minimum, self.maximum)
+        shaped = self.scale * rewards
+        if self.minimum is not None or self.maximum is not None:
+            shaped = shaped.clamp(self.minimum, self.maximum)
         terminal = terminated & ~(rewards > 0) if self.bootstrap_finish else terminated
         if self.timeout_reward is not None:
             timed_out = truncated & ~terminated
-            shaped = np.where(timed_out, self.timeout_reward, shaped)
+            shaped = shaped.masked_fill(timed_out, self.timeout_reward)
             terminal = terminal | timed_out
         return shaped, terminal

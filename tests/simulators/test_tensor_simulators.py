@@ -17,6 +17,7 @@ from helpers import (
 )
 
 import lit_dppo
+from lit_dppo.checkpoint.experience import read_experience
 
 # Short rollouts and small networks, so that a few thousand steps are enough.
 SHORT = {"num_envs": 32, "rollout_steps": 8}
@@ -150,12 +151,13 @@ def test_each_rank_builds_one_simulator_with_its_share_and_its_own_seed():
     Forked(f"fit {flags} --steps 6000 --model.optimizer adam --out run").finish()
     opened = [line for line in notes() if line[0] == "open"]
     assert [line[1] for line in opened] == ["16", "16"] and opened[0] != opened[1]
-    assert list(logged("run", "eval/return").values())[-1] > -1
+    assert lit_dppo.evaluate("run").mean > -1
 
 
 @pytest.mark.parametrize(("eval_kwargs", "score"), [(None, 10), ({"bonus": 2}, 30)])
 def test_a_curriculum(eval_kwargs, score):
     data = {"num_envs": 100, "rollout_steps": 10, "eval_env_kwargs": eval_kwargs}
+    data["second_simulator"] = True
     run = train("tensor_envs:Level", 4000, data=data, model=SMALL, eval_every=2000)
     assert list(logged(run, "rollout/return").values()) == [0, 2.5, 5, 7.5]
     assert set(logged(run, "eval/return").values()) == {score} == {lit_dppo.evaluate(run).mean}
@@ -200,3 +202,16 @@ def test_check(cli):
     report = cli("check --env tensor_envs:Saved --steps 50").out
     assert "the tensor back end" in report and "problems: 0" in report
     assert "reward is NaN" in cli("check --env tensor_envs:Broken --steps 50", status=1).out
+
+
+@pytest.mark.slow
+def test_two_ranks_of_unequal_shares_keep_one_replay():
+    flags = "--env tensor_envs:Saved --model SAC --data.num_envs 5 --devices 2 --steps 400"
+    flags += " --model.hidden_sizes [8] --model.warmup_steps 80 --model.updates_per_step 0.1"
+    Forked(f"run {flags} --model.priority_alpha 0.5 --eval-every 0 --out run").finish()
+    replay = read_experience(next(Path("run").glob("checkpoints/*.pkl")))["replay"]
+    arrays = {name: array[0:400] for name, array in replay["arrays"].items()}
+    errors = np.abs(arrays["actions"] - arrays["observations"]["policy"])[:, 0]
+    np.testing.assert_allclose(arrays["rewards"], -errors, atol=1e-6)
+    assert replay["added"] == 400 == len(set(arrays["rewards"].tolist()))
+    assert set(replay["finals"]) == set(np.flatnonzero(~arrays["linked"]))
