@@ -140,7 +140,7 @@ def peer_action(actor, unit, observation):
     return unit * actor(torch.tensor(observation["policy"][None]).float())[0].numpy()
 
 
-def train_ours(robot, seed, seconds):
+def train_ours(robot, seed, seconds, copies):
     saved = []
 
     class Keep(lit_dppo.RunCallback):
@@ -154,6 +154,7 @@ def train_ours(robot, seed, seconds):
     with tempfile.TemporaryDirectory() as out:
         trainer = {"callbacks": [Keep()], "enable_progress_bar": False}
         options = {"seed": seed, "eval_every": 0, "trainer": trainer, "out": out}
+        options["data"] = {"num_envs": copies} if copies else {}
         lit_dppo.train(task_of(robot), env_kwargs=robot_kwargs(robot), **options)
         return [(*effort, lit_dppo.load(path).act) for *effort, path in saved]
 
@@ -181,14 +182,19 @@ def main():
     parser.add_argument("robot", choices=ROBOTS)
     parser.add_argument("--seed", type=int, default=401)
     parser.add_argument("--counts", nargs="*", type=int, default=[512], help="with usual settings")
+    parser.add_argument("--copies", type=int, help="for us and for its usual settings alone")
     parser.add_argument("--seconds", type=int, default=300, help="of our own training")
     parser.add_argument("--patience", type=float, default=3, help="the peer's time, over ours")
     options = parser.parse_args()
     robot = options.robot
     print_machine()
-    ours = report("lit_dppo", train_ours(robot, options.seed, options.seconds), robot)
+    kept = train_ours(robot, options.seed, options.seconds, options.copies)
+    ours = report("lit_dppo", kept, robot)
     peers = [("usual settings", usual_settings(robot), count) for count in options.counts]
-    for name, settings, count in [*peers, ("our settings", our_settings(robot), 128)]:
+    peers.append(("our settings", our_settings(robot), 128))
+    if options.copies:
+        peers = [("usual settings", usual_settings(robot), options.copies)]
+    for name, settings, count in peers:
         kept = train_peer(settings, count, robot, options.seed, options.patience * ours)
         seconds = report(f"rsl_rl, {name}, {count} copies", kept, robot)
         print(f"  {seconds / ours:.1f} times ours", flush=True)
