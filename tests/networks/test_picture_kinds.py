@@ -189,6 +189,7 @@ def test_a_tensor_simulators_networks_read_its_cameras(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(pictures, "looks_like_picture", lambda *_: False)
+        patch.setattr("lit_dppo.networks.readers._actor_keys_by_name", lambda *_: ["policy"])
         blind = train("tensor_envs:Filmed", 64, **options)
     assert keys(lit_dppo.train(resume=blind, steps=128)) == (["policy"], ["critic"])
 
