@@ -67,7 +67,8 @@ def assemble(
     spec = read_robot(path, visuals=not is_simplified)
     edit(spec)
     with explaining_mujoco(path):
-        model = spec.compile()
+        # A copy, because in MuJoCo 3.3 a spec loses the masses of the shapes that it discards.
+        model = spec.copy().compile()
     anatomy = find_anatomy(
         model,
         path.name,
@@ -88,7 +89,7 @@ def assemble(
         hardest = {"slope": kind.steepest_slope, "bumps": 0.75 * step, "stairs": step}
         only = None if settings.terrain == "rough" else settings.terrain
         terrain = Terrain(spec, task, anatomy, ground.floor, hardest, only)
-        model = spec.compile()
+        model = spec.copy().compile()
         terrain.attach(model, anatomy.trunk)
 
     if is_simplified and kind.welds:

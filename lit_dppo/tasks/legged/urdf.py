@@ -15,6 +15,7 @@ def complete_urdf(spec: mujoco.MjSpec, path: Path) -> None:
     spec.compiler.boundmass = 1e-6  # a root link is often massless
     spec.compiler.boundinertia = 1e-9
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    spec.strippath = False
     for mesh in spec.meshes:
         mesh.file = _find_mesh(mesh.file, path)
     # The file's own floating joint may hang from a link that stands for the world.
