@@ -36,6 +36,9 @@ def _find_mesh(file: str, urdf: Path) -> str:
         for start in range(len(parts))
         for folder in urdf.absolute().parents
     )
-    namesakes = (place for place in urdf.absolute().parent.rglob("*") if place.name == parts[-1])
+    home = urdf.absolute().parent
+    # MuJoCo 3.3 keeps only the file's name, so a package's usual folder is searched too.
+    nearby = itertools.chain(home.rglob("*"), (home.parent / "meshes").rglob("*"))
+    namesakes = (place for place in nearby if place.name == parts[-1])
     found = (place for place in itertools.chain(places, namesakes) if place.is_file())
     return str(next(found, file))
