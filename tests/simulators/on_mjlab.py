@@ -1,6 +1,8 @@
 """The real mjlab, which needs an environment of its own. `make test-mjlab` runs this."""
 
 import json
+import time
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -96,10 +98,12 @@ def test_a_seed_repeats_with_two_ranks_and_check_passes():
 def test_a_signal_stops_the_evaluation_of_a_play_config():
     flags = "--data.eval_env_kwargs.play true --data.num_envs 4 --eval-every 1 --out run"
     process = Process(f"run --env {CARTPOLE} {flags}")
-    wait_until(lambda: "steps/s" in process.output, seconds=600)
+    wait_until(lambda: list(Path("run").glob("summary.json")), seconds=600)
+    time.sleep(10)  # the first iteration takes a second, and its evaluation minutes
     process.popen.terminate()
     process.finish(status=143)
     assert summary("run")["status"] == "interrupted"
+    assert "had not ended" not in process.output
 
 
 @pytest.mark.parametrize(
