@@ -165,8 +165,8 @@ class _Session:
         return None
 
     def _choose_hardware(self, hardware: Hardware | None) -> None:
-        workload = workload_of(self.run)
-        self.hardware = self._early_hardware or choose_hardware(self.settings, workload)
+        chosen = self._early_hardware
+        self.hardware = chosen or choose_hardware(self.settings, workload_of(self.run))
         self.world = self.hardware.world
         self._check_launcher()
         if not hardware:  # the rank that started this one has seen to it

@@ -288,7 +288,7 @@ def _evaluates_in(data: DataSettings, facts: EnvFacts) -> EvaluatesIn:
     simulator = facts.simulator
     if not simulator or data.second_simulator or data.eval_env_kwargs:
         return "own_copies"
-    if simulator.is_mjlab and data.second_simulator is None and not data.exclusive:
+    if simulator.is_mjlab and data.allows_second_simulator:
         return "own_copies"
     return "training_simulator" if simulator.can_save else "training_episodes"
 

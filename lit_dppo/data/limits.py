@@ -30,7 +30,7 @@ def check_rollouts(data: DataSettings, backend: Capabilities, facts: EnvFacts) -
         problem = f"is for tensor simulators, and {data.env} is always evaluated in other copies"
         raise SettingError("data.second_simulator", f"{problem}. Set it to null.")
     for key in ("eval_env_kwargs", "second_simulator") if backend.runs_in_learner else ():
-        if data[key] and (data.exclusive or data.second_simulator is False):
+        if data[key] and not data.allows_second_simulator:
             obstacle = "data.exclusive" if data.exclusive else "data.second_simulator being false"
             raise SettingError(f"data.{key}", f"needs a second simulator, despite {obstacle}")
     for key, purpose in (("first_episode_steps", "grow to"), ("stagger_episodes", "share out")):

@@ -168,6 +168,11 @@ class DataSettings(BaseSettings):
         """Whether training episodes are cut off before the time limit."""
         return bool(self.episode_steps or self.first_episode_steps)
 
+    @property
+    def allows_second_simulator(self) -> bool:
+        """Whether a tensor simulator may be built a second time in a process."""
+        return not self.exclusive and self.second_simulator is not False
+
     def check_together(self) -> None:
         """Refuse settings that contradict each other."""
         for key in ("reward_min", "final_reward_min"):

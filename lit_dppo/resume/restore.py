@@ -33,6 +33,8 @@ from lit_dppo.redaction import redact
 from lit_dppo.rollout.filter import Filter, Moments
 from lit_dppo.rollout.messages import Job
 
+_OTHER_SPACE = "cannot resume: the environment's {} is not the saved one"
+
 
 @dataclasses.dataclass(frozen=True)
 class Resume:
@@ -47,14 +49,10 @@ class Resume:
         checkpoint = self.checkpoint
         saved = checkpoint["data"]
         architecture = Architecture(**checkpoint["architecture"])
-        is_same = {
-            "observation_space": architecture.observation_space
-            == agent.architecture.observation_space,
-            "action_space": agent.architecture.has_actions_of(architecture),
-        }
-        for name in is_same:
-            if not is_same[name]:
-                raise UsageError(f"cannot resume: the environment's {name} is not the saved one")
+        if architecture.observation_space != agent.architecture.observation_space:
+            raise UsageError(_OTHER_SPACE.format("observation_space"))
+        if not agent.architecture.has_actions_of(architecture):
+            raise UsageError(_OTHER_SPACE.format("action_space"))
         require_unchanged("data.action_mask", architecture.masked, data.action_mask)
         normalizes = saved["normalize_rewards"]
         require_unchanged("data.normalize_rewards", normalizes, data.normalize_rewards)

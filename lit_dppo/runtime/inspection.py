@@ -37,8 +37,7 @@ def inspect_for_training(
         bounded = facts.simulator.bounded_actions
         line = f"This algorithm needs bounds, so actions lie in {bounded}."
         facts = dataclasses.replace(facts, action_space=bounded, description=line)
-    allows_second = not spec.exclusive and data.second_simulator is not False
-    if not spec.eval_kwargs or (facts.simulator and not allows_second):
+    if not spec.eval_kwargs or (facts.simulator and not data.allows_second_simulator):
         return dataclasses.replace(facts, evaluation_limit=facts.episode_limit)
     try:
         with keeping_globals():

@@ -171,7 +171,7 @@ class Rollouts:
     def play(self, snapshot: Snapshot, seeds: Sequence[int]) -> list[Episode]:
         """Evaluation episodes. Warns once if they diverge, or start unlike training's."""
         assert self.collector is not None
-        allows_second = not self.settings.exclusive and self.settings.second_simulator is not False
+        allows_second = self.settings.allows_second_simulator
         if self.plan.evaluates_in == "training_episodes" and not allows_second:
             raise UsageError(
                 f"run.play would disturb training, as {self.settings.env} has no state_dict and "

@@ -17,8 +17,8 @@ _FAILURES = "bin_failed_count"  # motion tracking starts more often where it has
 class Curriculum:
     """Reads and writes those of the attributes that a simulator has."""
 
-    def __init__(self, env: Any) -> None:
-        self._core = core = getattr(env, "unwrapped", env)
+    def __init__(self, core: Any) -> None:
+        self._core = core
         terrain = getattr(getattr(core, "scene", None), "terrain", None)
         self._terrain = core if terrain is None else terrain
         self._tensors = {name: (self._terrain, name) for name in _PER_COPY}

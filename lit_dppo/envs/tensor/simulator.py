@@ -57,7 +57,7 @@ class TensorSimulator:
         limit = getattr(env, "max_episode_length", None)
         longest = float(torch.as_tensor(limit).max()) if limit is not None else 0
         self.episode_limit = int(np.ceil(longest)) if 0 < longest < _NO_TIME_LIMIT else None
-        self.curriculum = Curriculum(env)
+        self.curriculum = Curriculum(self.core)
         self.is_at_start = torch.ones(self.count, dtype=torch.bool, device=self.device)
         self.is_closed = False
         self.can_reset = callable(getattr(env, "reset", None))

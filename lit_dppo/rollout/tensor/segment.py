@@ -45,9 +45,8 @@ class TensorSegment:
     def of(cls, segment: Segment) -> "TensorSegment":
         """A worker's segment, on the CPU."""
         fields = dict(vars(segment))
-        for name in ("actions", "log_probs", "rewards", "terminated", "truncated"):
-            fields[name] = as_tensor(fields[name])
-        for name in ("states", "final_states"):
+        per_step = ("actions", "log_probs", "rewards", "terminated", "truncated")
+        for name in (*per_step, "states", "final_states"):
             fields[name] = as_tensor(fields[name])
         for name in ("observations", "final_observations"):
             fields[name] = records.from_numpy(fields[name])
