@@ -37,7 +37,7 @@ test-gpu: $(DEV)
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "make test-gpu needs a GPU, and this torch ({}) finds none.".format(torch.__version__) or 0)'
 	TEST_DEVICE=cuda $(PYTEST) tests/devices/on_device.py
 	$(BIN)/python benchmarks/devices.py
-	$(BIN)/python benchmarks/tensor_speed.py --device cuda
+	$(BIN)/python benchmarks/tensor_speed.py --device cuda --iterations 30
 
 # mjlab pins MuJoCo and rsl_rl, so it gets an environment of its own.
 test-mjlab: .venv-mjlab/.installed
