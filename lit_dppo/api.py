@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -36,6 +36,8 @@ def train(
     out: PathLike | None = None,
     resume: PathLike | None = None,
     init_from: PathLike | None = None,
+    demos: PathLike | Iterable[object] | None = None,
+    teacher: PathLike | None = None,
 ) -> Path:
     """Do what `lit-dppo run` does, and give the run folder. A script needs no main guard.
 
@@ -60,12 +62,17 @@ def train(
         resume: A run to go on with. Pass any function or instance that it was given again.
         init_from: A run whose weights, observation normalisation and networks' shape a new run
             starts from.
+        demos: Demonstrations: a local Minari dataset's id or folder, or a list of episodes. Each
+            is a dict of `observations` (one row more), `actions`, `rewards`, `terminations` and
+            `truncations`.
+        teacher: A run whose policy this one imitates, in place of learning from rewards.
 
     Raises:
         ValueError: For a bad setting, before any worker starts.
         RuntimeError: When training cannot go on.
         KeyboardInterrupt: After Ctrl-C, once the run is saved.
     """
+    from lit_dppo.data.settings import DataSettings
     from lit_dppo.session import execute  # `evaluate` needs no Lightning
 
     sections, instances = _sections_and_instances(model, data)
@@ -77,6 +84,8 @@ def train(
         "init_from": init_from and os.fspath(init_from),
         "data.env": env,
         "data.env_kwargs": env_kwargs,
+        "data.demos": DataSettings.check({"demos": demos})["demos"],
+        "data.teacher": teacher and os.fspath(teacher),
         "data.workers": workers,
         "data.ray": ray,
         "trainer.devices": devices,

@@ -58,6 +58,11 @@ def make_request(
 
         sources = with_inherited(asked, sources)
         asked = Config.preview(sources)
+    elif asked.values["data"].get("teacher") and not asked.values["data"].get("env"):
+        from lit_dppo.resume.fine_tuning import with_teachers_task
+
+        sources = with_teachers_task(asked, sources)
+        asked = Config.preview(sources)
     recipe = None if files else recipe_for(asked)
     if recipe and model_is_instance:
         request.unused_recipe = recipe[1].stem

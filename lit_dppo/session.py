@@ -131,7 +131,10 @@ class _Session:
             writes_checkpoints=True,
             simulator_device=self._simulator_device,
         )
-        self.engine = Engine(built.model, built.data._given, callbacks, learners, self._origin())
+        origin = self._origin()
+        self.engine = Engine(
+            built.model, built.data._given, callbacks, learners, origin, self._home
+        )
         self.run = self.engine.run
         with contextlib.ExitStack() as on_refusal:
             on_refusal.callback(self.engine.close)
@@ -253,7 +256,7 @@ class _Session:
             config.values[section].pop(name, None)
             if name in ours.config.values[section]:
                 config.values[section][name] = ours.config.values[section][name]
-        request = Request(ours.driver, config, checkpoint=checkpoint)
+        request = Request(ours.driver, config, checkpoint=checkpoint, home=self._home)
         return request, naming.pack(self._config), naming.dumps(ours.instances)
 
     def _announce(self) -> None:

@@ -23,8 +23,7 @@ class A2C(OnPolicyAgent):
 
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
         """The whole rollout, once."""
-        samples = self.buffer.samples(rollout, self.network, self.settings.gamma)
-        return shuffled(samples, rollout, epochs=1, minibatch_size=None)
+        return shuffled(self._samples(rollout), rollout, epochs=1, minibatch_size=None)
 
     def minibatches_per_iteration(self, samples: int) -> int:
         """Always one."""

@@ -22,15 +22,17 @@ from lit_dppo.algorithms.settings import ModelSettings
 from lit_dppo.checkpoint.format import Checkpoint, PathLike
 from lit_dppo.config.plan import Plan, model_before_environment
 from lit_dppo.data.buffer import Buffer, Minibatch, Rollout
+from lit_dppo.data.demonstrations import Demonstrations
 from lit_dppo.data.normalize import normalized
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.transitions import Transitions
+from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.distributed.ranks import Ranks
 from lit_dppo.envs import naming
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.nested import space_to_plain
-from lit_dppo.errors import UsageError
+from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.networks.actor import seeded
 from lit_dppo.networks.actor_critic import Networks
 from lit_dppo.networks.architecture import Architecture
@@ -44,6 +46,7 @@ from lit_dppo.settings import AUTO
 
 # LightningCLI makes its optimiser before the networks exist. A run swaps this for their parameters.
 UNBUILT = nn.Parameter(torch.empty(0))
+_OF_A_RUN = ("buffer", "imitation", "_goals")
 
 
 class TrainingRun(Protocol):
@@ -194,6 +197,19 @@ class Agent(LightningModule):
         """What holds experience between the workers and `minibatches`."""
         raise NotImplementedError
 
+    def take_demos(self, demos: Demonstrations) -> None:
+        """Learn from them too. The buffer exists by now."""
+        raise NotImplementedError
+
+    def take_teacher(self, teacher: LoadedModel, num_envs: int) -> None:
+        """Imitate it, or refuse to."""
+        problem = f"needs PPO or A2C as the student, not {type(self).__name__}"
+        raise SettingError("data.teacher", f"{problem}. The teacher may be any algorithm's.")
+
+    def minibatches_before_rollout(self) -> Iterator[Minibatch]:
+        """Any that an iteration learns from before its policy acts."""
+        return iter(())
+
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
         """One iteration's. Each is learnt from before the next is asked for."""
         raise NotImplementedError
@@ -231,6 +247,14 @@ class Agent(LightningModule):
     def with_exploration(self, snapshot: Snapshot) -> Snapshot:
         """The policy for the workers, with any noise beyond the actor's own."""
         return snapshot
+
+    def learner_state(self) -> dict[str, Any]:
+        """What a resume needs beside the weights and the buffer's state."""
+        return {"lr_factor": self.lr_factor}
+
+    def load_learner_state(self, state: dict[str, Any]) -> None:
+        """Take what `learner_state` gave."""
+        self.lr_factor = state["lr_factor"]
 
     # What a run asks of it
 
@@ -352,7 +376,7 @@ class Agent(LightningModule):
     def __getstate__(self) -> dict[str, object]:
         """A copy or a pickle takes no part in the run."""
         state = super().__getstate__() | {"run": None, "default_optimizer": None, "_fabric": None}
-        return {key: value for key, value in state.items() if key != "buffer"}
+        return {key: value for key, value in state.items() if key not in _OF_A_RUN}
 
     def transfer_batch_to_device(
         self, batch: Minibatch, device: torch.device, dataloader_idx: int

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.config.plan import Plan
 from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.demonstrations import Demonstrations
 from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.value_units import RewardSummary
@@ -189,14 +191,15 @@ class OffPolicyAgent(Agent):
         units = buffer.units
         gamma = self.settings.gamma
         if not units.is_centered and buffer.is_warm:
-            stored = RewardSummary.of(*buffer.replay.rewards(rollout.shaping))
+            own = RewardSummary.of(*buffer.replay.rewards(rollout.shaping))
+            stored = buffer.as_sampled(own, rollout)
             units.center_on(stored, gamma)
             return units.size(stored, gamma)
         rewards = rollout.reward_summary()
         if not rewards.count:
             return earlier_size
         share = rewards.count / max(1, self.run.progress.env_steps)
-        latest = units.size(rewards, gamma)
+        latest = units.size(buffer.as_sampled(rewards, rollout), gamma)
         return math.sqrt((1 - share) * earlier_size**2 + share * latest**2)
 
     @property
@@ -233,4 +236,13 @@ class OffPolicyAgent(Agent):
 
     def make_buffer(self, data: DataSettings) -> ReplayBuffer:
         """An empty replay."""
-        return ReplayBuffer(self.architecture, data, self.settings)
+        return ReplayBuffer(self.architecture, data, self.settings, self._goals)
+
+    def follow(self, plan: Plan) -> None:
+        """Also takes the environment's goals."""
+        super().follow(plan)
+        self._goals = plan.goals
+
+    def take_demos(self, demos: Demonstrations) -> None:
+        """They fill a share of every minibatch (Ball et al. 2023)."""
+        self.buffer.demos = demos

@@ -1,19 +1,26 @@
 """What PPO and A2C have in common: everything but the policy's loss and the minibatches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
+from lit_dppo.algorithms.cloning import Cloning, CloningSettings
+from lit_dppo.algorithms.imitation import Imitation
 from lit_dppo.algorithms.symmetry import Symmetry
+from lit_dppo.algorithms.teacher import Teacher
 from lit_dppo.config.plan import Plan
-from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer
+from lit_dppo.data.buffer import Rollout
+from lit_dppo.data.demonstrations import Demonstrations
+from lit_dppo.data.on_policy import AdvantageSettings, Batch, RolloutBuffer, Samples
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.spaces.actions import Actions
-from lit_dppo.errors import SettingError
+from lit_dppo.errors import SettingError, UsageError
 from lit_dppo.networks.actor_critic import ActorCritic
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, one_of, whole
@@ -22,7 +29,7 @@ from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Setting, numbe
 class OnPolicyAgent(Agent):
     """The on-policy algorithms' base. They have these settings as well."""
 
-    class Settings(AdvantageSettings, Agent.Settings):
+    class Settings(CloningSettings, AdvantageSettings, Agent.Settings):
         distribution = Setting(
             one_of("gaussian", "bounded_gaussian", "beta"),
             "gaussian",
@@ -71,6 +78,8 @@ class OnPolicyAgent(Agent):
     settings: Settings
     network: ActorCritic
     buffer: RolloutBuffer
+    imitation: Imitation | None = None  # with demonstrations or a teacher
+    _has_imitated = False  # in the update under way
     _mirror: Mirror | None = None
     _symmetry: Symmetry | None = None
 
@@ -99,6 +108,55 @@ class OnPolicyAgent(Agent):
             means = outputs[..., : len(self.architecture.actions.continuous_columns)]
             loss = loss.add(batch.mean(losses.bounds_loss(means)), alpha=settings.bounds_weight)
         return loss
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:  # type: ignore[override]
+        """Returns `loss(batch)`, plus the cloning loss of any demonstrations or teacher."""
+        if not self.imitation:
+            return self.loss(batch)
+        self._has_imitated = True
+        loss = self.imitation.loss(batch)
+        if self.imitation.is_before_rollouts:  # DDP waits for every gradient
+            return loss + 0 * sum(parameter.sum() for parameter in self.groups["critic"])
+        return loss + self.loss(batch)
+
+    def _samples(self, rollout: Rollout) -> Samples:
+        """The rollout, ready to deal out."""
+        samples = self.buffer.samples(rollout, self.network, self.settings.gamma)
+        if self.imitation:
+            samples.fields |= self.imitation.begin(rollout)
+        if self._only_imitates:
+            samples.fields["advantages"].zero_()
+        return samples
+
+    @property
+    def _only_imitates(self) -> bool:
+        return bool(self.imitation and self.imitation.is_alone)
+
+    def take_demos(self, demos: Demonstrations) -> None:
+        """They are cloned first."""
+        self.imitation = Cloning(self, demos)
+
+    def take_teacher(self, teacher: LoadedModel, num_envs: int) -> None:
+        """The actor only imitates it. The critic still learns, for a later `init_from`."""
+        self.imitation = Teacher(self, teacher, num_envs)
+
+    def minibatches_before_rollout(self) -> Iterator[Batch]:
+        """Those that clone any demonstrations."""
+        return self.imitation.minibatches_before_rollout() if self.imitation else iter(())
+
+    def frozen_groups(self) -> Sequence[str]:
+        """The critic, while there has been no rollout."""
+        return ("critic",) if self.imitation and self.imitation.is_before_rollouts else ()
+
+    def learner_state(self) -> dict[str, Any]:
+        """With a teacher's memory."""
+        return super().learner_state() | (self.imitation.state_dict() if self.imitation else {})
+
+    def load_learner_state(self, state: dict[str, Any]) -> None:
+        """Take what `learner_state` gave."""
+        super().load_learner_state(state)
+        if self.imitation:
+            self.imitation.load_state_dict(state)
 
     def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
         """Where PPO measures how far the policy has moved."""
@@ -136,9 +194,16 @@ class OnPolicyAgent(Agent):
         super().follow(plan)
         self._mirror = plan.mirror
         self._symmetry = None
+        self.imitation = None
 
     def before_update(self) -> None:
         """With `symmetry`, ties the gradients of mirrored weights."""
+        if self.imitation and not self._has_imitated:
+            raise UsageError(
+                f"{type(self).__name__}.training_step does not call super().training_step, which "
+                "adds the loss of data.demos and data.teacher. Call it, or override loss instead."
+            )
+        self._has_imitated = False
         if self._mirror:
             # Only now is the network final: a subclass may have changed it, or a driver moved it.
             if not self._symmetry:

@@ -88,7 +88,7 @@ class PPO(OnPolicyAgent):
         """Several shuffled passes over the rollout, which end early above `target_kl`."""
         settings = self.settings
         self._past_target_kl = False
-        samples = self.buffer.samples(rollout, self.network, settings.gamma)
+        samples = self._samples(rollout)
         for batch in shuffled(samples, rollout, self._passes, settings.minibatch_size):
             self._epoch = batch.epoch
             self._unmonitored = batch
@@ -107,7 +107,7 @@ class PPO(OnPolicyAgent):
     def frozen_groups(self) -> Sequence[str]:
         """The actor or the critic, once it has had its epochs."""
         settings = self.settings
-        frozen = []
+        frozen = list(super().frozen_groups())
         if self._past_target_kl or self._epoch >= settings.epochs:
             frozen.append("actor")
         if self._epoch >= (settings.value_epochs or settings.epochs):
@@ -140,7 +140,7 @@ class PPO(OnPolicyAgent):
             self._monitor(log_probs, batch)
         target = self.settings.target_kl
         # The mean over ranks decides, so all of them stop at the same update.
-        if target is not None and self.run.ranks.mean(self._kl) > target:
+        if target and not self._only_imitates and self.run.ranks.mean(self._kl) > target:
             self._past_target_kl = True
 
     def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
@@ -161,6 +161,6 @@ class PPO(OnPolicyAgent):
             settings.adaptive_kl = None  # the user has set a rate since, as a Tuner does
         if settings.adaptive_kl is None:
             self.lr_factor = 1.0
-        elif "kl" in metrics:
+        elif "kl" in metrics and not self._only_imitates:
             change = 1.2 if metrics["kl"] < settings.adaptive_kl else 1 / 1.2
             self.lr_factor = min(5.0, max(0.05, self.lr_factor * change))

@@ -7,8 +7,8 @@ The highest of many evaluations is partly luck, so it does not keep later polici
 import dataclasses
 
 from lit_dppo.callbacks.comparison import chance_of, leads
-from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.deploy.model import snapshot_of
+from lit_dppo.digits import three_digits
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import tell
 from lit_dppo.rollout.messages import Episode, Snapshot, mean_score

@@ -7,7 +7,7 @@ import numpy as np
 
 from lit_dppo.callbacks.best_policy import BestPolicy
 from lit_dppo.callbacks.clips import log_clip, require_clips
-from lit_dppo.callbacks.digits import three_digits
+from lit_dppo.digits import three_digits
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.rollout.messages import Episode, mean_score, reward_per_step, success_rate
 from lit_dppo.runtime.run import Run, RunCallback

@@ -4,13 +4,13 @@ import dataclasses
 from statistics import fmean
 from typing import Any, NotRequired, TypedDict
 
-from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.freeze import FilterFreeze
 from lit_dppo.callbacks.gate_rules import GateRules, Stage
 from lit_dppo.checkpoint.format import Checkpoint, write_checkpoint
 from lit_dppo.checkpoint.secrets import without_secrets
 from lit_dppo.data.cohorts import SAMPLE_SIZE
 from lit_dppo.deploy.model import snapshot_of
+from lit_dppo.digits import three_digits
 from lit_dppo.envs.seeds import Stream, derive_seed
 from lit_dppo.errors import SettingError, tell
 from lit_dppo.intervals import mean_interval

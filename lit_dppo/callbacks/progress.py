@@ -6,7 +6,7 @@ import sys
 
 from tqdm import tqdm
 
-from lit_dppo.callbacks.digits import three_digits
+from lit_dppo.digits import three_digits
 from lit_dppo.runtime.run import Run, RunCallback
 
 _SECONDS_BETWEEN_LINES = 10

@@ -83,6 +83,7 @@ class Summary(RunCallback):
             "seconds": progress.seconds,
             "steps_per_second": progress.env_steps / (progress.seconds or math.inf),
             "return_mean": progress.return_mean,
+            "demo_return": run.demo_return,
             **dataclasses.asdict(report),
             "judged_by": "training" if run.is_judged_by_training else "evaluation",
             "world_size": run.ranks.size,

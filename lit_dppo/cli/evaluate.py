@@ -9,8 +9,8 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.cli.flags import RUN_HELP, Parser, add_env_flags, whole_number
+from lit_dppo.digits import three_digits
 from lit_dppo.errors import tell
 
 if TYPE_CHECKING:

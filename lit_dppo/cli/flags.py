@@ -57,6 +57,17 @@ _SHORT_FLAGS = {
         "RUN",
         "Start a new run from that run's weights and observation normalisation.",
     ),
+    "demos": _ShortFlag(
+        "data.demos",
+        "NAME",
+        "Also learn from demonstrations: a local Minari dataset's id or folder.",
+    ),
+    "teacher": _ShortFlag(
+        "data.teacher",
+        "RUN",
+        "Imitate that run's policy, in place of learning from rewards. The default environment is "
+        "then its own.",
+    ),
     "ray": _ShortFlag(
         "data.ray",
         "ADDRESS",
@@ -64,7 +75,7 @@ _SHORT_FLAGS = {
         "HOST:PORT names one.",
     ),
 }
-_TEXT_KEYS = ("data.env", "data.ray", "init_from")
+_TEXT_KEYS = ("data.env", "data.ray", "data.demos", "data.teacher", "init_from")
 
 
 class Parser(argparse.ArgumentParser):

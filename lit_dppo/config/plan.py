@@ -24,11 +24,13 @@ from lit_dppo.data.limits import can_stagger, check_rollouts
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.envs.goals import DESIRED, Goals
 from lit_dppo.envs.inheritance import Inheritance
 from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError
+from lit_dppo.networks.readers import choose_keys
 from lit_dppo.redaction import overridden
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.messages import EvaluatesIn
@@ -38,6 +40,7 @@ Values = Mapping[str, Any]
 
 DEFAULT_LR = 1.5e-3
 DEFAULT_KL = 0.03
+DEFAULT_HINDSIGHT = 0.8
 N_STEP_SECONDS = 0.025  # over shorter horizons, the critics' error exceeds an action's effect
 _ROLLOUT_KEYS = ("num_envs", "rollout_steps", "overlap", "stagger_episodes")
 # A resume that changes one of the settings on the right decides the one on the left anew.
@@ -63,7 +66,7 @@ class Stored:
         keeps_normalizer: Its weights have learnt from a normalising wrapper's outputs.
         unchecked: It took its wrappers and its autoreset mode on trust.
         inheritance: What its policy needs of a task.
-        is_asymmetric: The run starts from weights that were trained without `symmetry`.
+        is_asymmetric: The run starts from, or imitates, what was made without `symmetry`.
     """
 
     model: Values = dataclasses.field(default_factory=dict)
@@ -123,6 +126,8 @@ class Plan:
         automatic: The settings that a rule decided, as dotted keys.
         mirror: The task's, if the networks are to be kept symmetric.
         evaluates_in: What the policy is judged in.
+        goals: The environment's, if they are to be relabelled.
+        goal_notice: A line for the start of a run, where the environment has goals.
     """
 
     model: Values
@@ -132,6 +137,8 @@ class Plan:
     automatic: frozenset[str]
     mirror: Mirror | None = None
     evaluates_in: EvaluatesIn = "own_copies"
+    goals: Goals | None = None
+    goal_notice: str = ""
 
     @property
     def capabilities(self) -> Capabilities:
@@ -151,6 +158,9 @@ def make_plan(
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
     if settings.get("symmetry"):
         settings["symmetry"] = _has_symmetry(algorithm, settings, facts, stored)
+    goal_notice = _goal_notice(settings, facts, rollouts)
+    if settings.get("hindsight"):
+        settings["hindsight"] = _hindsight(settings, facts)
     spec = spec_of(rollouts, stored)
     backend = choose_backend(
         spec, facts, rollouts.backend, rollouts.action_mask, needs_info=bool(rollouts.info_keys)
@@ -165,6 +175,8 @@ def make_plan(
         _automatic(algorithm, model, data, stored),
         facts.mirror if settings.get("symmetry") else None,
         _evaluates_in(rollouts, facts),
+        facts.goals if settings.get("hindsight") else None,
+        goal_notice,
     )
 
 
@@ -250,13 +262,51 @@ def _has_symmetry(algorithm: Algorithm, settings: Values, facts: EnvFacts, store
     elif not is_plain or settings["distribution"] != "gaussian":
         obstacle = "a gaussian actor and a separate critic, without memory or an encoder"
     elif stored.is_asymmetric:
-        obstacle = "new weights, or ones that were trained with it"
+        obstacle = (
+            "new weights or ones that were trained with it, likewise any teacher, and no demos"
+        )
     if settings["symmetry"] == AUTO:
         is_ours = type(algorithm).__module__.startswith("lit_dppo.")
         return not obstacle and is_ours and bool(facts.mirror and facts.mirror.is_certain)
     if obstacle:
         raise SettingError("model.symmetry", f"needs {obstacle}. Set it to false.")
     return True
+
+
+def _hindsight(settings: Values, facts: EnvFacts) -> float:
+    """A share that the user has set is refused where it cannot be kept."""
+    obstacle = _hindsight_obstacle(settings, facts)
+    if settings["hindsight"] == AUTO:
+        return 0.0 if obstacle else DEFAULT_HINDSIGHT
+    if obstacle:
+        raise SettingError("model.hindsight", f"cannot be used: {obstacle}. Set it to 0.")
+    return settings["hindsight"]
+
+
+def _hindsight_obstacle(settings: Values, facts: EnvFacts) -> str | None:
+    if not facts.goals:
+        return "the environment lacks achieved_goal, desired_goal or compute_reward"
+    readers = choose_keys(facts, [], settings["actor_keys"], settings["critic_keys"], None)
+    for reader, keys in readers.items():
+        if keys and DESIRED not in keys:
+            return f"model.{reader}_keys leaves out {DESIRED}"
+    return facts.goals.obstacle
+
+
+def _goal_notice(settings: Values, facts: EnvFacts, data: DataSettings) -> str:
+    if not facts.goals or settings.get("hindsight") == 0 or data.teacher:
+        return ""
+    if "hindsight" not in settings:
+        return (
+            "This environment has goals. With --model SAC, they are relabelled in hindsight, "
+            "which learns far sooner from sparse rewards."
+        )
+    if share := _hindsight(settings, facts):
+        return (
+            f"Hindsight: {share:.0%} of each minibatch is relabelled with a goal that was "
+            "achieved later in its episode (see model.hindsight)."
+        )
+    return f"Goals are not relabelled in hindsight, as {_hindsight_obstacle(settings, facts)}."
 
 
 def _rollout_rules(

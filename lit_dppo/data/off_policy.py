@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,22 +11,27 @@ import torch
 from torch import Tensor
 
 from lit_dppo.data.buffer import Buffer, Rollout
-from lit_dppo.data.replay import Replay, replay_capacity, transition_bytes
+from lit_dppo.data.demonstrations import Demonstrations
+from lit_dppo.data.hindsight import Hindsight
+from lit_dppo.data.replay import NStepTransitions, Replay, replay_capacity, transition_bytes
 from lit_dppo.data.settings import DataSettings
+from lit_dppo.data.value_units import RewardSummary
 from lit_dppo.distributed.machine import require_memory
 from lit_dppo.distributed.ranks import Ranks
+from lit_dppo.envs.goals import Goals
 from lit_dppo.envs.spaces.observations import Observations
-from lit_dppo.errors import SettingError, require_unchanged
+from lit_dppo.errors import SettingError, require_unchanged, tell
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.rollout.filter import Filter
 from lit_dppo.rollout.messages import share
 from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer, rows_in_a_piece
 from lit_dppo.rollout.tensor.records import as_tensor
 from lit_dppo.rollout.tensor.segment import TensorSegment
-from lit_dppo.settings import FLAG, FRACTION, POSITIVE, BaseSettings, Setting, whole
+from lit_dppo.settings import AUTO, FLAG, FRACTION, POSITIVE, BaseSettings, Setting, number, whole
 
 _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their update
 _BLOCK_BYTES = 2**26  # of observations, beyond which fewer are drawn
+_REWARD_SAMPLE = 2048  # relabelled transitions, for the critics' units
 
 
 @dataclasses.dataclass
@@ -86,6 +92,18 @@ class ReplaySettings(BaseSettings):
     priority_beta = Setting(
         FRACTION, 0.4, "The first exponent of the importance weights. It rises to 1."
     )
+    hindsight = Setting(
+        FRACTION.or_auto(),
+        AUTO,
+        "The share of a minibatch whose goals are relabelled with ones achieved later. `auto` is "
+        "0.8 where the environment has `achieved_goal`, `desired_goal` and `compute_reward`, and "
+        "else 0.",
+    )
+    demo_share = Setting(
+        number("a number between 0 and 1", lambda value: 0 < value < 1),
+        0.5,
+        "With `data.demos`, the share of each minibatch that comes from them.",
+    )
 
 
 def minibatches_in_a_block(layout: Observations, minibatch_size: int) -> int:
@@ -95,12 +113,20 @@ def minibatches_in_a_block(layout: Observations, minibatch_size: int) -> int:
 
 
 class ReplayBuffer(Buffer):
-    """Each rank keeps the whole replay, so that all can draw the same minibatches."""
+    """Each rank keeps the whole replay, so that all can draw the same minibatches.
+
+    Attributes:
+        demos: Any that are given before `start` fill a share of each minibatch.
+    """
 
     replay: Replay  # from `start` on
 
     def __init__(
-        self, architecture: Architecture, data: DataSettings, settings: ReplaySettings
+        self,
+        architecture: Architecture,
+        data: DataSettings,
+        settings: ReplaySettings,
+        goals: Goals | None = None,
     ) -> None:
         super().__init__(data)
         if data.whole_episodes:
@@ -115,11 +141,20 @@ class ReplayBuffer(Buffer):
         self.width: int = data["num_envs"]
         self._capacity = replay_capacity(size, self.width)
         self.updates_owed = 0.0
+        self.demos: Demonstrations | None = None
+        self._demo_replay: Replay | None = None
+        self._hindsight = Hindsight(goals, layout) if goals else None
 
     def start(self, device: torch.device) -> None:
         """Makes the empty replay."""
         alpha = self.settings.priority_alpha
         self.replay = Replay(self._capacity, self.width, self.architecture, alpha, device)
+        if self.demos:
+            self._demo_replay = Replay.of_demos(self.demos, self.architecture, device)
+            if self._hindsight:
+                self._hindsight.observe(
+                    self._demo_replay, self._demo_replay.newest(len(self.demos))
+                )
 
     def check_world(self, size: int, on_this_host: int, gpu_memory: int | None) -> None:
         """Each rank needs room for its own copy."""
@@ -148,6 +183,14 @@ class ReplayBuffer(Buffer):
         if extra_rewards is not None:
             [extra_rewards] = rollout.ranks.concatenate([extra_rewards], dim=1)
         self.replay.add(segment, extra_rewards)
+        if self._hindsight:
+            had_other_rewards = self._hindsight.has_other_rewards
+            self._hindsight.observe(self.replay, self.replay.newest(segment.valid.size))
+            if self._hindsight.has_other_rewards > had_other_rewards and rollout.ranks.rank == 0:
+                tell(
+                    "Some rewards differ from compute_reward's. Hindsight takes the difference to "
+                    "be a term that does not depend on the goal, and keeps it."
+                )
         # Tying updates to transitions makes learning independent of how fast either side runs.
         warm_at = min(self.settings.warmup_steps, self.replay.capacity - 1)
         past_warmup = min(int(segment.valid.sum()), max(0, self.replay.added - warm_at))
@@ -159,22 +202,59 @@ class ReplayBuffer(Buffer):
         """Whether an update is due."""
         return self.updates_owed >= 1 and self.replay.has_transitions()
 
+    def as_sampled(self, own: RewardSummary, rollout: Rollout) -> RewardSummary:
+        """The run's own rewards, with the relabelled and demonstrated ones of its minibatches."""
+        if self._hindsight and self.replay.has_transitions():
+            indices, _ = self.replay.sample(rollout.random, (1, _REWARD_SAMPLE), 0)
+            drawn = self._transitions(self.replay, indices, slice(None), rollout, 1, 1)
+            own = own.mixed(RewardSummary.of(drawn.rewards[0], drawn.discounts[0] == 0), 0.8)
+        if self._demo_replay:
+            shown = RewardSummary.of(*self._demo_replay.rewards(rollout.shaping))
+            own = own.mixed(shown, self.settings.demo_share)
+        return own
+
     def blocks(self, rollout: Rollout, gamma: float) -> Iterator[tuple[Tensor, list[ReplayBatch]]]:
         """The minibatches that are owed, a few at a time, with their indices in the replay."""
         settings = self.settings
         beta = settings.priority_beta + (1 - settings.priority_beta) * rollout.fraction_done
+        size = settings.minibatch_size
+        shown = min(size - 1, math.ceil(size * settings.demo_share)) if self._demo_replay else 0
         while self.is_warm:
             count = min(self._block, int(self.updates_owed))
             self.updates_owed -= count
-            shape = (count, settings.minibatch_size)
-            indices, importance = self.replay.sample(rollout.random, shape, beta)
-            yield indices, self._batches(indices, importance, rollout, gamma)
+            indices, importance = self.replay.sample(rollout.random, (count, size - shown), beta)
+            parts = [(self.replay, indices)]
+            if self._demo_replay:
+                demo_indices, _ = self._demo_replay.sample(rollout.random, (count, shown), beta)
+                parts.append((self._demo_replay, demo_indices))
+                usual = importance.mean(dim=1, keepdim=True).expand(count, shown)
+                importance = torch.cat([importance, usual], dim=1)
+            yield indices, self._batches(parts, importance, rollout, gamma)
+
+    def _transitions(
+        self,
+        replay: Replay,
+        indices: Tensor,
+        own: slice,
+        rollout: Rollout,
+        n_step: int,
+        gamma: float,
+    ) -> NStepTransitions:
+        """Those of the `own` columns. Every rank draws the goals of all columns."""
+        if not self._hindsight:
+            return replay.transitions(indices[:, own], n_step, gamma, rollout.shaping)
+        draws = as_tensor(rollout.random.random((2, *indices.shape), np.float32))
+        chances, futures = draws[..., own].to(replay.device)
+        is_relabelled = chances < self.settings.hindsight
+        return self._hindsight.transitions(
+            replay, indices[:, own], is_relabelled, futures, n_step, gamma, rollout.shaping
+        )
 
     def _batches(
-        self, indices: Tensor, importance: Tensor, rollout: Rollout, gamma: float
+        self, parts: list[tuple[Replay, Tensor]], importance: Tensor, rollout: Rollout, gamma: float
     ) -> list[ReplayBatch]:
-        """This rank's share of each row of `indices`."""
-        count, size = indices.shape
+        """This rank's share of each minibatch, which has a row of each part's indices."""
+        count, size = importance.shape
         ranks = rollout.ranks
         places = share(size, ranks.size, ranks.rank)
         own = slice(places.start, places.stop)
@@ -183,9 +263,14 @@ class ReplayBuffer(Buffer):
             noise = as_tensor(rollout.random.standard_normal((count, size, actions), "f")[:, own])
         else:  # the host would take longer over it than the device over the updates
             noise = torch.randn(count, len(places), actions, device=self.replay.device)
-        drawn = self.replay.transitions(
-            indices[:, own], self.settings.n_step, gamma, rollout.shaping
-        )
+        pieces = []
+        first = 0
+        for replay, indices in parts:
+            columns = slice(max(0, own.start - first), max(0, own.stop - first))
+            n_step = self.settings.n_step
+            pieces.append(self._transitions(replay, indices, columns, rollout, n_step, gamma))
+            first += indices.shape[1]
+        drawn = NStepTransitions(*map(_side_by_side, *pieces)) if pieces[1:] else pieces[0]
         layout = self.architecture.observations
         normalizer = Normalizer(layout, self.filter_for(rollout), self.replay.device)
         before = Inputs(drawn.observations, normalizer, rollout.device)
@@ -215,16 +300,22 @@ class ReplayBuffer(Buffer):
         if self.replay.priorities and len(errors) == len(indices):
             own = torch.stack(errors).float().to(self.replay.device)
             [sizes] = rollout.ranks.concatenate([own], dim=1)
+            sizes = sizes[:, : indices.shape[1]]  # demonstrations have no priorities
             if sizes.isfinite().all():  # otherwise the run is about to stop
                 self.replay.priorities.update(indices.flatten(), sizes.flatten())
 
     def state_dict(self) -> dict[str, object]:
-        """The fraction of an update that is carried over."""
-        return {"updates_owed": self.updates_owed}
+        """The fraction of an update that is carried over, and what hindsight has learnt."""
+        state: dict[str, object] = {"updates_owed": self.updates_owed}
+        if self._hindsight:
+            state["best_goal_rewards"] = dict(self._hindsight.best_rewards)
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restores that fraction."""
+        """Restores those."""
         self.updates_owed = state["updates_owed"]
+        if self._hindsight:
+            self._hindsight.best_rewards.update(state.get("best_goal_rewards", {}))
 
     def save_experience(self) -> object:
         """The replay, unless `save_replay` is off."""
@@ -236,6 +327,13 @@ class ReplayBuffer(Buffer):
             return "The replay was not saved, so it is refilled before learning goes on."
         self.replay.restore(saved)
         return ""
+
+
+def _side_by_side(first: Any, second: Any) -> Any:
+    """Two parts of a block's field, which is a tensor or has one for each group."""
+    if isinstance(first, Tensor):
+        return torch.cat([first, second], dim=1)
+    return {name: _side_by_side(first[name], second[name]) for name in first}
 
 
 def _of_all_ranks(segment: TensorSegment, ranks: Ranks) -> TensorSegment:

@@ -48,6 +48,7 @@ class Batch:
         start_ratios: Under overlap, the ratios before this iteration's updates.
         starts: With recurrence, where an episode begins inside a sequence.
         state: With recurrence, the state before each sequence.
+        teacher_actions: With `data.teacher`, what it would have done, in the same units.
         epoch: Which pass over the rollout this is, from 0.
     """
 
@@ -61,6 +62,7 @@ class Batch:
     start_ratios: Tensor | None = None
     starts: Tensor | None = None
     state: Tensor | None = None
+    teacher_actions: Tensor | None = None
     epoch: int = 0
     _read_raw: Callable[[], dict[str, Tensor]] = dict
 

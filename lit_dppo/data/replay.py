@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_dppo.data.demonstrations import Demonstrations
 from lit_dppo.data.final_observations import FinalObservations
 from lit_dppo.data.priorities import Priorities
 from lit_dppo.data.shaping import Shaping
@@ -89,6 +90,29 @@ class Replay:
         self.finals = FinalObservations(self._layout, self.capacity, device)
         self.priorities = Priorities(self.capacity, alpha, device) if alpha else None
         self.added = 0
+        self._episode_ends: Tensor | None = None  # for `steps_left`, until more is written
+
+    @classmethod
+    def of_demos(
+        cls, demos: Demonstrations, architecture: Architecture, device: torch.device
+    ) -> "Replay":
+        """With all their episodes in one column."""
+        replay = cls(len(demos), 1, architecture, 0, device)
+        lasts = torch.tensor(demos.lengths).cumsum(0) - 1
+        is_last = torch.zeros_like(demos.terminated).index_fill_(0, lasts, True)
+        columns = {
+            "actions": demos.actions,
+            "rewards": demos.rewards.float(),
+            "extra_rewards": torch.zeros(len(demos)),
+            "terminated": demos.terminated,
+            "truncated": is_last & ~demos.terminated,
+            "linked": ~is_last,
+        }
+        skipped = np.zeros(len(demos), bool)
+        replay._write(
+            demos.observations, columns, skipped, lasts.to(device), demos.final_observations
+        )
+        return replay
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -131,9 +155,17 @@ class Replay:
         return not self.skipped[: len(self)].all()
 
     def transitions(
-        self, indices: Tensor, n_step: int, gamma: float, shaping: Shaping
+        self,
+        indices: Tensor,
+        n_step: int,
+        gamma: float,
+        shaping: Shaping,
+        outcomes: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None,
     ) -> NStepTransitions:
-        """Sums rewards over `n_step` steps, or fewer where the episode or the data ends."""
+        """Sums rewards over `n_step` steps, or fewer where the episode or the data ends.
+
+        `outcomes` takes the place of the method of that name, for relabelled goals.
+        """
         last = indices
         total = torch.zeros_like(indices, dtype=widest_float(self.device))
         discounts = torch.ones_like(total)
@@ -142,19 +174,46 @@ class Replay:
             if step:
                 going &= self.columns["linked"][last]
                 last = torch.where(going, (last + self.width) % self.capacity, last)
-            rewards, terminal = self._rewards_at(last, shaping)
+            raw, terminated = (outcomes or self.outcomes)(last)
+            rewards, terminal = self._shaped(last, raw, terminated, shaping)
             total += going * discounts * rewards
             discounts = torch.where(going, discounts * gamma * ~terminal, discounts)
-        following = records.rows_of(self.observations, (last + self.width) % self.capacity)
-        self.finals.fill_in(following, last)
+            going &= ~terminated
         observations = records.rows_of(self.observations, indices)
         actions = self.columns["actions"][indices]
+        following = self.following(last, self.observations)
         return NStepTransitions(observations, actions, total, discounts, following)
+
+    def outcomes(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """A copy of those transitions' raw rewards, and of whether they terminated."""
+        return self.columns["rewards"][indices], self.columns["terminated"][indices]
+
+    def following(self, indices: Tensor, groups: Iterable[str]) -> Records:
+        """Those groups of the observations that the transitions led to."""
+        after = (indices + self.width) % self.capacity
+        following = {name: self.observations[name][after] for name in groups}
+        self.finals.fill_in(following, indices)
+        return following
+
+    def steps_left(self, indices: Tensor) -> Tensor:
+        """How many of its episode's stored steps there are from each transition on."""
+        height = len(self) // self.width
+        oldest = self.added // self.width % height
+        if self._episode_ends is None:  # counted by environment, and then from the oldest row
+            linked = self.columns["linked"][: len(self)].view(height, self.width)
+            self._episode_ends = (~linked).roll(-oldest, 0).T.flatten().nonzero()[:, 0]
+        places = indices % self.width * height + (indices // self.width - oldest) % height
+        return self._episode_ends[torch.searchsorted(self._episode_ends, places)] - places + 1
+
+    def newest(self, count: int) -> Tensor:
+        """The indices of the transitions among the latest `count` steps."""
+        indices = np.arange(self.added - min(count, len(self)), self.added) % self.capacity
+        return as_tensor(indices[~self.skipped[indices]]).to(self.device)
 
     def rewards(self, shaping: Shaping) -> tuple[Tensor, Tensor]:
         """Of every transition, as they are learnt from, and whether it is terminal."""
-        kept = np.flatnonzero(~self.skipped[: len(self)])
-        return self._rewards_at(as_tensor(kept).to(self.device), shaping)
+        kept = as_tensor(np.flatnonzero(~self.skipped[: len(self)])).to(self.device)
+        return self._shaped(kept, *self.outcomes(kept), shaping)
 
     def save(self) -> dict[str, object]:
         """Its arrays are read only as they are written out."""
@@ -205,9 +264,10 @@ class Replay:
     def _indices(self, first: int, count: int) -> Tensor:
         return torch.arange(first, first + count, device=self.device) % self.capacity
 
-    def _rewards_at(self, indices: Tensor, shaping: Shaping) -> tuple[Tensor, Tensor]:
-        raw = (self.columns[name][indices] for name in ("rewards", "terminated", "truncated"))
-        rewards, terminal = shaping.apply(*raw)
+    def _shaped(
+        self, indices: Tensor, raw: Tensor, terminated: Tensor, shaping: Shaping
+    ) -> tuple[Tensor, Tensor]:
+        rewards, terminal = shaping.apply(raw, terminated, self.columns["truncated"][indices])
         return rewards + self.columns["extra_rewards"][indices], terminal
 
     def _write(
@@ -233,4 +293,5 @@ class Replay:
         if self.priorities:
             self.priorities.admit(indices, as_tensor(~skipped[left_out:]))
         self.added += count
+        self._episode_ends = None
         return indices

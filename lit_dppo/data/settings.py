@@ -1,14 +1,32 @@
 """The `data` settings: where experience comes from, and how much of it."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from lit_dppo import settings as rules
+from lit_dppo.data.demo_sources import name_of_demos
 from lit_dppo.data.shaping import Shaping
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError
-from lit_dppo.settings import FLAG, NUMBER, POSITIVE, BaseSettings, Setting, whole
+from lit_dppo.settings import FLAG, NUMBER, POSITIVE, BaseSettings, Rule, Setting, whole
 
 _COUNT = whole(1).or_null()
+_PATH = Rule[str](
+    str | os.PathLike,
+    "a path",
+    lambda value: rules.TEXT.accepts(value) or isinstance(value, os.PathLike),
+    os.fspath,
+)
+_DEMOS = Rule[str](
+    str | os.PathLike | Iterable[Any],
+    "a Minari dataset's id or folder, or a list of episodes",
+    lambda value: (
+        _PATH.accepts(value)
+        or (isinstance(value, Iterable) and not isinstance(value, str | Mapping))
+    ),
+    name_of_demos,
+)
 
 
 class DataSettings(BaseSettings):
@@ -60,6 +78,19 @@ class DataSettings(BaseSettings):
         rules.list_of(rules.TEXT),
         (),
         "The entries of each step's `info` that `extra_rewards` gets. Write a nested one as `a/b`.",
+    )
+    demos = Setting(
+        _DEMOS.or_null(),
+        None,
+        "Demonstrations: a local Minari dataset's id or folder. From Python also a list of "
+        "episodes, each a dict of `observations` (one row more), `actions`, `rewards`, "
+        "`terminations` and `truncations`.",
+    )
+    teacher = Setting(
+        _PATH.or_null(),
+        None,
+        "A run or a checkpoint whose policy PPO or A2C imitates on its own rollouts, in place of "
+        "learning from rewards.",
     )
     backend = Setting(
         rules.one_of("auto", "gymnasium", "mujoco", "envpool"),
@@ -184,5 +215,7 @@ class DataSettings(BaseSettings):
         if is_fixed and max(1, self.workers or 0) < (self.num_envs or 0):
             problem = f"needs a worker for each of the {self.num_envs} environments (data.num_envs)"
             raise SettingError("data.exclusive", f"{problem}, but data.workers is {self.workers}")
+        if self.demos and self.teacher:
+            raise SettingError("data.teacher", "cannot be used with data.demos. Choose one.")
         if self.ray and self.workers == 0:
             raise SettingError("data.workers", "is 0, which means inline, but data.ray is set")

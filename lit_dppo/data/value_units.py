@@ -31,6 +31,17 @@ class RewardSummary:
         terminal = Moments.empty(1).merged([summary.terminal for summary in summaries])
         return cls(ongoing, terminal)
 
+    def mixed(self, other: "RewardSummary", share: float) -> "RewardSummary":
+        """As if that share of the steps were the other's."""
+        total = min(self.count, other.count)
+        return RewardSummary.merged(
+            [self._of_count((1 - share) * total), other._of_count(share * total)]
+        )
+
+    def _of_count(self, count: float) -> "RewardSummary":
+        parts = (self.ongoing, self.terminal)
+        return RewardSummary(*(part.capped(count * part.count / self.count) for part in parts))
+
     @property
     def count(self) -> float:
         """Of steps."""

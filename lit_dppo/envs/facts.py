@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import gymnasium as gym
 
 from lit_dppo.envs.curricula import progress_hooks
+from lit_dppo.envs.goals import Goals, find_goals
 from lit_dppo.envs.inheritance import Inheritance
 from lit_dppo.envs.kinds import can_step_as_a_task
 from lit_dppo.envs.mirror import Mirror
@@ -45,6 +46,7 @@ class EnvFacts:
     simulator: "TensorSimulator | None" = None  # still open, for training to use
     second_simulator: "TensorSimulator | None" = None  # likewise, with a run's `eval_env_kwargs`
     step_seconds: float | None = None  # in simulated time, where it has a `dt`
+    goals: Goals | None = None
 
     @classmethod
     def of(cls, env: gym.Env, bypass: Bypass) -> "EnvFacts":
@@ -63,6 +65,7 @@ class EnvFacts:
             stacks_frames=stacks_frames(env),
             has_curriculum=bool(progress_hooks(env)),
             step_seconds=float(dt) if POSITIVE.accepts(dt) else None,
+            goals=find_goals(env, takes_tensors=kind == "tensor"),
         )
         if kind == "tensor":
             simulator: TensorSimulator = vars(core)["simulator"]

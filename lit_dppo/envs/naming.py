@@ -66,6 +66,11 @@ def to_plain(value: object) -> Any:
     return remember(value, f"{_OBJECT}{remember(value)}{_digest(value)}>")
 
 
+def remember_object(value: object, description: str, checksum: int) -> str:
+    """As `to_plain` names an object, for one whose own name and parts would say little."""
+    return remember(value, f"{_OBJECT}{description}{_DIGEST}{checksum:08x}>")
+
+
 def _digest(value: Any) -> str:
     """Of an array's or a dataclass's contents, so that a resume can tell if they have changed."""
     if isinstance(value, np.ndarray):

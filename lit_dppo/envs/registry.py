@@ -56,7 +56,7 @@ def _look_up(name: str) -> Source:
     module = naming.import_module(module_name) if module_name else None
     if module and MjlabTask.is_registered(env_id):
         return MjlabTask(env_id)
-    if env_id.startswith(("Quadruped", "Biped-")) and env_id not in gym.registry:
+    if env_id.startswith(("Quadruped", "Biped-", "Lift-")) and env_id not in gym.registry:
         naming.import_module("lit_dppo.tasks")
     if env_id in gym.registry:
         return _portable(gym.registry[env_id])

@@ -24,6 +24,7 @@ class Stream(enum.IntEnum):
     GLOBALS = 7
     COMPARISON = 8
     VERDICT = 9
+    DEMOS = 10
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -1,7 +1,9 @@
-"""The settings that `init_from` brings along: the networks' shape, and by default the task."""
+"""The settings that another run brings along: its task, and for `init_from` its shape."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -25,22 +27,42 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
     """The user's sources, after one that holds the earlier run's settings."""
     path = find_checkpoint(asked.values["init_from"])
     checkpoint = read_checkpoint(path)
+    data = {key: checkpoint["data"][key] for key in _NORMALIZATION}
+    data |= _task(checkpoint, asked, "init_from")
+    return _merged(({"model": _model(checkpoint, asked), "data": data}, path), asked, sources)
+
+
+def with_teachers_task(asked: Config, sources: Sequence[Source]) -> list[Source]:
+    """The user's sources, after one that holds the environment of `data.teacher`."""
+    path = find_checkpoint(str(asked.values["data"]["teacher"]))
+    data = _task(read_checkpoint(path), asked, "data.teacher")
+    return _merged(({"data": data}, path), asked, sources)
+
+
+def _task(checkpoint: Checkpoint, asked: Config, setting: str) -> dict[str, Any]:
+    """The earlier run's environment, unless the user names another."""
     saved = checkpoint["data"]
-    data = {key: saved[key] for key in _NORMALIZATION}
     env = asked.values["data"].get("env")
     if not env:
         if naming.is_object(saved["env"]):
-            problem = f"was trained on {saved['env']}, so name an environment"
-            raise SettingError("init_from", problem)
+            raise SettingError(setting, f"was trained on {saved['env']}, so name an environment")
         require_trusted(saved["env"])
     # Naming the run's own function only vouches for it.
-    if not env or (env == saved["env"] and registry.names_function(env)):
-        data |= {key: saved[key] for key in _ENVIRONMENT if saved[key]}
-    inheritance = Inheritance(**checkpoint["env"]["inheritance"])
+    if env and not (env == saved["env"] and registry.names_function(env)):
+        return {}
+    data = {key: saved[key] for key in _ENVIRONMENT if saved[key]}
     if "env_kwargs" in data:
+        inheritance = Inheritance(**checkpoint["env"]["inheritance"])
         data["env_kwargs"] = inheritance.with_files_located(data["env_kwargs"])
-    merged: list[Source] = [({"model": _model(checkpoint, asked), "data": data}, path), *sources]
-    # Kwargs are added to its own, as in `evaluate`, or naming one would drop the robot.
+    return data
+
+
+def _merged(
+    inherited: tuple[dict[str, Any], Path], asked: Config, sources: Sequence[Source]
+) -> list[Source]:
+    """Kwargs are added to its own, as in `evaluate`, or naming one would drop the robot."""
+    data = inherited[0]["data"]
+    merged: list[Source] = [inherited, *sources]
     for key in data.keys() & {"env_kwargs", "eval_env_kwargs"}:
         if isinstance(given := asked.values["data"].get(key), Mapping):
             merged.append(({f"data.{key}": updated(data[key], given)}, None))

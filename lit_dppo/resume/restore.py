@@ -71,7 +71,7 @@ class Resume:
     def restore_counters(self, agent: Agent, progress: Progress) -> None:
         """Steps, updates, seconds, recent episodes, and the adaptive learning rate's factor."""
         vars(progress).update(vars(Progress.from_plain(self.checkpoint["progress"])))
-        agent.lr_factor = self.checkpoint["learner"]["lr_factor"]
+        agent.load_learner_state(self.checkpoint["learner"])
 
     def restore_weights_and_callbacks(self, agent: Agent, callbacks: Sequence[Callback]) -> None:
         """Under a Trainer, Lightning does this itself."""

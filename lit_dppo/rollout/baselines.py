@@ -19,8 +19,7 @@ def random_actions(
 
 def idle_actions(actions: Actions, count: int, masks: np.ndarray | None = None) -> np.ndarray:
     """`count` rows of the action nearest to zero, with the first allowed of each choice."""
-    nearest = np.clip(0, actions.low, actions.high)
-    values = (nearest - actions.offset) / np.where(actions.scale == 0, 1, actions.scale)
+    values = actions.encode(np.clip(0, actions.low, actions.high))
     rows = np.tile(values, (count, 1))
     if actions.choices:
         preferences = np.zeros((count, sum(actions.choices)))

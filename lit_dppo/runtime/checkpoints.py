@@ -32,7 +32,7 @@ class Checkpoints:
         """What we add to Lightning's checkpoint. It is the same on every rank."""
         agent = self._agent
         rollouts = self._rollouts
-        learner = {"lr_factor": agent.lr_factor, "optimization": self.optimization.describe()}
+        learner = agent.learner_state() | {"optimization": self.optimization.describe()}
         learner["value_units"] = dataclasses.asdict(agent.buffer.units)
         inheritance = dataclasses.asdict(run.env.inheritance)
         described = {

@@ -6,6 +6,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import torch
 from lightning.fabric.loggers import Logger
@@ -57,6 +58,7 @@ class Engine:
         callbacks: Sequence[Callback],
         learners: Learners,
         origin: Resume | WarmStart | None = None,
+        home: Path = Path(),
     ) -> None:
         """`data` has the settings that the user gave, and `origin` is what the run goes on from."""
         self.agent = agent
@@ -76,8 +78,7 @@ class Engine:
         self._closed = False
         self._said_rate_is_theirs = False
         with contextlib.ExitStack() as cleanup:  # closes a tensor simulator if a setting is refused
-            self.plan, facts = prepare(agent, data, learners, origin, cleanup)
-            agent.buffer = agent.make_buffer(self.plan.data)
+            self.plan, facts, self._guidance = prepare(agent, data, learners, origin, home, cleanup)
             self.rollouts = Rollouts(self.plan, agent.architecture, facts)
             self.checkpoints = Checkpoints(agent, self.rollouts)
             self.run = agent.run = Run(agent, self.rollouts, facts, self.checkpoints.make)
@@ -95,6 +96,10 @@ class Engine:
             self.rollouts.unfiltered = is_new if is_new.any() else None
         elif checkpoint := self.agent.loaded_checkpoint:
             run.filter = restore_statistics(checkpoint, self.agent.buffer, run.filter)
+        if demos := self._guidance.demos:
+            run.demo_return = demos.mean_return
+            if not run.resumed:
+                self.rollouts.fit_filter_to(demos.moments(self.agent.architecture.observations))
 
     def set_callbacks(self, callbacks: Sequence[Callback]) -> None:
         """Those that are new get `on_run_built`."""
@@ -192,13 +197,18 @@ class Engine:
             *run.env.notices,
             describe_readers(agent.architecture),
             *pictures.notices(agent.network),
+            *filter(None, [self.plan.goal_notice, self._guidance.notice]),
         ):
             self.say(line)
+        if run.is_first_rank:
+            self._guidance.keep_in(run.folder)
         if agent.settings.picture_keys is None and not (run.resumed or self._warm_start):
             for line in reading.doubts(agent.architecture):
                 self.say(line)
         if run.data.info_keys and not self._has_extra_rewards:
             self.say(f"data.info_keys is for extra_rewards, which {type(agent).__name__} lacks.")
+        if run.data.demos and self._has_extra_rewards:
+            self.say("extra_rewards is called for rollouts only, and not for the demonstrations.")
         evaluates = any(getattr(callback, "_plays", False) for callback in run.callbacks)
         if evaluates and run.is_judged_by_training:
             self.say(
@@ -249,6 +259,7 @@ class Engine:
         if self.has_hooks:
             self._builder.recheck(iteration)
         self._rate = float(self.optimization.groups[0]["lr"])
+        yield from agent.minibatches_before_rollout()
         segment, acting_filter = rollouts.collect(run.rollout_snapshot(), run._fraction_done_in(1))
         rollout = Rollout(
             segment,

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.config.missing_secrets import require_secrets
@@ -21,6 +22,7 @@ from lit_dppo.envs.spaces.nested import in_order_of
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.resume.restore import Resume
 from lit_dppo.resume.warm_start import WarmStart
+from lit_dppo.runtime.guidance import Guidance
 from lit_dppo.runtime.inspection import inspect_for_training
 from lit_dppo.runtime.memory import Learners, check_networks
 
@@ -30,12 +32,16 @@ def prepare(
     data: Mapping[str, object],
     learners: Learners,
     origin: Resume | WarmStart | None,
+    home: Path,
     cleanup: contextlib.ExitStack,
-) -> tuple[Plan, EnvFacts]:
-    """A tensor simulator stays open, until `cleanup` closes it."""
+) -> tuple[Plan, EnvFacts, Guidance]:
+    """Relative paths start from `home`. A tensor simulator stays open until `cleanup` ends."""
     stored = _stored_settings(agent, origin)
     model = agent.given_settings()
     known_data = data_before_environment(agent, data, stored)
+    with contextlib.chdir(home):
+        guidance = Guidance(known_data, origin if isinstance(origin, Resume) else None)
+    stored = guidance.added_to(stored)
     known_model = model_before_environment(agent, model, stored)
     require_secrets(_dotted("model", known_model) | _dotted("data", known_data))
     needs_bounds = agent.needs_bounded_actions(known_model)
@@ -65,7 +71,9 @@ def prepare(
     if not (hasattr(agent, "network") and agent.architecture.has_layers_of(architecture)):
         agent.build(architecture, derive_seed(plan.data["seed"], Stream.WEIGHTS))
     agent.architecture = architecture
-    return plan, facts
+    agent.buffer = agent.make_buffer(plan.data)
+    guidance.give_to(agent)
+    return plan, facts, guidance
 
 
 def _dotted(section: str, settings: Mapping[str, object]) -> dict[str, object]:

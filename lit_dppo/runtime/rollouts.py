@@ -13,6 +13,7 @@ import torch
 from lit_dppo.config.plan import Plan
 from lit_dppo.data.cohorts import SAMPLE_SIZE, Cohorts
 from lit_dppo.data.collector import Collector
+from lit_dppo.data.hindsight import swapping_goals
 from lit_dppo.data.history import History, highest
 from lit_dppo.data.progress import Progress
 from lit_dppo.data.settings import DataSettings
@@ -40,6 +41,8 @@ from lit_dppo.rollout.tensor.segment import TensorSegment
 from lit_dppo.rollout.tensor.simulators import Simulators
 from lit_dppo.runtime.episode_starts import EpisodeStarts
 
+_ROLLOUTS_OF_DEMOS = 20  # the least that demonstrations count for in the filter
+
 
 class _Seen(NamedTuple):
     """What one rank tells the others about its share of a rollout."""
@@ -61,7 +64,7 @@ class Rollouts:
         self.plan = plan
         self.settings = DataSettings(plan.data)  # callbacks get it as `run.data`
         self._facts = facts
-        layout = architecture.observations
+        self._layout = layout = architecture.observations
         self.filter = Filter.unseen(layout, plan.data.filter_min_variance, plan.data.filter_clip)
         self.unfiltered: np.ndarray | None = None  # entries that an inherited filter has not seen
         self.progress = Progress(Moments.empty(architecture.actions.size))
@@ -265,19 +268,14 @@ class Rollouts:
         architecture = collector.job.architecture
         if segment.mask_source and architecture.actions.choices and not architecture.masked:
             self._tell_once("mask", masks.notice(self.settings.env, segment.mask_source))
-        observed = pooled_by_channel(observed, architecture.observations)
+        observed = pooled_by_channel(observed, self._layout)
         if self.unfiltered is not None:
             moments = self.filter.moments.adopting(
                 observed[0].merged(observed[1:]), self.unfiltered
             )
             self.filter = dataclasses.replace(self.filter, moments=moments)
             self.unfiltered = None
-        self.filter = self.filter.updated(observed)
-        if self.plan.mirror and not self.filter.frozen:
-            # Tied weights could not undo a lopsided mean, and the robot would drift to one side.
-            names = [group.name for group in architecture.observations.groups]
-            moments = self.filter.moments.symmetric(self.plan.mirror.of_groups(names))
-            self.filter = dataclasses.replace(self.filter, moments=moments)
+        self._update_filter(observed)
         progress = self.progress
         if acted:
             progress.action_moments = progress.action_moments.merged(acted)
@@ -291,6 +289,26 @@ class Rollouts:
             sample = self.history.first_sample + [episode.score for episode in counted]
             self.history.first_sample = sample[:SAMPLE_SIZE]
         self.history.add_rewards([each for share in shares for each in share.top_rewards], steps)
+
+    def fit_filter_to(self, demos: Moments) -> None:
+        """With enough weight that the first rollouts hardly change what the policy has cloned."""
+        data = self.settings
+        count = max(demos.count, _ROLLOUTS_OF_DEMOS * data["num_envs"] * data["rollout_steps"])
+        weighted = Moments(count, demos.mean, count * demos.variance)
+        self._update_filter(pooled_by_channel([weighted], self._layout))
+
+    def _update_filter(self, observed: Sequence[Moments]) -> None:
+        self.filter = self.filter.updated(observed)
+        if self.filter.frozen:
+            return
+        moments = self.filter.moments
+        if self.plan.mirror:
+            # Tied weights could not undo a lopsided mean, and the robot would drift to one side.
+            names = [group.name for group in self._layout.groups]
+            moments = moments.symmetric(self.plan.mirror.of_groups(names))
+        if self.plan.goals:  # or a goal that never varies would be ignored, even once relabelled
+            moments = moments.symmetric(swapping_goals(self._layout))
+        self.filter = dataclasses.replace(self.filter, moments=moments)
 
     def _complete_step_info(self, segment: TensorSegment, ranks: Ranks) -> None:
         """Gives it zeros for a key that none of its steps had. The first rollout must have all."""

@@ -60,6 +60,7 @@ class Run:
         self.kept: set[str] = set()  # the checkpoints that a callback keeps up to date on a resume
         self.backend = rollouts.plan.backend
         self.is_judged_by_training = rollouts.plan.evaluates_in == "training_episodes"
+        self.demo_return: float | None = None  # the demonstrations' mean, which is not the run's
         self.cohorts = rollouts.cohorts  # the episodes that judge it then
         self.metrics = Metrics(rollouts)
         self.callbacks: list[Callback] = []

@@ -1,4 +1,4 @@
-"""MuJoCo tasks that step many simulations at once. Importing this registers the legged ones."""
+"""MuJoCo tasks that step many simulations at once. Importing this registers our own."""
 
 import gymnasium as gym
 import lazy_loader
@@ -13,6 +13,9 @@ for _name in ("Quadruped", "Biped"):
         max_episode_steps=500,
         kwargs={"max_episode_steps": 0},  # no limit of its own, so that `gym.make` can set any
     )
+gym.register(
+    "Lift-v0", "lit_dppo.tasks.lift:Lift", max_episode_steps=100, kwargs={"max_episode_steps": 0}
+)
 
 # The Gymnasium ids that stock.py has a batched version of. Importing that file loads MuJoCo.
 STOCK_TASKS = (

@@ -11,7 +11,7 @@ from helpers import TINY, train
 from probe_envs import Probe
 
 import lit_dppo
-from lit_dppo.callbacks.digits import three_digits
+from lit_dppo.digits import three_digits
 
 
 @pytest.mark.parametrize(

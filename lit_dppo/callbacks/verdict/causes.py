@@ -6,10 +6,10 @@ from collections.abc import Collection
 from statistics import fmean
 from typing import NamedTuple
 
-from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.verdict.actions import ActionUse
 from lit_dppo.callbacks.verdict.rules import Scores, difference, gain
 from lit_dppo.data.history import TOP_REWARDS, History
+from lit_dppo.digits import three_digits
 
 _WIDE = 5.0  # half the distance between an action's bounds
 _SLIVER = 0.1  # of that

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from statistics import fmean
 
-from lit_dppo.callbacks.digits import three_digits
 from lit_dppo.callbacks.verdict.causes import TINY_RATE, Figures, likeliest_cause, wide_bounds
 from lit_dppo.callbacks.verdict.rules import Estimate, Outcome, Scores, difference
 from lit_dppo.callbacks.verdict.trials import are_whole
+from lit_dppo.digits import three_digits
 from lit_dppo.rollout.messages import Acting, Episode
 
 _WORDS = {"random": "acting at random", "idle": "doing nothing"}

@@ -8,6 +8,7 @@ Checkpoint = dict[str, Any]
 
 # Settings that were added later, with the values that describe runs from before.
 _LATER_MODEL = {"layer_norm": False}
+_LATER_OFF_POLICY = {"hindsight": 0.0}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
     "second_simulator": None,
@@ -15,6 +16,8 @@ _LATER_DATA: dict[str, object] = {
     "index_kwarg": None,
     "action_mask": False,
     "info_keys": [],
+    "demos": None,
+    "teacher": None,
     "episode_steps": None,
     "first_episode_steps": None,
     "final_reward_min": None,
@@ -33,6 +36,8 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     data = _LATER_DATA | checkpoint["data"]
     data.setdefault("stagger_episodes", bool(data["episode_steps"] or data["first_episode_steps"]))
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
+    if "replay_size" in settings:
+        settings = _LATER_OFF_POLICY | settings
     history = {"returns": checkpoint["progress"].get("recent_returns", [])}
     later = {"config": {}, "env_metadata": {}, "history": history, "backend": None}
     checkpoint = later | checkpoint

@@ -19,4 +19,5 @@ def read_summary(folder: Path) -> dict[str, Any]:
     """
     stored = json.loads((folder / "summary.json").read_text())
     unjudged = dict.fromkeys(_VERDICT_FIGURES) | {"verdict": "unknown", "verdict_lines": []}
-    return {"iterations": _UNCOUNTED_ITERATIONS, "judged_by": "evaluation"} | unjudged | stored
+    later = {"iterations": _UNCOUNTED_ITERATIONS, "judged_by": "evaluation", "demo_return": None}
+    return later | unjudged | stored

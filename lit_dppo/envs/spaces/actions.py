@@ -77,6 +77,10 @@ class Actions:
             return _typed(flat, self.parts[0])
         return shaped_like(self.space, (_typed(flat[:, p.columns], p) for p in self.parts))
 
+    def encode(self, flat: np.ndarray) -> np.ndarray:
+        """The network outputs that give those flat actions."""
+        return (flat - self.offset) / np.where(self.scale == 0, 1, self.scale)
+
     def flatten(self, action: object) -> np.ndarray:
         """One action's values, in the order of the columns."""
         return np.concatenate([np.ravel(pick(action, part.path)) for part in self.parts])

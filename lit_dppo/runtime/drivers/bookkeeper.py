@@ -42,9 +42,9 @@ class Iterations(IterableDataset):
     def __len__(self) -> int:
         """An upper bound will do. Without one, Trainer would fetch a batch ahead of the update."""
         samples = self._engine.rollouts.size
-        return (
-            samples and self._engine.agent.minibatches_per_iteration(samples)
-        ) or _UNKNOWN_LENGTH
+        if not samples or self._engine.run.data.demos:  # cloning adds to the first iteration
+            return _UNKNOWN_LENGTH
+        return self._engine.agent.minibatches_per_iteration(samples) or _UNKNOWN_LENGTH
 
 
 class _WholeIterationLoop(_TrainingEpochLoop):

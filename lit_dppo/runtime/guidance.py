@@ -1,0 +1,113 @@
+"""Opens a run's demonstrations or its teacher, and keeps a copy in the run folder for resumes."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lit_dppo.algorithms.agent import Agent
+from lit_dppo.checkpoint.format import (
+    Checkpoint,
+    find_checkpoint,
+    read_checkpoint,
+    up_to_date,
+    write_checkpoint,
+)
+from lit_dppo.config.plan import Stored
+from lit_dppo.data.demo_sources import DemoSource, read_demos
+from lit_dppo.data.demonstrations import Demonstrations
+from lit_dppo.data.settings import DataSettings
+from lit_dppo.deploy.model import LoadedModel
+from lit_dppo.digits import three_digits
+from lit_dppo.envs import naming
+from lit_dppo.errors import SettingError, UsageError
+from lit_dppo.resume.restore import Resume
+
+_DEMOS_FILE = "demos.pt"
+_TEACHER_FILE = "teacher.pt"
+
+
+class Guidance:
+    """It reads its files as it is built, so that a wrong name fails before any simulator starts.
+
+    Attributes:
+        demos: From `give_to` on.
+    """
+
+    def __init__(self, data: DataSettings, resume: Resume | None) -> None:
+        self._data = data
+        self._earlier_folder = resume.path.absolute().parent.parent if resume else None
+        self._source: DemoSource | None = None
+        self._teacher: Checkpoint | None = None
+        self._teacher_name = ""
+        self.demos: Demonstrations | None = None
+        if data.demos and (kept := self._kept(_DEMOS_FILE, data.demos)):
+            self.demos = Demonstrations(**kept["demos"])
+        elif data.demos:
+            self._source = read_demos(data.demos)
+        if data.teacher and (kept := self._kept(_TEACHER_FILE, data.teacher)):
+            self._teacher = up_to_date(kept["checkpoint"], _TEACHER_FILE)
+            self._teacher_name = f"this run's copy of {data.teacher}"
+        elif data.teacher:
+            try:
+                path = find_checkpoint(data.teacher)
+                self._teacher = read_checkpoint(path)
+            except UsageError as error:
+                raise SettingError("data.teacher", f"cannot be used: {error}") from None
+            self._teacher_name = str(path)
+
+    def added_to(self, stored: Stored) -> Stored:
+        """A student's task is built as its teacher's was. Neither guide need be symmetric."""
+        if self._teacher:
+            theirs = Stored.of_model(self._teacher)
+            return dataclasses.replace(
+                stored,
+                keeps_normalizer=stored.keeps_normalizer or theirs.keeps_normalizer,
+                inheritance=stored.inheritance if stored.model else theirs.inheritance,
+                is_asymmetric=stored.is_asymmetric or theirs.is_asymmetric,
+            )
+        return dataclasses.replace(stored, is_asymmetric=True) if self._data.demos else stored
+
+    def give_to(self, agent: Agent) -> None:
+        """Once it has its architecture and its buffer. Refuses what does not fit them."""
+        if self._source:
+            self.demos = Demonstrations.checked(self._source, agent.architecture)
+            self._source = None
+        if self.demos:
+            agent.take_demos(self.demos)
+        if self._teacher:
+            agent.take_teacher(LoadedModel(self._teacher), self._data["num_envs"])
+
+    @property
+    def notice(self) -> str:
+        """A line for the start of a run, or none."""
+        if self._teacher:
+            return f"The actor imitates {self._teacher_name}, and takes no notice of rewards."
+        if not self.demos:
+            return ""
+        origin = "" if naming.is_object(self._data.demos) else f" from {self._data.demos}"
+        return (
+            f"Demonstrations{origin}: {len(self.demos.lengths):,} episodes, {len(self.demos):,} "
+            f"steps, and a mean return of {three_digits(self.demos.mean_return)}."
+        )
+
+    def keep_in(self, folder: Path) -> None:
+        """So that a resume is exact after the teacher has trained on, or the dataset is gone."""
+        if self.demos:
+            kept = {"name": self._data.demos, "demos": vars(self.demos)}
+            write_checkpoint(kept, folder / _DEMOS_FILE)
+        if self._teacher:
+            kept = {"name": self._data.teacher, "checkpoint": self._teacher}
+            write_checkpoint(kept, folder / _TEACHER_FILE)
+
+    def _kept(self, file: str, name: str) -> Mapping[str, Any] | None:
+        """The resumed run's copy, unless the user has named something else since."""
+        if not (self._earlier_folder and (path := self._earlier_folder / file).is_file()):
+            return None
+        try:
+            kept = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception:
+            raise UsageError(f"{path} is damaged. Delete it to read {name} again.") from None
+        return kept if kept["name"] == name else None
