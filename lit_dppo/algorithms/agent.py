@@ -318,6 +318,11 @@ class Agent(LightningModule):
                 if isinstance(module, Dense):
                     module.compile()
 
+    @property
+    def cloning_weight(self) -> float:
+        """That of the demonstrations' cloning loss, at this point of the run."""
+        return self.settings.cloning_weight * (1 - self.run.fraction_done) ** 2
+
     def take_recorded(self) -> dict[str, float]:
         """The mean of each scalar given to `record` since the last call."""
         means = {

@@ -16,24 +16,12 @@ from lit_dppo.envs.seeds import Stream, generator
 from lit_dppo.rollout.messages import share
 from lit_dppo.rollout.tensor import records
 from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer
-from lit_dppo.settings import NOT_NEGATIVE, BaseSettings, Setting, whole
 
 _STEPS = 256  # of demonstrations in each update
 _FEWEST_EPISODES = 4  # in each update of a policy with memory
 _WARM_UP_EPISODES = 2  # as many of a demonstration's length in each copy
 _LONGEST_WARM_UP = 0.1  # of the run
 _CPU = torch.device("cpu")
-
-
-class CloningSettings(BaseSettings):
-    """An on-policy algorithm's settings inherit these."""
-
-    cloning_updates = Setting(
-        whole(0), 1000, "With `data.demos`, updates that only clone them, before the first rollout."
-    )
-    cloning_weight = Setting(
-        NOT_NEGATIVE, 0.1, "The cloning loss's weight from then on. It fades to zero over the run."
-    )
 
 
 class Cloning(Imitation):
@@ -43,7 +31,6 @@ class Cloning(Imitation):
         super().__init__(agent)
         self._demos = demos
         self._lengths = np.array(demos.lengths)
-        self._weight = 1.0
 
     def minibatches_before_rollout(self) -> Iterator[Batch]:
         """In the first iteration, those that clone the demonstrations."""
@@ -61,8 +48,6 @@ class Cloning(Imitation):
         steps_before = rollout.iteration * len(rollout.segment.valid)
         is_early = steps_before < _WARM_UP_EPISODES * self._lengths.mean()
         self.is_alone = bool(is_early and rollout.fraction_done < _LONGEST_WARM_UP)
-        fading = self.agent.settings["cloning_weight"] * (1 - rollout.fraction_done) ** 2
-        self._weight = 1.0 if self.is_alone else fading
         layout = self.agent.architecture.observations
         self._normalizer = Normalizer(layout, self.agent.buffer.filter_for(rollout), _CPU)
         return {}
@@ -70,7 +55,8 @@ class Cloning(Imitation):
     def loss(self, batch: Batch) -> Tensor:
         """Of a fresh draw from the demonstrations, unless the minibatch is one."""
         shown = batch if self.is_before_rollouts else self._draw()
-        return self._weight * self.cloning_loss(shown, shown.actions)
+        weight = 1.0 if self.is_alone else self.agent.cloning_weight
+        return weight * self.cloning_loss(shown, shown.actions, copies_noise=True)
 
     def _draw(self) -> Batch:
         """A policy with memory gets whole episodes, and any other single steps."""
@@ -86,10 +72,17 @@ class Cloning(Imitation):
         index = torch.tensor(rows[..., own])
         weights = torch.tensor(is_real[..., own] * ranks.size / is_real.sum()).float().to(device)
         inputs = Inputs(records.rows_of(self._demos.observations, index), self._normalizer, device)
-        unused = {name: torch.zeros_like(weights) for name in ("log_probs", "advantages")}
-        unused |= {name: torch.zeros_like(weights) for name in ("returns", "values")}
-        batch = Batch(inputs.at(), self._demos.actions[index].to(device), weights=weights, **unused)
-        batch._read_raw = inputs.raw
+        zeros = torch.zeros_like(weights)
+        batch = Batch(
+            inputs.at(),
+            self._demos.actions[index].to(device),
+            log_probs=zeros,
+            advantages=zeros,
+            returns=zeros,
+            values=zeros,
+            weights=weights,
+            _read_raw=inputs.raw,
+        )
         if agent.architecture.recurrent:
             batch.starts = torch.zeros_like(weights, dtype=torch.bool)
             batch.state = weights.new_zeros(len(own), agent.architecture.state_size)

@@ -48,10 +48,11 @@ class Imitation(abc.ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Take what `state_dict` gave."""
 
-    def cloning_loss(self, batch: Batch, actions: Tensor) -> Tensor:
+    def cloning_loss(self, batch: Batch, actions: Tensor, copies_noise: bool) -> Tensor:
         """The negative log-likelihood of actions a little to each side of those.
 
         That of the actions themselves would shrink the noise to nothing, and end exploration.
+        With `copies_noise`, the noise also covers what the policy cannot predict of them.
         """
         actor = self.agent.network.actor
         architecture = self.agent.architecture
@@ -61,10 +62,16 @@ class Imitation(abc.ABC):
         is_continuous[architecture.actions.continuous_columns] = True
         is_continuous = is_continuous.to(actions.device, non_blocking=True)
         spread = _SPREAD * math.exp(architecture.log_std_init)
+        centres = actions
+        errors: Tensor | float = 0.0
+        if not copies_noise:
+            means = actor.distribution.mean(outputs)
+            centres = means.detach()
+            errors = 0.5 * (is_continuous * (means - actions) / spread).square().sum(-1)
         limit = _BETA_LIMIT if architecture.distribution == "beta" else math.inf
-        sides = torch.stack([actions - spread, actions + spread]).clamp(-limit, limit)
+        sides = torch.stack([centres - spread, centres + spread]).clamp(-limit, limit)
         targets = sides.where(is_continuous, actions)
         log_probs = actor.distribution.log_prob(outputs.expand(2, *outputs.shape), targets)
-        loss = -batch.mean(log_probs.mean(dim=0))
+        loss = batch.mean(errors - log_probs.mean(dim=0))
         self.agent.record(cloning_loss=loss)
         return loss

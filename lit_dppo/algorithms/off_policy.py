@@ -101,6 +101,7 @@ class OffPolicyAgent(Agent):
         actor_delay = Setting(whole(1), 1, "Critic updates per actor update.")
         hidden_sizes = Agent.Settings.hidden_sizes.with_default((256, 256))
         activation = Agent.Settings.activation.with_default("relu")
+        cloning_weight = Agent.Settings.cloning_weight.with_default(1.0)
         max_grad_norm = Agent.Settings.max_grad_norm.with_default(None)
 
     default_num_envs = 4
@@ -129,6 +130,8 @@ class OffPolicyAgent(Agent):
             with self.network.frozen_critics():
                 actor_loss = self.actor_loss(batch)
             self.record(actor_loss=actor_loss)
+            if self.buffer.demos:
+                loss = loss + self._cloning_loss(batch)
             return loss + actor_loss
         if self.run.ranks.size > 1:  # DDP waits for every gradient
             unused = [p for name in self.frozen_groups() for p in self.groups[name]]
@@ -143,6 +146,13 @@ class OffPolicyAgent(Agent):
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
         """The actor's loss. `loss` lets its gradient pass through the critics, untrained."""
         raise NotImplementedError
+
+    def _cloning_loss(self, batch: ReplayBatch) -> Tensor:
+        """Early critics overrate actions that no demonstration took, and the actor would follow."""
+        actions, _ = self.network.actor(batch.observations[batch.demo_rows])
+        loss = batch.mean((actions - batch.actions[batch.demo_rows]).square().sum(-1))
+        self.record(cloning_loss=loss)
+        return self.cloning_weight * loss
 
     def _targets(self, batch: ReplayBatch) -> Tensor:
         """What the critics should predict. No gradient is kept."""
@@ -194,12 +204,12 @@ class OffPolicyAgent(Agent):
             own = RewardSummary.of(*buffer.replay.rewards(rollout.shaping))
             stored = buffer.as_sampled(own, rollout)
             units.center_on(stored, gamma)
-            return units.size(stored, gamma)
+            return units.steady_size(stored, gamma)
         rewards = rollout.reward_summary()
         if not rewards.count:
             return earlier_size
         share = rewards.count / max(1, self.run.progress.env_steps)
-        latest = units.size(buffer.as_sampled(rewards, rollout), gamma)
+        latest = units.steady_size(buffer.as_sampled(rewards, rollout), gamma)
         return math.sqrt((1 - share) * earlier_size**2 + share * latest**2)
 
     @property

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.agent import Agent
-from lit_dppo.algorithms.cloning import Cloning, CloningSettings
+from lit_dppo.algorithms.cloning import Cloning
 from lit_dppo.algorithms.imitation import Imitation
 from lit_dppo.algorithms.symmetry import Symmetry
 from lit_dppo.algorithms.teacher import Teacher
@@ -29,7 +29,7 @@ from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Setting, numbe
 class OnPolicyAgent(Agent):
     """The on-policy algorithms' base. They have these settings as well."""
 
-    class Settings(CloningSettings, AdvantageSettings, Agent.Settings):
+    class Settings(AdvantageSettings, Agent.Settings):
         distribution = Setting(
             one_of("gaussian", "bounded_gaussian", "beta"),
             "gaussian",
@@ -66,6 +66,9 @@ class OnPolicyAgent(Agent):
         entropy_weight = Setting(NOT_NEGATIVE, 0.0, "The weight of the entropy bonus.")
         bounds_weight = Setting(
             NOT_NEGATIVE, 0.0, "The weight of a penalty on a `gaussian` mean beyond the bounds."
+        )
+        cloning_updates = Setting(
+            whole(0), 1000, "With `data.demos`, updates that clone them before the first rollout."
         )
         symmetry = Setting(
             FLAG.or_auto(),

@@ -68,6 +68,11 @@ class ModelSettings(BaseSettings):
         1.0,
         "The actor's and the critic's gradients are each clipped to this norm.",
     )
+    cloning_weight = Setting(
+        NOT_NEGATIVE,
+        0.1,
+        "With `data.demos`, the weight of a loss that clones them. It fades to zero over the run.",
+    )
     compile = Setting(
         FLAG, False, "Pass the dense layers through `torch.compile`. It needs a C++ compiler."
     )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,7 +62,7 @@ class Teacher(Imitation):
     def loss(self, batch: Batch) -> Tensor:
         """The student's own steps, with the teacher's actions."""
         assert batch.teacher_actions is not None
-        return self.cloning_loss(batch, batch.teacher_actions)
+        return self.cloning_loss(batch, batch.teacher_actions, copies_noise=False)
 
     def state_dict(self) -> dict[str, Any]:
         """The teacher's memory of the episodes under way."""
@@ -91,14 +92,10 @@ class Teacher(Imitation):
     def _in_students_units(self, outputs: Tensor) -> Tensor:
         theirs = self._model.architecture.actions
         ours = self.agent.architecture.actions
-        scale = ours.encode(theirs.offset + theirs.scale) - ours.encode(theirs.offset)
-        low = ours.encode(theirs.low.clip(ours.low, ours.high))
-        high = ours.encode(theirs.high.clip(ours.low, ours.high))
-        offset, scale, low, high = (
-            torch.tensor(each).float().to(outputs.device)
-            for each in (ours.encode(theirs.offset), scale, low, high)
-        )
-        return (offset + scale * outputs).clamp(low, high)
+        limits = np.clip([theirs.low, theirs.high], ours.low, ours.high)
+        points = ours.encode(np.vstack([theirs.offset, theirs.offset + theirs.scale, limits]))
+        zero, one, low, high = torch.tensor(points).float().to(outputs.device)
+        return (zero + (one - zero) * outputs).clamp(low, high)
 
 
 def _source(wanted: Group, ours: Architecture) -> Group:

@@ -5,7 +5,7 @@ A setting takes the first value of these:
 1. the user's, from a flag, a config file, a recipe or a constructor;
 2. the checkpoint's, where the run goes on from one;
 3. its rule in this file, if it is `auto` (or for rollouts, null);
-4. its rule in `many_copies.py`, where `data.num_envs` is large;
+4. its rule for demonstrations or a teacher, or in `many_copies.py` for a large `data.num_envs`;
 5. the default in its `Setting` declaration: in `data/settings.py`, or for the model in its own file
    under `algorithms/`, beside `default_steps`, `default_num_envs` and `default_rollout_steps`.
 
@@ -42,6 +42,7 @@ DEFAULT_LR = 1.5e-3
 DEFAULT_KL = 0.03
 DEFAULT_HINDSIGHT = 0.8
 N_STEP_SECONDS = 0.025  # over shorter horizons, the critics' error exceeds an action's effect
+_STUDENT_EPOCHS = 8
 _ROLLOUT_KEYS = ("num_envs", "rollout_steps", "overlap", "stagger_episodes")
 # A resume that changes one of the settings on the right decides the one on the left anew.
 _FOLLOWS = {
@@ -154,6 +155,7 @@ def make_plan(
     rollouts = data_before_environment(algorithm, data, stored)
     scaled = model_defaults(algorithm, rollouts["num_envs"], rollouts.rollout_steps)
     settings = model_before_environment(algorithm, model, stored)
+    scaled |= _guided_defaults(algorithm, rollouts)
     settings |= {k: v for k, v in scaled.items() if k not in model and k not in stored.model}
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
     if settings.get("symmetry"):
@@ -248,6 +250,18 @@ def _model_rules(continuous_actions: int, step_seconds: float | None) -> dict[st
         # A near-deterministic policy has almost no KL, so the rate would rise until it diverged.
         rules.update(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None)
     return rules
+
+
+def _guided_defaults(algorithm: Algorithm, data: DataSettings) -> dict[str, object]:
+    """Those that differ with demonstrations or a teacher, unless a subclass declares its own."""
+    own = algorithm.Settings.defaults()
+    stock = algorithm.stock_class().Settings.defaults()
+    values: dict[str, object] = {}
+    if data.demos and "replay_size" in own:
+        values["layer_norm"] = True  # or the critics overrate actions that no demonstration took
+    if data.teacher and "epochs" in own:
+        values["epochs"] = _STUDENT_EPOCHS  # labels do not go stale, as advantages do
+    return {name: value for name, value in values.items() if own[name] == stock[name]}
 
 
 def _has_symmetry(algorithm: Algorithm, settings: Values, facts: EnvFacts, stored: Stored) -> bool:

@@ -17,6 +17,7 @@ from lit_dppo.settings import whole
 # The tasks whose recipes suit a subclass. The others' rely on a registered reward threshold.
 _TASK_PACKAGES = ("lit_dppo.tasks.", "gymnasium.envs.mujoco.")
 _FOLLOW_COPIES = ("minibatch_size", "updates_per_step", "warmup_steps", "replay_size")
+_TUNED_FOR_REWARDS = ("epochs", "minibatch_size")  # a student gains from more updates
 _MANY_COPIES = 1024
 
 
@@ -26,6 +27,9 @@ def recipe_for(asked: Config) -> tuple[dict[str, object], Path] | None:
     copies = asked.values["data"].get("num_envs")
     if recipe and whole(1).accepts(copies):
         _scale(recipe[0], int(copies))
+    if recipe and asked.values["data"].get("teacher"):
+        for name in _TUNED_FOR_REWARDS:
+            recipe[0]["model"].get("init_args", {}).pop(name, None)
     return recipe
 
 

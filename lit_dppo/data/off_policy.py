@@ -32,6 +32,7 @@ from lit_dppo.settings import AUTO, FLAG, FRACTION, POSITIVE, BaseSettings, Sett
 _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their update
 _BLOCK_BYTES = 2**26  # of observations, beyond which fewer are drawn
 _REWARD_SAMPLE = 2048  # relabelled transitions, for the critics' units
+_SAMPLE_SHARE = 0.9  # there. The rest is of all real rewards, as a sample may miss a rare one
 
 
 @dataclasses.dataclass
@@ -49,6 +50,7 @@ class ReplayBatch:
         raw_next_observations: The same before normalisation, by group.
         importance: The weights that correct for prioritised sampling.
         noise: Standard normal, for target smoothing or SAC's draws.
+        demo_rows: The rows that come from `data.demos`.
     """
 
     observations: Tensor
@@ -59,6 +61,7 @@ class ReplayBatch:
     importance: Tensor
     noise: Tensor
     weight: float
+    demo_rows: slice = dataclasses.field(default_factory=lambda: slice(0))
     _read_raw: Callable[[], dict[str, Tensor]] = dict
     _read_raw_next: Callable[[], dict[str, Tensor]] = dict
 
@@ -207,7 +210,8 @@ class ReplayBuffer(Buffer):
         if self._hindsight and self.replay.has_transitions():
             indices, _ = self.replay.sample(rollout.random, (1, _REWARD_SAMPLE), 0)
             drawn = self._transitions(self.replay, indices, slice(None), rollout, 1, 1)
-            own = own.mixed(RewardSummary.of(drawn.rewards[0], drawn.discounts[0] == 0), 0.8)
+            sample = RewardSummary.of(drawn.rewards[0], drawn.discounts[0] == 0)
+            own = own.mixed(sample, _SAMPLE_SHARE)
         if self._demo_replay:
             shown = RewardSummary.of(*self._demo_replay.rewards(rollout.shaping))
             own = own.mixed(shown, self.settings.demo_share)
@@ -289,6 +293,7 @@ class ReplayBuffer(Buffer):
             ReplayBatch(
                 **{name: parts[number] for name, parts in split.items()},
                 weight=ranks.size / size,
+                demo_rows=slice(pieces[0].rewards.shape[1], None),
                 _read_raw=functools.partial(before.raw, rows),
                 _read_raw_next=functools.partial(after.raw, rows),
             )

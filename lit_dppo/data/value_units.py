@@ -98,3 +98,10 @@ class ValueUnits:
             squares += moments.squares[0] + moments.count * distance**2
         rounding = float(np.finfo(np.float32).eps) * abs(self.offset) * (1 - gamma)
         return max(math.sqrt(squares / max(1, rewards.count)), rounding)
+
+    def steady_size(self, rewards: RewardSummary, gamma: float) -> float:
+        """That of a reward in every step which is worth as much. A terminal one is paid once."""
+        none = Moments.empty(1)
+        ongoing = self.size(RewardSummary(rewards.ongoing, none), gamma)
+        terminal = self.size(RewardSummary(none, rewards.terminal), gamma)
+        return ongoing + max(1 - gamma, 1e-3) * terminal

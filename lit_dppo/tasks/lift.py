@@ -104,7 +104,7 @@ class Lift(MujocoTask):
         env = cls()
         episodes = []
         for _ in range(count):
-            observations = [env.reset(seed=int(random.integers(2**31)))[0]]
+            observations: list[Any] = [env.reset(seed=int(random.integers(2**31)))[0]]
             steps = []
             ended = False
             while not ended:

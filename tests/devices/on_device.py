@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from goal_envs import Line, TensorLine, cue_demos, demonstrate
 from helpers import (
     QUICK,
     TINY,
@@ -221,6 +222,37 @@ def test_a_tensor_simulator_repeats_with_its_seed(model, driver):
     first, second = (train_there(Aim, 192, driver, **options) for _ in range(2))
     assert_same_result(first, second, tolerance=1e-5)
     assert_saved_on_cpu(first)
+
+
+def test_demonstrations_and_a_teacher_teach_what_they_do_on_the_cpu():
+    model = SMALL | {"actor_keys": ["hint"], "critic_keys": ["hint"], "cloning_updates": 3}
+    model |= {"recurrent": True, "recurrent_size": 4}
+    guide = {"demos": cue_demos()}
+    for _ in range(2):  # the first run teaches the second
+        options = {"model": model, "data": TINY} | guide
+        there = train_there("goal_envs:Cue", 128, watch=lit_dppo.RunCallback(), **options)
+        here = train("goal_envs:Cue", 128, trainer={"accelerator": "cpu"}, **options)
+        assert_same_result(here, there, tolerance=2e-2 if IS_REAL else 1e-3)
+        guide = {"teacher": here}
+
+
+def test_goals_are_relabelled_on_a_tensor_simulators_device():
+    class Looking(lit_dppo.TD3):
+        def loss(self, batch):
+            raw = batch.raw_next_observations
+            reached = raw["achieved_goal"] == raw["desired_goal"]
+            seen.append(torch.stack([reached[:, 0], batch.rewards > 0]).cpu())
+            return super().loss(batch)
+
+    seen = []
+    demos = demonstrate(Line(), lambda _: np.zeros(1), 1)
+    for observation in demos[0]["observations"]:
+        del observation["observation"]
+    options = {"model": Looking(**TINY_TD3), "demos": demos, "workers": None}
+    data = TINY | {"normalize_rewards": False}
+    train_there(partial(TensorLine, device=DEVICE), 128, "fit", data=data, **options)
+    reached, paid = torch.cat(seen, dim=1)
+    assert torch.equal(reached, paid) and 0.2 < paid.float().mean() < 0.6
 
 
 @simulated
