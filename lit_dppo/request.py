@@ -58,7 +58,7 @@ def make_request(
 
         sources = with_inherited(asked, sources)
         asked = Config.preview(sources)
-    elif asked.values["data"].get("teacher") and not asked.values["data"].get("env"):
+    elif asked.values["data"].get("teacher"):
         from lit_dppo.resume.fine_tuning import with_teachers_task
 
         sources = with_teachers_task(asked, sources)

@@ -96,6 +96,7 @@ class Agent(LightningModule):
     run: TrainingRun
     buffer: Buffer
     groups: dict[str, list[nn.Parameter]]  # `parameter_groups`, as they were when the run started
+    _has_imitated = False  # our own `training_step` has run in the update under way
 
     def __init_subclass__(cls, **keywords: object) -> None:
         super().__init_subclass__(**keywords)
@@ -334,6 +335,12 @@ class Agent(LightningModule):
 
     def prepare_gradients(self) -> None:
         """Clip them, or drop those of frozen groups. The optimiser steps next."""
+        if not self._has_imitated and (self.run.data.demos or self.run.data.teacher):
+            raise UsageError(
+                f"{type(self).__name__}.training_step does not call super().training_step, which "
+                "adds the loss of data.demos and data.teacher. Call it, or override loss instead."
+            )
+        self._has_imitated = False
         self.before_update()
         frozen = self.frozen_groups()
         limit = self.settings.max_grad_norm

@@ -20,7 +20,7 @@ class Imitation(abc.ABC):
     """Adds a cloning loss to a model's own.
 
     Attributes:
-        is_alone: The actor only imitates for now. Advantages are zero, and the KL is not watched.
+        is_alone: The actor only imitates for now. Advantages are zero, and the rate is not adapted.
         is_before_rollouts: There is nothing for the critic to learn from yet.
     """
 

@@ -130,8 +130,6 @@ class OffPolicyAgent(Agent):
             with self.network.frozen_critics():
                 actor_loss = self.actor_loss(batch)
             self.record(actor_loss=actor_loss)
-            if self.buffer.demos:
-                loss = loss + self._cloning_loss(batch)
             return loss + actor_loss
         if self.run.ranks.size > 1:  # DDP waits for every gradient
             unused = [p for name in self.frozen_groups() for p in self.groups[name]]
@@ -146,6 +144,14 @@ class OffPolicyAgent(Agent):
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
         """The actor's loss. `loss` lets its gradient pass through the critics, untrained."""
         raise NotImplementedError
+
+    def training_step(self, batch: ReplayBatch, batch_idx: int) -> Tensor:  # type: ignore[override]
+        """Returns `loss(batch)`, plus the cloning loss of any demonstrations."""
+        self._has_imitated = True
+        loss = self.loss(batch)
+        return (
+            loss + self._cloning_loss(batch) if self.buffer.demos and self._is_actors_turn else loss
+        )
 
     def _cloning_loss(self, batch: ReplayBatch) -> Tensor:
         """Early critics overrate actions that no demonstration took, and the actor would follow."""
@@ -200,16 +206,18 @@ class OffPolicyAgent(Agent):
         buffer = self.buffer
         units = buffer.units
         gamma = self.settings.gamma
+        # Demonstrations and relabelled goals make a final reward common, but it is paid only once.
+        size_of = units.steady_size if buffer.demos or self._goals else units.size
         if not units.is_centered and buffer.is_warm:
             own = RewardSummary.of(*buffer.replay.rewards(rollout.shaping))
             stored = buffer.as_sampled(own, rollout)
             units.center_on(stored, gamma)
-            return units.steady_size(stored, gamma)
+            return size_of(stored, gamma)
         rewards = rollout.reward_summary()
         if not rewards.count:
             return earlier_size
         share = rewards.count / max(1, self.run.progress.env_steps)
-        latest = units.steady_size(buffer.as_sampled(rewards, rollout), gamma)
+        latest = size_of(buffer.as_sampled(rewards, rollout), gamma)
         return math.sqrt((1 - share) * earlier_size**2 + share * latest**2)
 
     @property

@@ -20,7 +20,7 @@ from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.spaces.actions import Actions
-from lit_dppo.errors import SettingError, UsageError
+from lit_dppo.errors import SettingError
 from lit_dppo.networks.actor_critic import ActorCritic
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.settings import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Setting, number, one_of, whole
@@ -82,7 +82,6 @@ class OnPolicyAgent(Agent):
     network: ActorCritic
     buffer: RolloutBuffer
     imitation: Imitation | None = None  # with demonstrations or a teacher
-    _has_imitated = False  # in the update under way
     _mirror: Mirror | None = None
     _symmetry: Symmetry | None = None
 
@@ -201,12 +200,6 @@ class OnPolicyAgent(Agent):
 
     def before_update(self) -> None:
         """With `symmetry`, ties the gradients of mirrored weights."""
-        if self.imitation and not self._has_imitated:
-            raise UsageError(
-                f"{type(self).__name__}.training_step does not call super().training_step, which "
-                "adds the loss of data.demos and data.teacher. Call it, or override loss instead."
-            )
-        self._has_imitated = False
         if self._mirror:
             # Only now is the network final: a subclass may have changed it, or a driver moved it.
             if not self._symmetry:

@@ -79,6 +79,9 @@ class PPO(OnPolicyAgent):
 
     def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
+        self._begin_updates()
+
+    def _begin_updates(self) -> None:
         self._epoch = 0
         self._past_target_kl = False
         self._kl = torch.zeros(())  # of the latest minibatch
@@ -87,7 +90,7 @@ class PPO(OnPolicyAgent):
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
         """Several shuffled passes over the rollout, which end early above `target_kl`."""
         settings = self.settings
-        self._past_target_kl = False
+        self._begin_updates()
         samples = self._samples(rollout)
         for batch in shuffled(samples, rollout, self._passes, settings.minibatch_size):
             self._epoch = batch.epoch
@@ -127,6 +130,7 @@ class PPO(OnPolicyAgent):
     def follow(self, plan: Plan) -> None:
         """Also notes whether `adaptive_kl` is the user's choice."""
         super().follow(plan)
+        self._begin_updates()  # cloning comes before the first rollout's
         self._adaptive_kl_is_default = "model.adaptive_kl" in plan.automatic
         self._planned_lr = self.settings.lr
 
@@ -140,7 +144,7 @@ class PPO(OnPolicyAgent):
             self._monitor(log_probs, batch)
         target = self.settings.target_kl
         # The mean over ranks decides, so all of them stop at the same update.
-        if target and not self._only_imitates and self.run.ranks.mean(self._kl) > target:
+        if target is not None and self.run.ranks.mean(self._kl) > target:
             self._past_target_kl = True
 
     def _monitor(self, log_probs: Tensor, batch: Batch) -> None:

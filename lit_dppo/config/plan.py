@@ -308,8 +308,10 @@ def _hindsight_obstacle(settings: Values, facts: EnvFacts) -> str | None:
 
 
 def _goal_notice(settings: Values, facts: EnvFacts, data: DataSettings) -> str:
-    if not facts.goals or settings.get("hindsight") == 0 or data.teacher:
+    if not facts.goals or data.teacher:
         return ""
+    if settings.get("hindsight") == 0:
+        return "Goals are not relabelled in hindsight, as model.hindsight is 0."
     if "hindsight" not in settings:
         return (
             "This environment has goals. With --model SAC, they are relabelled in hindsight, "

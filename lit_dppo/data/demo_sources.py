@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import cloudpickle
@@ -14,25 +14,35 @@ from lit_dppo.paths import user_path
 
 
 class DemoSource(NamedTuple):
-    """Unchecked episodes, and the action space that a dataset declares."""
+    """Unchecked episodes, and the spaces that a dataset declares."""
 
     episodes: list[object]
-    action_space: spaces.Space | None = None
+    observation_space: spaces.Space | None
+    action_space: spaces.Space | None
+
+    @classmethod
+    def of(cls, episodes: Iterable[object]) -> "DemoSource":
+        """Of a Minari dataset, or of any episodes, which may be NumPy's open `.npz` files."""
+        return cls(
+            [dict(episode) if isinstance(episode, Mapping) else episode for episode in episodes],
+            getattr(episodes, "observation_space", None),
+            getattr(episodes, "action_space", None),
+        )
 
 
 def name_of_demos(demos: str | os.PathLike[str] | Iterable[object]) -> str:
     """What a config holds. Episodes are remembered under a name that follows their contents."""
     if isinstance(demos, str | os.PathLike):
         return os.fspath(demos)
-    episodes = list(demos)
-    checksum = zlib.crc32(cloudpickle.dumps(episodes))
-    return naming.remember_object(episodes, f"{len(episodes)} episodes", checksum)
+    source = DemoSource.of(demos)
+    checksum = zlib.crc32(cloudpickle.dumps(source))
+    return naming.remember_object(source, f"{len(source.episodes)} episodes", checksum)
 
 
 def read_demos(name: str) -> DemoSource:
     """Nothing is ever downloaded."""
     if naming.is_object(name):
-        return DemoSource(naming.from_plain(name))
+        return naming.from_plain(name)
     minari = import_extra("minari", "minari")
     from minari.storage.datasets_root_dir import get_dataset_path
 
@@ -47,8 +57,7 @@ def read_demos(name: str) -> DemoSource:
         hint = suggestion(name, known) or " To fetch a published one, use minari download."
         raise SettingError("data.demos", problem + hint)
     try:
-        dataset = minari.MinariDataset(folder)
-        return DemoSource(list(dataset), dataset.action_space)
+        return DemoSource.of(minari.MinariDataset(folder))
     except Exception as error:
         problem = f"names {name}, which cannot be read: {describe(error)}"
         raise SettingError("data.demos", problem) from error

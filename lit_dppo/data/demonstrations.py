@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_dppo.data.demo_sources import DemoSource
 from lit_dppo.envs.spaces.actions import Actions
-from lit_dppo.envs.spaces.nested import Path, label_of, parts_of, pick
+from lit_dppo.envs.spaces.nested import Path, have_same_bounds, label_of, parts_of, pick
 from lit_dppo.envs.spaces.observations import MASK, Observations
 from lit_dppo.errors import SettingError
 from lit_dppo.networks.architecture import Architecture
@@ -59,7 +59,11 @@ class Demonstrations:
                 raise SettingError(
                     "data.demos", f"does not fit: episode {number}, {misfit}"
                 ) from None
-        _require_same_actions(source.action_space, architecture)
+        _require_same_bounds(
+            "observations", source.observation_space, architecture.observations.space
+        )
+        if architecture.scales_actions:  # otherwise its bounds are only a safeguard
+            _require_same_bounds("actions", source.action_space, architecture.actions.space)
         observations, *columns = zip(*episodes, strict=True)
         actions, rewards, terminated = (torch.tensor(np.concatenate(each)) for each in columns)
         return cls(
@@ -89,7 +93,7 @@ def _checked_episode(episode: object, architecture: Architecture) -> tuple[np.nd
     fields = episode if isinstance(episode, Mapping) else getattr(episode, "__dict__", {})
     if missing := [key for key in _KEYS if key not in fields]:
         raise _Misfit(0, f"an episode must be a dict, and this one has no {', '.join(missing)}")
-    steps = len(np.atleast_1d(fields["rewards"]))
+    steps = len(_rows(fields["rewards"], "rewards"))
     if not steps:
         raise _Misfit(0, "the episode is empty")
     rewards, terminated, truncated = (_numbers(fields[key], key, steps, ()) for key in _KEYS[2:])
@@ -101,6 +105,7 @@ def _checked_episode(episode: object, architecture: Architecture) -> tuple[np.nd
 
 def _observations(given: object, count: int, layout: Observations) -> np.ndarray:
     rows = np.empty(count, layout.dtype)
+    given = _by_step(given, layout.space)
     first = given[0] if isinstance(given, list) and given else given
     if isinstance(first, Mapping) and isinstance(layout.space, spaces.Dict):
         for key in first.keys() - layout.space.keys():
@@ -120,6 +125,7 @@ def _observations(given: object, count: int, layout: Observations) -> np.ndarray
 
 
 def _actions(given: object, count: int, actions: Actions) -> np.ndarray:
+    given = _by_step(given, actions.space)
     columns = []
     for part in actions.parts:
         values = _numbers(_part(given, part.path, part.name), part.name, count, part.space.shape)
@@ -132,6 +138,13 @@ def _actions(given: object, count: int, actions: Actions) -> np.ndarray:
         bounds = f"{actions.low[column]:g} to {actions.high[column]:g}"
         raise _Misfit(step, f"action[{column}] is {flat[step, column]:g}, out of bounds ({bounds})")
     return actions.encode(inside)
+
+
+def _by_step(given: object, space: spaces.Space) -> object:
+    """A list, where it has an item for each step. A Tuple space's tuple has one for each part."""
+    is_objects = isinstance(given, np.ndarray) and given.dtype == object and given.ndim
+    is_steps = isinstance(given, tuple) and not isinstance(space, spaces.Tuple)
+    return list(given) if is_objects or is_steps else given  # type: ignore[call-overload]
 
 
 def _part(given: Any, path: Path, label: str) -> Any:
@@ -150,19 +163,42 @@ def _picked(whole: object, path: Path, label: str, step: int) -> object:
 
 def _numbers(values: Any, label: str, count: int, shape: Sequence[int] | None) -> np.ndarray:
     """An array of `count` finite rows of that shape. Axes of length 1 do not matter."""
-    if isinstance(values, Mapping) or np.isscalar(values) or values is None:
-        raise _Misfit(0, f"{label} must be an array with a row for each step")
-    if len(values) != count:
-        raise _Misfit(min(len(values), count), f"{label} has {len(values)} rows, not {count}")
+    given = _rows(values, label)
+    if len(given) != count:
+        raise _Misfit(min(len(given), count), f"{label} has {len(given)} rows, not {count}")
     wanted = tuple(shape or ())
-    for step, row in enumerate(values if isinstance(values, list) else values[:1]):
-        if np.asarray(row).dtype.kind not in "biuf":
-            raise _Misfit(step, f"{label} is {row!r:.40}, where numbers are needed")
-        if np.squeeze(row).shape != tuple(size for size in wanted if size != 1):
-            raise _Misfit(step, f"{label} has the shape {np.shape(row)}, not {wanted}")
-    rows = np.asarray(values).reshape(count, *wanted)
+    if isinstance(given, np.ndarray):
+        _row(given[0], label, 0, wanted)
+        rows = given.reshape(count, *wanted)
+    else:
+        rows = np.array([_row(row, label, step, wanted) for step, row in enumerate(given)])
     _refuse_where(~np.isfinite(rows), f"{label} is NaN or infinite")
     return rows if wanted else rows.astype(float)
+
+
+def _rows(values: Any, label: str) -> np.ndarray | list[object]:
+    if isinstance(values, list | tuple):
+        return list(values)
+    rows = _as_array(values)
+    if not rows.ndim:
+        raise _Misfit(0, f"{label} must be an array with a row for each step")
+    return list(rows) if rows.dtype == object else rows
+
+
+def _row(value: object, label: str, step: int, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        row = _as_array(value)
+    except ValueError:  # its entries have unequal shapes
+        row = np.array(None)
+    if row.dtype.kind not in "biuf":
+        raise _Misfit(step, f"{label} is {value!r:.60}, where numbers are needed")
+    if row.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise _Misfit(step, f"{label} has the shape {row.shape}, not {shape}")
+    return row.reshape(shape)
+
+
+def _as_array(value: object) -> np.ndarray:
+    return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
 
 
 def _members(values: Any, space: spaces.Space, label: str) -> Any:
@@ -179,16 +215,12 @@ def _refuse_where(is_bad: np.ndarray, problem: str) -> None:
         raise _Misfit(np.argwhere(is_bad)[0, 0], problem)
 
 
-def _require_same_actions(theirs: spaces.Space | None, architecture: Architecture) -> None:
-    """Within other bounds, the same numbers most likely mean other actions."""
-    ours = architecture.actions
-    if theirs is None or not architecture.scales_actions:
+def _require_same_bounds(kind: str, theirs: spaces.Space | None, ours: spaces.Space) -> None:
+    """Within other bounds, the same numbers most likely mean something else."""
+    if theirs is None:
         return
     declared = dict(parts_of(theirs))
-    for part in ours.parts:
-        other = Actions(declared[part.path])
-        if not np.allclose(
-            [other.low, other.high], [ours.low[part.columns], ours.high[part.columns]]
-        ):
-            problem = f"from episode 0, step 0 on, its actions are {theirs}, not {ours.space}"
+    for path, part in parts_of(ours):
+        if not (path in declared and have_same_bounds(declared[path], part)):
+            problem = f"from episode 0, step 0 on, its {kind} are {theirs}, not {ours}"
             raise SettingError("data.demos", f"does not fit: {problem}")

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, VectorRewardWrapper
 
+from lit_dppo.envs.spaces.nested import have_same_bounds
 from lit_dppo.envs.wrappers import all_layers, layers
 from lit_dppo.errors import UsageError, describe
 
@@ -45,7 +46,7 @@ class Goals:
         own = getattr(self._owner, "observation_space", None)
         if isinstance(self._owner, gym.Env) and isinstance(own, spaces.Dict):
             for key in (ACHIEVED, DESIRED):
-                if key in own.spaces and not _are_alike(own[key], self._space[key]):
+                if key in own.spaces and not have_same_bounds(own[key], self._space[key]):
                     return f"a wrapper changes {key} after compute_reward has seen it"
         try:
             _ = self._reward_judge, self.terminations
@@ -126,11 +127,3 @@ def find_goals(env: gym.Env, takes_tensors: bool) -> Goals | None:
         if callable(getattr(layer, "compute_reward", None)):
             return Goals(stack[:depth], space, takes_tensors)
     return None
-
-
-def _are_alike(first: spaces.Space, second: spaces.Space) -> bool:
-    """Another type of float does not matter."""
-    if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
-        is_same_shape = first.shape == second.shape
-        return is_same_shape and np.allclose([first.low, first.high], [second.low, second.high])
-    return first == second

@@ -33,10 +33,20 @@ def with_inherited(asked: Config, sources: Sequence[Source]) -> list[Source]:
 
 
 def with_teachers_task(asked: Config, sources: Sequence[Source]) -> list[Source]:
-    """The user's sources, after one that holds the environment of `data.teacher`."""
-    path = find_checkpoint(str(asked.values["data"]["teacher"]))
-    data = _task(read_checkpoint(path), asked, "data.teacher")
+    """The user's sources, after one with the teacher's environment, unless they name another."""
+    path, checkpoint = read_teacher(str(asked.values["data"]["teacher"]))
+    is_same = asked.values["data"].get("env") == checkpoint["data"]["env"]
+    data = _environment(checkpoint) if is_same else _task(checkpoint, asked, "data.teacher")
     return _merged(({"data": data}, path), asked, sources)
+
+
+def read_teacher(run: str) -> tuple[Path, Checkpoint]:
+    """The file that `data.teacher` means, and what it holds."""
+    try:
+        path = find_checkpoint(run)
+        return path, read_checkpoint(path)
+    except UsageError as error:
+        raise SettingError("data.teacher", f"cannot be used: {error}") from None
 
 
 def _task(checkpoint: Checkpoint, asked: Config, setting: str) -> dict[str, Any]:
@@ -50,6 +60,11 @@ def _task(checkpoint: Checkpoint, asked: Config, setting: str) -> dict[str, Any]
     # Naming the run's own function only vouches for it.
     if env and not (env == saved["env"] and registry.names_function(env)):
         return {}
+    return _environment(checkpoint)
+
+
+def _environment(checkpoint: Checkpoint) -> dict[str, Any]:
+    saved = checkpoint["data"]
     data = {key: saved[key] for key in _ENVIRONMENT if saved[key]}
     if "env_kwargs" in data:
         inheritance = Inheritance(**checkpoint["env"]["inheritance"])

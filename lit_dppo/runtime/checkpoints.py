@@ -51,6 +51,8 @@ class Checkpoints:
             "history": dataclasses.asdict(rollouts.history),
             "learner": learner | agent.buffer.state_dict(),
         }
+        if not run.config and (run.data.demos or run.data.teacher):  # in the user's own Trainer
+            described["guidance_folder"] = str(run.folder.absolute())
         return without_secrets(described)
 
     def make(self, run: Run, with_callbacks: bool) -> Checkpoint:

@@ -197,7 +197,8 @@ class Engine:
             *run.env.notices,
             describe_readers(agent.architecture),
             *pictures.notices(agent.network),
-            *filter(None, [self.plan.goal_notice, self._guidance.notice]),
+            *filter(None, [self.plan.goal_notice]),
+            *self._guidance.notices(agent),
         ):
             self.say(line)
         if run.is_first_rank:

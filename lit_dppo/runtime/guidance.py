@@ -1,20 +1,14 @@
 """Opens a run's demonstrations or its teacher, and keeps a copy in the run folder for resumes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from lit_dppo.algorithms.agent import Agent
-from lit_dppo.checkpoint.format import (
-    Checkpoint,
-    find_checkpoint,
-    read_checkpoint,
-    up_to_date,
-    write_checkpoint,
-)
+from lit_dppo.checkpoint.format import Checkpoint, up_to_date, write_checkpoint
 from lit_dppo.config.plan import Stored
 from lit_dppo.data.demo_sources import DemoSource, read_demos
 from lit_dppo.data.demonstrations import Demonstrations
@@ -22,11 +16,13 @@ from lit_dppo.data.settings import DataSettings
 from lit_dppo.deploy.model import LoadedModel
 from lit_dppo.digits import three_digits
 from lit_dppo.envs import naming
-from lit_dppo.errors import SettingError, UsageError
+from lit_dppo.errors import UsageError
+from lit_dppo.resume.fine_tuning import read_teacher
 from lit_dppo.resume.restore import Resume
 
 _DEMOS_FILE = "demos.pt"
 _TEACHER_FILE = "teacher.pt"
+_FOR_DEMOS = ("cloning_updates", "cloning_weight", "demo_share")
 
 
 class Guidance:
@@ -38,7 +34,10 @@ class Guidance:
 
     def __init__(self, data: DataSettings, resume: Resume | None) -> None:
         self._data = data
-        self._earlier_folder = resume.path.absolute().parent.parent if resume else None
+        self._earlier_folders: list[Path] = []
+        if resume:  # a Trainer of the user's own may keep its checkpoints anywhere
+            recorded = resume.checkpoint.get("guidance_folder") or ""
+            self._earlier_folders = [resume.path.absolute().parent.parent, Path(recorded)]
         self._source: DemoSource | None = None
         self._teacher: Checkpoint | None = None
         self._teacher_name = ""
@@ -51,11 +50,7 @@ class Guidance:
             self._teacher = up_to_date(kept["checkpoint"], _TEACHER_FILE)
             self._teacher_name = f"this run's copy of {data.teacher}"
         elif data.teacher:
-            try:
-                path = find_checkpoint(data.teacher)
-                self._teacher = read_checkpoint(path)
-            except UsageError as error:
-                raise SettingError("data.teacher", f"cannot be used: {error}") from None
+            path, self._teacher = read_teacher(data.teacher)
             self._teacher_name = str(path)
 
     def added_to(self, stored: Stored) -> Stored:
@@ -80,18 +75,21 @@ class Guidance:
         if self._teacher:
             agent.take_teacher(LoadedModel(self._teacher), self._data["num_envs"])
 
-    @property
-    def notice(self) -> str:
-        """A line for the start of a run, or none."""
+    def notices(self, agent: Agent) -> Iterator[str]:
+        """Lines for the start of a run."""
         if self._teacher:
-            return f"The actor imitates {self._teacher_name}, and takes no notice of rewards."
-        if not self.demos:
-            return ""
-        origin = "" if naming.is_object(self._data.demos) else f" from {self._data.demos}"
-        return (
-            f"Demonstrations{origin}: {len(self.demos.lengths):,} episodes, {len(self.demos):,} "
-            f"steps, and a mean return of {three_digits(self.demos.mean_return)}."
-        )
+            yield f"The actor imitates {self._teacher_name}, and takes no notice of rewards."
+        if self.demos:
+            origin = "" if naming.is_object(self._data.demos) else f" from {self._data.demos}"
+            yield (
+                f"Demonstrations{origin}: {len(self.demos.lengths):,} episodes, "
+                f"{len(self.demos):,} steps, and a mean return of "
+                f"{three_digits(self.demos.mean_return)}."
+            )
+            return
+        for name, default in agent.Settings.defaults().items():
+            if name in _FOR_DEMOS and agent.settings[name] != default:
+                yield f"model.{name} is for data.demos, which this run lacks."
 
     def keep_in(self, folder: Path) -> None:
         """So that a resume is exact after the teacher has trained on, or the dataset is gone."""
@@ -104,7 +102,8 @@ class Guidance:
 
     def _kept(self, file: str, name: str) -> Mapping[str, Any] | None:
         """The resumed run's copy, unless the user has named something else since."""
-        if not (self._earlier_folder and (path := self._earlier_folder / file).is_file()):
+        paths = (folder / file for folder in self._earlier_folders)
+        if not (path := next(filter(Path.is_file, paths), None)):
             return None
         try:
             kept = torch.load(path, map_location="cpu", weights_only=True)

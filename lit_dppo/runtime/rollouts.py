@@ -291,9 +291,10 @@ class Rollouts:
         self.history.add_rewards([each for share in shares for each in share.top_rewards], steps)
 
     def fit_filter_to(self, demos: Moments) -> None:
-        """With enough weight that the first rollouts hardly change what the policy has cloned."""
+        """In a new filter they weigh so much that the first rollouts hardly move it."""
         data = self.settings
-        count = max(demos.count, _ROLLOUTS_OF_DEMOS * data["num_envs"] * data["rollout_steps"])
+        least = _ROLLOUTS_OF_DEMOS * data["num_envs"] * data["rollout_steps"]
+        count = demos.count if self.filter.moments.count else max(demos.count, least)
         weighted = Moments(count, demos.mean, count * demos.variance)
         self._update_filter(pooled_by_channel([weighted], self._layout))
 

@@ -18,11 +18,13 @@ from helpers import (
     TINY_FLAGS,
     TINY_SAC,
     assert_same_result,
+    assert_same_weights,
     checkpoint,
     logged,
     summary,
     train,
 )
+from lightning.pytorch import Trainer
 from minari.data_collector import EpisodeBuffer
 
 import lit_dppo
@@ -156,6 +158,8 @@ def spoil(key, step, value, part=None):
         (spoil("actions", 2, [4.5]), "step 2: action[0] is 4.5, out of bounds (0 to 4)"),
         (spoil("actions", 1, [np.nan]), "step 1: action is NaN"),
         (spoil("actions", 1, "left"), "step 1: action is 'left'"),
+        (spoil("actions", 0, (np.ones(1), {})), "step 0: action is (array([1.]), {})"),
+        (lambda episode: episode.update(truncations=False), "step 0: truncations must be an array"),
         (spoil("terminations", 1, True), "step 1: the episode ends, and yet goes on"),
         (lambda episode: episode["observations"].pop(), "step 3: observation['hint'] has 3 rows"),
         (lambda episode: episode.pop("truncations"), "step 0: an episode must be a dict, and this"),
@@ -175,7 +179,11 @@ def test_a_minari_dataset_by_id_or_folder_is_the_same_as_its_episodes(datasets):
     batched = [{key: as_batch(rows) for key, rows in each.items()} for each in cue_demos()]
     options = {"model": SMALL | {"cloning_updates": 3}, "data": TINY}
     plain = train(CUE, 64, demos=cue_demos(), **options)
-    for demos in ("own/cue-v0", Path("datasets/own/cue-v0"), "arrows-v0", batched):
+    untidy = [{key: tuple(rows) for key, rows in each.items()} for each in cue_demos()]
+    untidy[0]["observations"] = np.array(untidy[0]["observations"])
+    untidy[1]["rewards"] = [0.0, np.zeros(1), 0]
+    untidy[2]["actions"] = torch.tensor(np.array(untidy[2]["actions"]), requires_grad=True)
+    for demos in ("own/cue-v0", Path("datasets/own/cue-v0"), "arrows-v0", batched, iter(untidy)):
         assert_same_result(plain, train(CUE, 64, demos=demos, **options))
 
 
@@ -186,17 +194,49 @@ def test_a_wrong_dataset_is_named(datasets, cli, monkeypatch):
     wider.action_space = gym.spaces.Box(-4, 4, (1,))
     save_dataset("wider-v0", wider, cue_demos())
     assert "its actions are Box(-4.0" in cli(f"run --env {CUE} --demos wider-v0", status=2).err
+    wider = Cue()
+    wider.observation_space = gym.spaces.Dict(wider.observation_space.spaces.copy())
+    wider.observation_space["hint"] = gym.spaces.Box(-9, 9, (1,))
+    save_dataset("wider-v1", wider, cue_demos())
+    with pytest.raises(ValueError, match="its observations are Dict"):
+        train(CUE, 64, demos=minari.load_dataset("wider-v1"))
     monkeypatch.setitem(sys.modules, "minari", None)
     assert "the minari extra" in cli(f"run --env {CUE} --demos own/cue-v0", status=2).err
 
 
-def test_a_training_step_that_would_drop_them_is_refused():
-    class Own(lit_dppo.PPO):
+@pytest.mark.parametrize(
+    ("algorithm", "settings"), [(lit_dppo.PPO, {}), (lit_dppo.TD3, {"warmup_steps": 0})]
+)
+def test_a_training_step_that_would_drop_them_is_refused(algorithm, settings):
+    class Own(algorithm):
         def training_step(self, batch, batch_idx):
             return self.loss(batch)
 
     with pytest.raises(ValueError, match="does not call super"):
-        train(CUE, 64, model=Own(), data=TINY, demos=cue_demos())
+        train(CUE, 64, model=Own(**settings), data=TINY, demos=cue_demos())
+
+
+def test_a_model_that_has_trained_before_clones_them_too(capsys):
+    model = lit_dppo.PPO(**SMALL, epochs=1, value_epochs=2)
+    train(UNPAID, 64, model=model, data=TINY)
+    assert "model.cloning_updates is for data.demos" in capsys.readouterr().err
+    assert score(train(UNPAID, 1, model=model, data=TINY, demos=cue_demos())) > -0.4
+
+
+def test_a_trainer_of_your_own_resumes_from_its_copy(datasets):
+    def fit(epochs, **options):
+        trainer = Trainer(max_epochs=epochs, enable_progress_bar=False, enable_checkpointing=False)
+        data = lit_dppo.RolloutData(CUE, demos="own/cue-v0", workers=0, steps=128, **TINY)
+        model = lit_dppo.PPO(**SMALL | {"cloning_updates": 3})
+        trainer.fit(model, datamodule=data, **options)
+        return trainer
+
+    whole = fit(2).lightning_module.state_dict()
+    fit(1).save_checkpoint("elsewhere/first.ckpt")
+    shutil.rmtree("datasets")
+    assert_same_weights(
+        whole, fit(2, ckpt_path="elsewhere/first.ckpt").lightning_module.state_dict()
+    )
 
 
 # Teachers
@@ -250,6 +290,11 @@ def test_init_from_carries_on_by_reinforcement(teachers, cli):
     assert set(logged("student", "train/policy_loss").values()) == {0}
     assert "imitates" not in cli(f"run --init-from student {flags} --out next").err
     assert set(logged("next", "train/policy_loss").values()) != {0}
+
+
+def test_naming_the_teachers_environment_keeps_its_kwargs(teachers):
+    run = train(CUE, 64, data=TINY, teacher=teachers / "discrete")
+    assert checkpoint(run)["data"]["env_kwargs"] == {"discrete": True}
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,14 @@ def in_order_of(space: spaces.Space, model: spaces.Space) -> spaces.Space:
     return space
 
 
+def have_same_bounds(first: spaces.Space, second: spaces.Space) -> bool:
+    """Whether two parts hold the same values. Another type of float does not matter."""
+    if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
+        is_same_shape = first.shape == second.shape
+        return is_same_shape and np.allclose([first.low, first.high], [second.low, second.high])
+    return first == second
+
+
 def space_to_plain(space: spaces.Space) -> dict[str, Any]:
     """A space as lists and numbers, which a checkpoint can hold without pickling objects."""
     match space:

@@ -29,7 +29,7 @@ class RolloutData(LightningDataModule):
         spec = checked.spec  # it names the user's functions and classes
         checked |= {"env": spec.name, "env_kwargs": spec.kwargs, "wrappers": spec.wrappers}
         checked.eval_env_kwargs = spec.eval_kwargs or None
-        self._arguments = settings
+        self._arguments = settings | ({"demos": checked.demos} if checked.demos else {})
         self._given = {key: checked[key] for key in settings}
         if checked.seed is None:
             self._given.pop("seed", None)
