@@ -46,7 +46,7 @@ from lit_dppo.settings import AUTO
 
 # LightningCLI makes its optimiser before the networks exist. A run swaps this for their parameters.
 UNBUILT = nn.Parameter(torch.empty(0))
-_OF_A_RUN = ("buffer", "imitation", "_goals")
+_OF_A_RUN = ("buffer", "_imitation", "_goals")
 
 
 class TrainingRun(Protocol):

@@ -14,7 +14,8 @@ from lit_dppo.algorithms.agent import Agent
 from lit_dppo.config.plan import Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.demonstrations import Demonstrations
-from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer, ReplaySettings
+from lit_dppo.data.off_policy import ReplayBatch, ReplayBuffer
+from lit_dppo.data.replay_settings import ReplaySettings
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.value_units import RewardSummary
 from lit_dppo.envs.facts import EnvFacts

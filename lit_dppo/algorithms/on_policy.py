@@ -81,7 +81,7 @@ class OnPolicyAgent(Agent):
     settings: Settings
     network: ActorCritic
     buffer: RolloutBuffer
-    imitation: Imitation | None = None  # with demonstrations or a teacher
+    _imitation: Imitation | None = None  # with demonstrations or a teacher
     _mirror: Mirror | None = None
     _symmetry: Symmetry | None = None
 
@@ -113,52 +113,52 @@ class OnPolicyAgent(Agent):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:  # type: ignore[override]
         """Returns `loss(batch)`, plus the cloning loss of any demonstrations or teacher."""
-        if not self.imitation:
+        if not self._imitation:
             return self.loss(batch)
         self._has_imitated = True
-        loss = self.imitation.loss(batch)
-        if self.imitation.is_before_rollouts:  # DDP waits for every gradient
+        loss = self._imitation.loss(batch)
+        if self._imitation.is_before_rollouts:  # DDP waits for every gradient
             return loss + 0 * sum(parameter.sum() for parameter in self.groups["critic"])
         return loss + self.loss(batch)
 
     def _samples(self, rollout: Rollout) -> Samples:
         """The rollout, ready to deal out."""
         samples = self.buffer.samples(rollout, self.network, self.settings.gamma)
-        if self.imitation:
-            samples.fields |= self.imitation.begin(rollout)
+        if self._imitation:
+            samples.fields |= self._imitation.begin(rollout)
         if self._only_imitates:
             samples.fields["advantages"].zero_()
         return samples
 
     @property
     def _only_imitates(self) -> bool:
-        return bool(self.imitation and self.imitation.is_alone)
+        return bool(self._imitation and self._imitation.is_alone)
 
     def take_demos(self, demos: Demonstrations) -> None:
         """They are cloned first."""
-        self.imitation = Cloning(self, demos)
+        self._imitation = Cloning(self, demos)
 
     def take_teacher(self, teacher: LoadedModel, num_envs: int) -> None:
         """The actor only imitates it. The critic still learns, for a later `init_from`."""
-        self.imitation = Teacher(self, teacher, num_envs)
+        self._imitation = Teacher(self, teacher, num_envs)
 
     def minibatches_before_rollout(self) -> Iterator[Batch]:
         """Those that clone any demonstrations."""
-        return self.imitation.minibatches_before_rollout() if self.imitation else iter(())
+        return self._imitation.minibatches_before_rollout() if self._imitation else iter(())
 
     def frozen_groups(self) -> Sequence[str]:
         """The critic, while there has been no rollout."""
-        return ("critic",) if self.imitation and self.imitation.is_before_rollouts else ()
+        return ("critic",) if self._imitation and self._imitation.is_before_rollouts else ()
 
     def learner_state(self) -> dict[str, Any]:
         """With a teacher's memory."""
-        return super().learner_state() | (self.imitation.state_dict() if self.imitation else {})
+        return super().learner_state() | (self._imitation.state_dict() if self._imitation else {})
 
     def load_learner_state(self, state: dict[str, Any]) -> None:
         """Take what `learner_state` gave."""
         super().load_learner_state(state)
-        if self.imitation:
-            self.imitation.load_state_dict(state)
+        if self._imitation:
+            self._imitation.load_state_dict(state)
 
     def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
         """Where PPO measures how far the policy has moved."""
@@ -196,7 +196,7 @@ class OnPolicyAgent(Agent):
         super().follow(plan)
         self._mirror = plan.mirror
         self._symmetry = None
-        self.imitation = None
+        self._imitation = None
 
     def before_update(self) -> None:
         """With `symmetry`, ties the gradients of mirrored weights."""

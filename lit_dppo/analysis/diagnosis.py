@@ -258,7 +258,9 @@ def _scales(trace: Trace) -> Iterator[Finding]:
     rewards = trace.rewards[1:]
     text = f"reward scale: {rewards.min():.3g} to {rewards.max():.3g}, mean {rewards.mean():.3g}"
     if not rewards.any():
-        yield Finding("warning", text, "Random actions earned nothing. Add a denser reward.")
+        yield Finding(
+            "warning", text, "Random actions earned nothing. Add a denser reward, or --demos."
+        )
     elif not 1e-3 <= np.abs(rewards).max() <= 1e3:
         yield Finding(
             "warning", text, "For DDPG and TD3, bring it near 1 with --data.reward_scale."

@@ -20,17 +20,17 @@ from typing import Any
 
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.config.many_copies import Algorithm, model_defaults
+from lit_dppo.config.relabelling import goal_notice, hindsight_share
 from lit_dppo.data.limits import can_stagger, check_rollouts
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.backends.capabilities import CAPABILITIES, Capabilities
 from lit_dppo.envs.facts import EnvFacts
-from lit_dppo.envs.goals import DESIRED, Goals
+from lit_dppo.envs.goals import Goals
 from lit_dppo.envs.inheritance import Inheritance
 from lit_dppo.envs.mirror import Mirror
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.envs.spec import EnvSpec
 from lit_dppo.errors import SettingError
-from lit_dppo.networks.readers import choose_keys
 from lit_dppo.redaction import overridden
 from lit_dppo.rollout.backends import choose_backend
 from lit_dppo.rollout.messages import EvaluatesIn
@@ -40,7 +40,6 @@ Values = Mapping[str, Any]
 
 DEFAULT_LR = 1.5e-3
 DEFAULT_KL = 0.03
-DEFAULT_HINDSIGHT = 0.8
 N_STEP_SECONDS = 0.025  # over shorter horizons, the critics' error exceeds an action's effect
 _STUDENT_EPOCHS = 8
 _ROLLOUT_KEYS = ("num_envs", "rollout_steps", "overlap", "stagger_episodes")
@@ -160,9 +159,9 @@ def make_plan(
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
     if settings.get("symmetry"):
         settings["symmetry"] = _has_symmetry(algorithm, settings, facts, stored)
-    goal_notice = _goal_notice(settings, facts, rollouts)
+    notice = goal_notice(settings, facts, rollouts)
     if settings.get("hindsight"):
-        settings["hindsight"] = _hindsight(settings, facts)
+        settings["hindsight"] = hindsight_share(settings, facts)
     spec = spec_of(rollouts, stored)
     backend = choose_backend(
         spec, facts, rollouts.backend, rollouts.action_mask, needs_info=bool(rollouts.info_keys)
@@ -178,7 +177,7 @@ def make_plan(
         facts.mirror if settings.get("symmetry") else None,
         _evaluates_in(rollouts, facts),
         facts.goals if settings.get("hindsight") else None,
-        goal_notice,
+        notice,
     )
 
 
@@ -285,44 +284,6 @@ def _has_symmetry(algorithm: Algorithm, settings: Values, facts: EnvFacts, store
     if obstacle:
         raise SettingError("model.symmetry", f"needs {obstacle}. Set it to false.")
     return True
-
-
-def _hindsight(settings: Values, facts: EnvFacts) -> float:
-    """A share that the user has set is refused where it cannot be kept."""
-    obstacle = _hindsight_obstacle(settings, facts)
-    if settings["hindsight"] == AUTO:
-        return 0.0 if obstacle else DEFAULT_HINDSIGHT
-    if obstacle:
-        raise SettingError("model.hindsight", f"cannot be used: {obstacle}. Set it to 0.")
-    return settings["hindsight"]
-
-
-def _hindsight_obstacle(settings: Values, facts: EnvFacts) -> str | None:
-    if not facts.goals:
-        return "the environment lacks achieved_goal, desired_goal or compute_reward"
-    readers = choose_keys(facts, [], settings["actor_keys"], settings["critic_keys"], None)
-    for reader, keys in readers.items():
-        if keys and DESIRED not in keys:
-            return f"model.{reader}_keys leaves out {DESIRED}"
-    return facts.goals.obstacle
-
-
-def _goal_notice(settings: Values, facts: EnvFacts, data: DataSettings) -> str:
-    if not facts.goals or data.teacher:
-        return ""
-    if settings.get("hindsight") == 0:
-        return "Goals are not relabelled in hindsight, as model.hindsight is 0."
-    if "hindsight" not in settings:
-        return (
-            "This environment has goals. With --model SAC, they are relabelled in hindsight, "
-            "which learns far sooner from sparse rewards."
-        )
-    if share := _hindsight(settings, facts):
-        return (
-            f"Hindsight: {share:.0%} of each minibatch is relabelled with a goal that was "
-            "achieved later in its episode (see model.hindsight)."
-        )
-    return f"Goals are not relabelled in hindsight, as {_hindsight_obstacle(settings, facts)}."
 
 
 def _rollout_rules(

@@ -33,8 +33,9 @@ class Hindsight:
         self.best_rewards = {"ongoing": -math.inf, "terminal": -math.inf}
         self.has_other_rewards = False
 
-    def observe(self, replay: Replay, indices: Tensor) -> None:
-        """Learns from new transitions which of the goal's rewards end an episode."""
+    def observe(self, replay: Replay, steps: int) -> None:
+        """Learns from the replay's newest steps which of the goal's rewards end an episode."""
+        indices = replay.newest(steps)
         _, _, paid = self._as_judged(replay, indices)
         terminated = replay.columns["terminated"][indices]
         for kind, rewards in (("ongoing", paid[~terminated]), ("terminal", paid[terminated])):

@@ -14,6 +14,7 @@ from lit_dppo.data.buffer import Buffer, Rollout
 from lit_dppo.data.demonstrations import Demonstrations
 from lit_dppo.data.hindsight import Hindsight
 from lit_dppo.data.replay import NStepTransitions, Replay, replay_capacity, transition_bytes
+from lit_dppo.data.replay_settings import ReplaySettings
 from lit_dppo.data.settings import DataSettings
 from lit_dppo.data.value_units import RewardSummary
 from lit_dppo.distributed.machine import require_memory
@@ -27,7 +28,6 @@ from lit_dppo.rollout.messages import share
 from lit_dppo.rollout.tensor.inputs import Inputs, Normalizer, rows_in_a_piece
 from lit_dppo.rollout.tensor.records import as_tensor
 from lit_dppo.rollout.tensor.segment import TensorSegment
-from lit_dppo.settings import AUTO, FLAG, FRACTION, POSITIVE, BaseSettings, Setting, number, whole
 
 _BLOCK = 32  # minibatches drawn at once, and how long priorities wait for their update
 _BLOCK_BYTES = 2**26  # of observations, beyond which fewer are drawn
@@ -80,35 +80,6 @@ class ReplayBatch:
         return per_sample.sum() * self.weight
 
 
-class ReplaySettings(BaseSettings):
-    """An off-policy algorithm's settings inherit these."""
-
-    minibatch_size = Setting(whole(1), 256, "Transitions in one update, over all ranks.")
-    replay_size = Setting(whole(1), 1_000_000, "Transitions kept.")
-    save_replay = Setting(FLAG, True, "Save them with each checkpoint, so that a resume is exact.")
-    warmup_steps = Setting(whole(0), 1000, "Steps of random actions before learning starts.")
-    updates_per_step = Setting(POSITIVE, 1.0, "Updates per environment step.")
-    n_step = Setting(whole(1, 1000), 1, "Rewards summed before bootstrapping.")
-    priority_alpha = Setting(
-        FRACTION, 0.0, "How strongly TD errors steer sampling. With 0 it is uniform."
-    )
-    priority_beta = Setting(
-        FRACTION, 0.4, "The first exponent of the importance weights. It rises to 1."
-    )
-    hindsight = Setting(
-        FRACTION.or_auto(),
-        AUTO,
-        "The share of a minibatch whose goals are relabelled with ones achieved later. `auto` is "
-        "0.8 where the environment has `achieved_goal`, `desired_goal` and `compute_reward`, and "
-        "else 0.",
-    )
-    demo_share = Setting(
-        number("a number between 0 and 1", lambda value: 0 < value < 1),
-        0.5,
-        "With `data.demos`, the share of each minibatch that comes from them.",
-    )
-
-
 def minibatches_in_a_block(layout: Observations, minibatch_size: int) -> int:
     """How many are drawn at once."""
     rows = rows_in_a_piece(layout) if layout.has_pictures else _BLOCK_BYTES // (4 * layout.size)
@@ -155,9 +126,7 @@ class ReplayBuffer(Buffer):
         if self.demos:
             self._demo_replay = Replay.of_demos(self.demos, self.architecture, device)
             if self._hindsight:
-                self._hindsight.observe(
-                    self._demo_replay, self._demo_replay.newest(len(self.demos))
-                )
+                self._hindsight.observe(self._demo_replay, len(self.demos))
 
     def check_world(self, size: int, on_this_host: int, gpu_memory: int | None) -> None:
         """Each rank needs room for its own copy."""
@@ -188,7 +157,7 @@ class ReplayBuffer(Buffer):
         self.replay.add(segment, extra_rewards)
         if self._hindsight:
             had_other_rewards = self._hindsight.has_other_rewards
-            self._hindsight.observe(self.replay, self.replay.newest(segment.valid.size))
+            self._hindsight.observe(self.replay, segment.valid.size)
             if self._hindsight.has_other_rewards > had_other_rewards and rollout.ranks.rank == 0:
                 tell(
                     "Some rewards differ from compute_reward's. Hindsight takes the difference to "

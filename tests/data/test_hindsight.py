@@ -25,7 +25,7 @@ def filled(env="Line", size=100, steps=8, rollouts=1, **kwargs):
     worker = Worker(job)
     for _ in range(rollouts):
         replay.add(TensorSegment.of(worker.collect(snapshot)))
-        hindsight.observe(replay, replay.newest(2 * steps))
+        hindsight.observe(replay, 2 * steps)
     return replay, hindsight
 
 

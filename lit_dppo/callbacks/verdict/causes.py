@@ -131,7 +131,9 @@ def _rare_rewards(figures: Figures) -> Cause | None:
         f"rewards are almost never seen. {count} of {history.steps:,} steps paid more than doing "
         "nothing does"
     )
-    advice = f"{_exploring(figures)}, a denser reward, or a bonus for novelty in extra_rewards"
+    advice = (
+        f"{_exploring(figures)}, a denser reward, --demos, or a bonus for novelty in extra_rewards"
+    )
     return Cause("rare_rewards", finding, advice)
 
 
