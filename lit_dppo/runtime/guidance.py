@@ -9,6 +9,7 @@ import torch
 
 from lit_dppo.algorithms.agent import Agent
 from lit_dppo.checkpoint.format import Checkpoint, up_to_date, write_checkpoint
+from lit_dppo.checkpoint.migrations.run_settings import ONLY_FOR_DEMOS
 from lit_dppo.config.plan import Stored
 from lit_dppo.data.demo_sources import DemoSource, read_demos
 from lit_dppo.data.demonstrations import Demonstrations
@@ -22,7 +23,6 @@ from lit_dppo.resume.restore import Resume
 
 _DEMOS_FILE = "demos.pt"
 _TEACHER_FILE = "teacher.pt"
-_FOR_DEMOS = ("cloning_updates", "cloning_weight", "demo_share")
 
 
 class Guidance:
@@ -88,7 +88,7 @@ class Guidance:
             )
             return
         for name, default in agent.Settings.defaults().items():
-            if name in _FOR_DEMOS and agent.settings[name] != default:
+            if name in ONLY_FOR_DEMOS and agent.settings[name] != default:
                 yield f"model.{name} is for data.demos, which this run lacks."
 
     def keep_in(self, folder: Path) -> None:

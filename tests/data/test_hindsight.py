@@ -160,6 +160,17 @@ def test_where_it_cannot_work_it_is_off_aloud_or_refused(env, settings, obstacle
         train(env, 64, model=TINY_SAC | settings | {"hindsight": 0.5}, data=TINY)
 
 
+def test_a_run_from_before_hindsight_resumes_without_it(cli):
+    run = train("goal_envs:Line", 128, model=TINY_SAC | {"hindsight": 0}, data=TINY)
+    stored = checkpoint(run)
+    del stored["hyper_parameters"]["hindsight"], stored["config"]["model"]["init_args"]["hindsight"]
+    torch.save(stored, run / "checkpoints" / "last.ckpt")
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("    hindsight: 0.0\n", ""))
+    assert "hindsight" not in config.read_text()
+    assert "as model.hindsight is 0" in cli(f"run --resume {run} --steps 192").err
+
+
 def test_it_is_refused_without_goals():
     with pytest.raises(ValueError, match="lacks achieved_goal"):
         train("Pendulum-v1", 64, model=TINY_SAC | {"hindsight": 0.5})

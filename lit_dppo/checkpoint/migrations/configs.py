@@ -2,15 +2,21 @@
 
 from typing import Any
 
+# Each is for the models whose configs have those keys: PPO's, and the off-policy ones'.
+_LATER_MODEL: dict[tuple[str, ...], dict[str, object]] = {
+    ("clip_range", "activation"): {"layer_norm": False},
+    ("replay_size", "priority_beta"): {"hindsight": 0.0},
+}
+
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
     """Writes in the settings that were added later, where today's defaults would change the run."""
     config = {"recipes": None} | config  # format 1 did not record them, so they are unknown
     model = config.get("model")
-    if isinstance(model, dict) and {"clip_range", "activation"} <= set(
-        model.get("init_args") or ()
-    ):
-        config["model"] = model | {"init_args": {"layer_norm": False} | model["init_args"]}
+    arguments = model.get("init_args") or {} if isinstance(model, dict) else {}
+    for signs, later in _LATER_MODEL.items():
+        if set(signs) <= set(arguments):
+            config["model"] = config["model"] | {"init_args": later | arguments}
     data = config.get("data")
     if isinstance(data, dict):
         shortens_episodes = bool(data.get("episode_steps") or data.get("first_episode_steps"))

@@ -8,6 +8,7 @@ from typing import Any
 
 # Earlier releases wrote null for these, and `auto` for some of the model's, in place of the value.
 _ONCE_UNDECIDED = ("rollout_steps", "overlap", "stagger_episodes")
+ONLY_FOR_DEMOS = ("cloning_updates", "cloning_weight", "demo_share")  # of the model's settings
 
 
 def undecided_keys(settings: Mapping[str, object]) -> list[str]:
@@ -29,10 +30,11 @@ def with_decided_values(
 
 
 def without_unused(settings: Mapping[str, object]) -> dict[str, object]:
-    """Drops what is null, false or empty, so that it equals a key that a release did not have."""
-    return {key: value for key, value in settings.items() if not _is_unused(key, value)}
+    """Drops what has no effect, so that it equals a key that a release did not have."""
+    idle = [] if settings.get("data.demos") else [f"model.{name}" for name in ONLY_FOR_DEMOS]
+    return {k: v for k, v in settings.items() if k not in idle and not _is_off(k, v)}
 
 
-def _is_unused(key: str, value: object) -> bool:
+def _is_off(key: str, value: object) -> bool:
     is_empty = key.startswith("data.") and value in ([], (), {})
-    return value is None or value is False or is_empty
+    return value is None or value is False or is_empty or (key, value) == ("model.hindsight", 0)
