@@ -351,6 +351,13 @@ class Agent(LightningModule):
             elif limit is not None:
                 nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
 
+    def _with_frozen_groups(self, loss: Tensor) -> Tensor:
+        """For a loss that leaves them out, because DDP waits for every gradient."""
+        if self.run.ranks.size == 1:
+            return loss
+        unused = [p for name in self.frozen_groups() for p in self.groups[name]]
+        return loss + 0 * sum(parameter.sum() for parameter in unused)
+
     def _fill_in(self, values: Mapping[str, object]) -> None:
         given = self.given_settings()
         filled = {name: value for name, value in values.items() if name not in given}

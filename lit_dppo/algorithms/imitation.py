@@ -1,6 +1,7 @@
 """What cloning demonstrations and following a teacher have in common, under PPO and A2C."""
 
 import abc
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -58,9 +59,7 @@ class Imitation(abc.ABC):
         architecture = self.agent.architecture
         features, _ = actor.features(batch.observations, batch.state, batch.starts)
         outputs = actor.outputs(features, actor.masks_in(batch.observations))
-        is_continuous = torch.zeros(actions.shape[-1], dtype=torch.bool)
-        is_continuous[architecture.actions.continuous_columns] = True
-        is_continuous = is_continuous.to(actions.device, non_blocking=True)
+        is_continuous = self._is_continuous
         spread = _SPREAD * math.exp(architecture.log_std_init)
         centres = actions
         errors: Tensor | float = 0.0
@@ -75,3 +74,10 @@ class Imitation(abc.ABC):
         loss = batch.mean(errors - log_probs.mean(dim=0))
         self.agent.record(cloning_loss=loss)
         return loss
+
+    @functools.cached_property
+    def _is_continuous(self) -> Tensor:
+        """For each column of an action, on the model's device."""
+        actions = self.agent.architecture.actions
+        flags = [column in actions.continuous_columns for column in range(actions.size)]
+        return torch.tensor(flags).to(next(self.agent.network.parameters()).device)

@@ -132,10 +132,7 @@ class OffPolicyAgent(Agent):
                 actor_loss = self.actor_loss(batch)
             self.record(actor_loss=actor_loss)
             return loss + actor_loss
-        if self.run.ranks.size > 1:  # DDP waits for every gradient
-            unused = [p for name in self.frozen_groups() for p in self.groups[name]]
-            return loss + 0 * sum(parameter.sum() for parameter in unused)
-        return loss
+        return self._with_frozen_groups(loss)
 
     def critic_loss(self, batch: ReplayBatch) -> Tensor:
         """The critics' loss: their squared TD errors, weighted by `batch.importance`."""
@@ -150,9 +147,9 @@ class OffPolicyAgent(Agent):
         """Returns `loss(batch)`, plus the cloning loss of any demonstrations."""
         self._has_imitated = True
         loss = self.loss(batch)
-        return (
-            loss + self._cloning_loss(batch) if self.buffer.demos and self._is_actors_turn else loss
-        )
+        if self.buffer.demos and self._is_actors_turn:
+            return loss + self._cloning_loss(batch)
+        return loss
 
     def _cloning_loss(self, batch: ReplayBatch) -> Tensor:
         """Early critics overrate actions that no demonstration took, and the actor would follow."""

@@ -117,8 +117,8 @@ class OnPolicyAgent(Agent):
             return self.loss(batch)
         self._has_imitated = True
         loss = self._imitation.loss(batch)
-        if self._imitation.is_before_rollouts:  # DDP waits for every gradient
-            return loss + 0 * sum(parameter.sum() for parameter in self.groups["critic"])
+        if self._imitation.is_before_rollouts:
+            return self._with_frozen_groups(loss)
         return loss + self.loss(batch)
 
     def _samples(self, rollout: Rollout) -> Samples:

@@ -32,32 +32,44 @@ class Teacher(Imitation):
     @torch.no_grad()
     def begin(self, rollout: Rollout) -> dict[str, Tensor]:
         """Labels each step with the teacher's deterministic action, in the student's units."""
-        segment = rollout.segment
         actor = self._model.actor.to(rollout.device)
-        masks = segment.observations.get(MASK)
-        masks = None if masks is None else masks.to(rollout.device)
-        states = self._states[segment.envs] * torch.tensor(segment.continued)[:, None]
+        masks = rollout.segment.observations.get(MASK)
+        states = (
+            self._states[rollout.segment.envs] * torch.tensor(rollout.segment.continued)[:, None]
+        )
         states = states.to(rollout.device)
-        goes_on = ~(segment.terminated | segment.truncated) & segment.is_valid
-        goes_on = goes_on.to(rollout.device)
         pieces = []
         for envs, observations in self._inputs(rollout).pieces():
+            allowed = None if masks is None else masks[:, envs].to(rollout.device)
             if actor.memory is None:
-                pieces.append(
-                    actor(observations, None, masks if masks is None else masks[:, envs])[0]
+                actions, _ = actor(observations, None, allowed)
+            else:
+                actions, states[envs] = self._unroll(
+                    rollout, envs, observations, states[envs], allowed
                 )
-                continue
-            steps = []
-            for time, row in enumerate(observations):
-                actions, state = actor(
-                    row, states[envs], masks if masks is None else masks[time, envs]
-                )
-                states[envs] = state * goes_on[time, envs, None]
-                steps.append(actions)
-            pieces.append(torch.stack(steps))
+            pieces.append(actions)
         if actor.memory is not None:
             [self._states] = rollout.ranks.concatenate([states.cpu()], dim=0)
         return {"teacher_actions": self._in_students_units(torch.cat(pieces, dim=1).float())}
+
+    def _unroll(
+        self,
+        rollout: Rollout,
+        envs: slice,
+        observations: Tensor,
+        state: Tensor,
+        masks: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Its actions in those copies, step by step, and its memory after the last."""
+        segment = rollout.segment
+        goes_on = ~(segment.terminated | segment.truncated) & segment.is_valid
+        goes_on = goes_on[:, envs, None].to(rollout.device)
+        steps = []
+        for time, row in enumerate(observations):
+            actions, state = self._model.actor(row, state, None if masks is None else masks[time])
+            state = state * goes_on[time]
+            steps.append(actions)
+        return torch.stack(steps), state
 
     def loss(self, batch: Batch) -> Tensor:
         """The student's own steps, with the teacher's actions."""

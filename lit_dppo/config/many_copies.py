@@ -67,5 +67,11 @@ def model_defaults(
     elif "minibatch_size" in stock:
         size = math.ceil(samples / _MINIBATCHES_PER_EPOCH)
         values["minibatch_size"] = max(stock["minibatch_size"], size)
+    return unless_declared_anew(algorithm, values)
+
+
+def unless_declared_anew(algorithm: Algorithm, values: dict[str, object]) -> dict[str, object]:
+    """Those of these defaults for which a subclass has declared none of its own."""
     own = algorithm.Settings.defaults()
+    stock = algorithm.stock_class().Settings.defaults()
     return {name: value for name, value in values.items() if own[name] == stock[name]}

@@ -19,7 +19,7 @@ from types import MappingProxyType
 from typing import Any
 
 from lit_dppo.checkpoint.format import Checkpoint
-from lit_dppo.config.many_copies import Algorithm, model_defaults
+from lit_dppo.config.many_copies import Algorithm, model_defaults, unless_declared_anew
 from lit_dppo.config.relabelling import goal_notice, hindsight_share
 from lit_dppo.data.limits import can_stagger, check_rollouts
 from lit_dppo.data.settings import DataSettings
@@ -254,13 +254,12 @@ def _model_rules(continuous_actions: int, step_seconds: float | None) -> dict[st
 def _guided_defaults(algorithm: Algorithm, data: DataSettings) -> dict[str, object]:
     """Those that differ with demonstrations or a teacher, unless a subclass declares its own."""
     own = algorithm.Settings.defaults()
-    stock = algorithm.stock_class().Settings.defaults()
     values: dict[str, object] = {}
     if data.demos and "replay_size" in own:
         values["layer_norm"] = True  # or the critics overrate actions that no demonstration took
     if data.teacher and "epochs" in own:
         values["epochs"] = _STUDENT_EPOCHS  # labels do not go stale, as advantages do
-    return {name: value for name, value in values.items() if own[name] == stock[name]}
+    return unless_declared_anew(algorithm, values)
 
 
 def _has_symmetry(algorithm: Algorithm, settings: Values, facts: EnvFacts, stored: Stored) -> bool:

@@ -35,9 +35,10 @@ class Guidance:
     def __init__(self, data: DataSettings, resume: Resume | None) -> None:
         self._data = data
         self._earlier_folders: list[Path] = []
-        if resume:  # a Trainer of the user's own may keep its checkpoints anywhere
-            recorded = resume.checkpoint.get("guidance_folder") or ""
-            self._earlier_folders = [resume.path.absolute().parent.parent, Path(recorded)]
+        if resume:
+            self._earlier_folders.append(resume.path.absolute().parent.parent)
+            if recorded := resume.checkpoint.get("guidance_folder"):  # by a user's own Trainer
+                self._earlier_folders.append(Path(recorded))
         self._source: DemoSource | None = None
         self._teacher: Checkpoint | None = None
         self._teacher_name = ""
