@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lit_dppo.algorithms import construction
-from lit_dppo.algorithms.optimizers import make_optimizer
+from lit_dppo.algorithms.optimizers import clip_gradients, make_optimizer
 from lit_dppo.algorithms.settings import ModelSettings
 from lit_dppo.checkpoint.format import Checkpoint, PathLike
 from lit_dppo.config.plan import Plan, model_before_environment
@@ -349,7 +349,7 @@ class Agent(LightningModule):
                 for parameter in parameters:
                     parameter.grad = None  # with zeros, Adam's momentum would still move it
             elif limit is not None:
-                nn.utils.clip_grad_norm_(parameters, limit, foreach=True)
+                clip_gradients(parameters, limit)
 
     def _with_frozen_groups(self, loss: Tensor) -> Tensor:
         """For a loss that leaves them out, because DDP waits for every gradient."""

@@ -12,10 +12,9 @@ def clipped_policy_loss(
     When an older policy acted, `centres` are the ratios before the update, so that the trust
     region lies around the policy being improved (Hilton et al. 2022).
     """
-    low = centres * (1 - clip_range)
-    high = centres * (1 + clip_range)
-    clipped = torch.clamp(ratios, low, high)  # type: ignore[arg-type]
-    return -torch.minimum(ratios * advantages, clipped * advantages)
+    # The clip only ever caps the gain, which takes half the operations to differentiate.
+    most_gain = centres * advantages.add(advantages.abs(), alpha=clip_range)
+    return -(ratios * advantages).clamp(max=most_gain)
 
 
 def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:

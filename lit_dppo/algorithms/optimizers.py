@@ -1,8 +1,10 @@
-"""The optimisers that `model.optimizer` names."""
+"""The optimisers that `model.optimizer` names, and gradient clipping."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from lit_dppo.algorithms.soap import Soap
@@ -20,6 +22,17 @@ def make_optimizer(name: str, groups: list[dict[str, Any]]) -> Optimizer:
     # So that a GradScaler unscales the gradients before we clip them.
     adam._step_supports_amp_scaling = False
     return adam
+
+
+def clip_gradients(parameters: Iterable[Tensor], limit: float) -> None:
+    """As `clip_grad_norm_`, which takes three times as long over small networks."""
+    gradients = [gradient for p in parameters if (gradient := p.grad) is not None]
+    if not gradients:
+        return
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    if norm.is_cpu and norm.item() <= limit:  # a GPU would have to be waited for
+        return
+    torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
 
 
 def zero_tiny_momenta(optimizer: Optimizer) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
+from lit_dppo.algorithms.movement import Movement
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
 from lit_dppo.config.plan import DEFAULT_KL, DEFAULT_LR, Plan
 from lit_dppo.data.buffer import Rollout
@@ -84,7 +85,7 @@ class PPO(OnPolicyAgent):
     def _begin_updates(self) -> None:
         self._epoch = 0
         self._past_target_kl = False
-        self._kl = torch.zeros(())  # of the latest minibatch
+        self._movement = Movement()
         self._unmonitored: Batch | None = None  # the minibatch under way, until its KL is known
 
     def minibatches(self, rollout: Rollout) -> Iterator[Batch]:
@@ -98,7 +99,8 @@ class PPO(OnPolicyAgent):
             yield batch
             # A critic with its own count of epochs carries on alone.
             if self._past_target_kl and settings.value_epochs is None:
-                return
+                break
+        self.record(**self._movement.summary(settings.clip_range))
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         """The clipped objective."""
@@ -144,19 +146,14 @@ class PPO(OnPolicyAgent):
             self._monitor(log_probs, batch)
         target = self.settings.target_kl
         # The mean over ranks decides, so all of them stop at the same update.
-        if target is not None and self.run.ranks.mean(self._kl) > target:
+        if target is not None and self.run.ranks.mean(self._movement.latest_kl()) > target:
             self._past_target_kl = True
 
     def _monitor(self, log_probs: Tensor, batch: Batch) -> None:
         if batch is not self._unmonitored:  # a user's own, such as a mirrored copy
             return
         self._unmonitored = None
-        ratios = (log_probs - batch.log_probs).exp()
-        if batch.start_ratios is not None:
-            ratios = ratios / batch.start_ratios
-        self._kl = batch.mean(losses.approximate_kl(ratios))
-        is_clipped = (ratios - 1).abs() > self.settings.clip_range
-        self.record(kl=self._kl, clip_fraction=batch.mean(is_clipped))
+        self._movement.add(log_probs, batch)
 
     def adapt(self, metrics: dict[str, float]) -> None:
         """Raises the learning rates while the KL is below `adaptive_kl`, and else lowers them."""

@@ -87,6 +87,7 @@ class SAC(OffPolicyAgent):
 
     settings: Settings
     network: SoftActorCritics
+    _sampled: tuple[ReplayBatch, Tensor] | None = None  # `actor_loss`'s batch and log-probabilities
 
     def loss(self, batch: ReplayBatch) -> Tensor:
         """The critics' loss, and on the actor's turns its loss and the temperature's."""
@@ -95,15 +96,24 @@ class SAC(OffPolicyAgent):
             return loss
         log_temperature = self.network.log_temperature
         with torch.no_grad():
-            _, log_probs = self.sample_actions(batch.observations, batch.noise)
+            log_probs = self._log_probs_of(batch)
             self.record(entropy=-batch.mean(log_probs), temperature=log_temperature.exp())
         tuning = losses.temperature_loss(log_temperature, log_probs, self._target_entropy)
-        return loss + batch.mean(tuning) * bool(self.settings.temperature_lr)
+        return loss.add(batch.mean(tuning), alpha=int(self.settings.temperature_lr > 0))
+
+    def _log_probs_of(self, batch: ReplayBatch) -> Tensor:
+        """Those that `actor_loss` has worked out, unless an override has taken its place."""
+        sampled = self._sampled
+        self._sampled = None
+        if sampled and sampled[0] is batch:
+            return sampled[1]
+        return self.sample_actions(batch.observations, batch.noise)[1]
 
     def actor_loss(self, batch: ReplayBatch) -> Tensor:
         """Minus the smaller Q value of sampled actions, and minus the weighted entropy."""
         network = self.network
         actions, log_probs = self.sample_actions(batch.observations, batch.noise)
+        self._sampled = batch, log_probs.detach()
         with network.frozen_critics():  # for an overridden `loss` too
             values = [critic(batch.observations, actions) for critic in network.critic]
         temperature = network.log_temperature.detach().exp()

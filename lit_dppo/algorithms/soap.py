@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
-from torch.optim.adam import adam
 
 from lit_dppo.networks.precision import widest_float
 
@@ -67,7 +66,7 @@ class Soap(torch.optim.Adam):
         if moved:
             _adam_step(moved, gradients, states, group)
         for parameter, step, state in matrices:
-            parameter.add_(_off_axes(step, state))
+            parameter.addmm_(state["output_axes"].t(), step.mm(state["input_axes"]))
 
     def _state_of(self, parameter: Tensor) -> State:
         state = self.state[parameter]
@@ -81,14 +80,16 @@ class Soap(torch.optim.Adam):
 def _adam_step(
     tensors: list[Tensor], gradients: list[Tensor], states: list[State], group: dict[str, Any]
 ) -> None:
-    adam(
+    """torch's kernel. Its Python wrapper would take as long again."""
+    steps = [state["step"] for state in states]
+    torch._foreach_add_(steps, 1)
+    torch._fused_adam_(
         tensors,
         gradients,
         exp_avgs=[state["exp_avg"] for state in states],
         exp_avg_sqs=[state["exp_avg_sq"] for state in states],
         max_exp_avg_sqs=[],
-        state_steps=[state["step"] for state in states],
-        fused=True,
+        state_steps=steps,
         amsgrad=False,
         beta1=group["betas"][0],
         beta2=group["betas"][1],

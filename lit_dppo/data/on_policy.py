@@ -73,7 +73,11 @@ class Batch:
 
     def mean(self, per_sample: Tensor) -> Tensor:
         """The mean that ignores padding and, once DDP has averaged it, spans all ranks."""
-        return (per_sample * self.weights).sum()
+        weights = self.weights
+        is_alike = (per_sample.shape, per_sample.dtype) == (weights.shape, weights.dtype)
+        if is_alike and weights.ndim == 1:
+            return per_sample.dot(weights)  # one operation, as small ones add up to much
+        return (per_sample * weights).sum()
 
 
 class AdvantageSettings(BaseSettings):

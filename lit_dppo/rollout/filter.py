@@ -144,10 +144,11 @@ class Filter:
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         standard = (observations - self.moments.mean) * self.scale
+        largest = np.abs(standard).max(initial=0)
         for level, share in COMPRESSION if self.compresses else ():
-            inside = _clipped(standard, level)
-            if (inside == standard).all():
+            if largest <= level:
                 return standard.astype(np.float32)
+            inside = _clipped(standard, level)
             standard = inside + share * (standard - inside)
         return _clipped(standard, self.limit).astype(np.float32)
 

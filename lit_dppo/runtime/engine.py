@@ -141,7 +141,7 @@ class Engine:
         run = self.run
         run.ranks = Ranks()
         run.folder = run.ranks.first(run.folder)
-        self._seed_torch(0)  # for layers that the hooks make
+        torch.manual_seed(self._torch_seed(0))  # for layers that the hooks make
 
     def finish_network(self) -> None:
         """After `setup` and `configure_model`, before weights are loaded or optimisers made."""
@@ -246,7 +246,11 @@ class Engine:
                 "You control the learning rate, so model.lr_schedule and adaptive_kl are ignored."
             )
         # For dropout in a user's layers, so that there is no generator state to save.
-        self._seed_torch(progress.iteration, run.ranks.rank)
+        seed = self._torch_seed(progress.iteration, run.ranks.rank)
+        if self._device.type == "cpu" and not run.env.simulator:
+            torch.default_generator.manual_seed(seed)  # seeding every device takes a millisecond
+        else:
+            torch.manual_seed(seed)
         self._began = time.perf_counter(), progress.env_steps, progress.seconds
 
     def minibatches(self) -> Iterator[Minibatch]:
@@ -374,9 +378,8 @@ class Engine:
         hook = self.agent.extra_rewards
         return getattr(hook, "__func__", None) is not Agent.extra_rewards
 
-    def _seed_torch(self, *position: int) -> None:
-        seed = derive_seed(self.run.data["seed"], Stream.WEIGHTS, *position)
-        torch.manual_seed(seed)  # on every device
+    def _torch_seed(self, *position: int) -> int:
+        return derive_seed(self.run.data["seed"], Stream.WEIGHTS, *position)
 
     def _call(self, hook: str, callbacks: Sequence[Callback] | None = None) -> None:
         callbacks = [*self.run.callbacks, *self._own_callbacks] if callbacks is None else callbacks

@@ -1,6 +1,7 @@
 """Steps ordinary Gymnasium environments, one copy after another."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,33 +63,34 @@ class GymnasiumBackend(BatchedEnv):
             self.heartbeat()
         return records
 
-    def step(self, actions: object, ids: np.ndarray) -> Step:
+    def step(self, actions: Any, ids: np.ndarray) -> Step:
         """A copy whose simulation diverges is listed in `unstable`."""
         records = np.empty(len(ids), self.layout.dtype)
         rewards = np.zeros(len(ids))
         terminated = np.zeros(len(ids), bool)
         truncated = np.zeros(len(ids), bool)
         self.unstable = []
+        is_array = isinstance(actions, np.ndarray)
         for row, index in enumerate(ids.tolist()):
             copy = self.copies[index]
-            action = actions[row] if isinstance(actions, np.ndarray) else row_of(actions, row)
-            outcome = copy.step(action)
+            outcome = copy.step(actions[row] if is_array else row_of(actions, row))
             self.heartbeat()
             if outcome is None:
                 self.unstable.append(index)
                 self._last_infos[index] = {}
                 continue
-            ended = outcome.terminated or outcome.truncated
-            self.layout.write(records, row, outcome.observation)
+            observation, rewards[row], is_terminated, is_truncated, info = outcome
+            self.layout.write(records, row, observation)
+            if ended := is_terminated or is_truncated:
+                terminated[row] = is_terminated
+                truncated[row] = is_truncated
             if self.layout.mask_size:  # no action follows an episode's end
                 records[MASK][row] = True if ended else copy.mask()
-            rewards[row] = outcome.reward
-            terminated[row] = outcome.terminated
-            truncated[row] = outcome.truncated
-            self._last_infos[index] = outcome.info
-            self.infos.add_one(outcome.info, ended and self.judged[index])
+            self._last_infos[index] = info
+            if info:
+                self.infos.add_one(info, ended and self.judged[index])
             if self.step_info:
-                self.step_info.add_one(index, outcome.info)
+                self.step_info.add_one(index, info)
         return Step(records, rewards, terminated, truncated)
 
     def success(self, index: int) -> bool | None:

@@ -71,7 +71,7 @@ class DivergenceWatch:
 
     def has_diverged(self) -> bool:
         """Whether MuJoCo has reset a simulation during this episode."""
-        return any(map(np.count_nonzero, self._counters))
+        return bool(self._counters) and any(map(np.count_nonzero, self._counters))
 
     def explains(self, error: Exception) -> bool:
         """Whether a step has raised because of that. dm_control raises where MuJoCo only counts."""
