@@ -8,6 +8,7 @@ model:
     optimizer: adam
     lr: 1e-3
     epochs: 5
+    gamma: 0.99
     gae_lambda: 0.95
     entropy_weight: 0
     bounds_weight: 0

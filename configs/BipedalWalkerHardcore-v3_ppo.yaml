@@ -7,6 +7,7 @@ model:
     hidden_sizes: [256, 128]
     layer_norm: false
     optimizer: adam
+    gamma: 0.99
     gae_lambda: 0.92
     entropy_weight: 0.008
     epochs: 4

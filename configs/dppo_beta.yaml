@@ -9,8 +9,10 @@ model:
     layer_norm: false
     orthogonal_init: false
     output_gain: 0.1
+    gamma: 0.99
     gae_lambda: 1.0
     entropy_weight: 0
+    novelty_weight: 0
     optimizer: adam
     epochs: 10
     value_epochs: 10

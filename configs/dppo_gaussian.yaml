@@ -8,8 +8,10 @@ model:
     orthogonal_init: false
     output_gain: 1.0
     log_std_init: 0.0
+    gamma: 0.99
     gae_lambda: 0.95
     entropy_weight: 0
+    novelty_weight: 0
     bounds_weight: 0
     optimizer: adam
     epochs: 10

@@ -130,6 +130,11 @@ class Setting(Generic[T]):
         """The same setting, for a subclass with another default."""
         return dataclasses.replace(self, default=default)
 
+    def with_auto(self, meaning: str) -> Self:
+        """The same setting, for a subclass whose default is `auto`. `meaning` joins its help."""
+        help = f"{self.help} {meaning}"
+        return dataclasses.replace(self, rule=self.rule.or_auto(), default=AUTO, help=help)
+
 
 class BaseSettings(collections.UserDict[str, Any]):
     """Subclasses declare `Setting` attributes. An instance holds a checked value for each."""

@@ -1,14 +1,17 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.movement import Movement
+from lit_dppo.algorithms.novelty import Novelty
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
-from lit_dppo.config.plan import DEFAULT_KL, DEFAULT_LR, Plan
+from lit_dppo.config.plan import DEFAULT_FINAL_GAMMA, DEFAULT_GAMMA, DEFAULT_KL, DEFAULT_LR, Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
 from lit_dppo.settings import (
@@ -18,6 +21,7 @@ from lit_dppo.settings import (
     NOT_NEGATIVE,
     POSITIVE,
     Setting,
+    number,
     takes_settings,
     whole,
 )
@@ -49,6 +53,23 @@ class PPO(OnPolicyAgent):
             "set `lr`, `critic_lr`, `target_kl` or a constant schedule.",
         )
         lr = Setting(NOT_NEGATIVE.or_auto(), AUTO, f"The learning rate. `auto` is {DEFAULT_LR}.")
+        gamma = OnPolicyAgent.Settings.gamma.with_auto(f"`auto` is {DEFAULT_GAMMA}, at first.")
+        final_gamma = Setting(
+            number("a number from 0 to below 1", lambda value: 0 <= value < 1).or_null().or_auto(),
+            AUTO,
+            "If set, the discount moves evenly from `gamma` to this over the run. `auto` is "
+            f"{DEFAULT_FINAL_GAMMA} with continuous actions. It is null without any, or if you set "
+            "`gamma`.",
+        )
+        novelty_weight = Setting(
+            NOT_NEGATIVE,
+            3.0,
+            "The size of a bonus for unusual observations, in the rewards' standard deviations. "
+            "It is paid only while rewards say nothing about the state, up to the run's middle.",
+        )
+        log_std_init = OnPolicyAgent.Settings.log_std_init.with_auto(
+            "`auto` is -0.5, and falls to -1 as the environment's `dt` rises from 0.02 to 0.05 s."
+        )
         gae_lambda = Setting(
             FRACTION.or_auto(),
             AUTO,
@@ -80,6 +101,7 @@ class PPO(OnPolicyAgent):
 
     def __init__(self, **settings: object) -> None:
         super().__init__(**settings)
+        self._novelty = Novelty()
         self._begin_updates()
 
     def _begin_updates(self) -> None:
@@ -92,7 +114,7 @@ class PPO(OnPolicyAgent):
         """Several shuffled passes over the rollout, which end early above `target_kl`."""
         settings = self.settings
         self._begin_updates()
-        samples = self._samples(rollout)
+        samples = self._samples(self._with_novelty(rollout))
         for batch in shuffled(samples, rollout, self._passes, settings.minibatch_size):
             self._epoch = batch.epoch
             self._unmonitored = batch
@@ -101,6 +123,37 @@ class PPO(OnPolicyAgent):
             if self._past_target_kl and settings.value_epochs is None:
                 break
         self.record(**self._movement.summary(settings.clip_range))
+
+    def _with_novelty(self, rollout: Rollout) -> Rollout:
+        """Demonstrations or a teacher show the way instead."""
+        weight = self.settings.novelty_weight
+        if not weight or self._imitation:
+            return rollout
+        bonus = self._novelty.bonus(rollout, self.architecture)
+        if bonus is None:
+            return rollout
+        bonus = weight * bonus
+        self.record(novelty_bonus=rollout.segment.valid_rows(bonus).abs().mean())
+        extra = bonus if rollout.extra_rewards is None else bonus + rollout.extra_rewards
+        return dataclasses.replace(rollout, extra_rewards=extra)
+
+    def _gamma_at(self, fraction_done: float) -> float:
+        first = self.settings.gamma
+        final = self.settings.final_gamma
+        if final is None:
+            return first
+        gamma = first + fraction_done * (final - first)
+        self.record(gamma=torch.tensor(gamma))
+        return gamma
+
+    def learner_state(self) -> dict[str, Any]:
+        """With how long the rewards have had no signal."""
+        return super().learner_state() | {"novelty": dataclasses.asdict(self._novelty)}
+
+    def load_learner_state(self, state: dict[str, Any]) -> None:
+        """Take what `learner_state` gave."""
+        super().load_learner_state(state)
+        self._novelty = Novelty(**state["novelty"])
 
     def policy_loss(self, log_probs: Tensor, batch: Batch) -> Tensor:
         """The clipped objective."""
@@ -133,6 +186,7 @@ class PPO(OnPolicyAgent):
         """Also notes whether `adaptive_kl` is the user's choice."""
         super().follow(plan)
         self._begin_updates()  # cloning comes before the first rollout's
+        self._novelty = Novelty()
         self._adaptive_kl_is_default = "model.adaptive_kl" in plan.automatic
         self._planned_lr = self.settings.lr
 

@@ -67,6 +67,7 @@ def model_defaults(
     elif "minibatch_size" in stock:
         size = math.ceil(samples / _MINIBATCHES_PER_EPOCH)
         values["minibatch_size"] = max(stock["minibatch_size"], size)
+        values["final_gamma"] = None  # such simulators' rewards are shaped for a short horizon
     return unless_declared_anew(algorithm, values)
 
 

@@ -18,6 +18,8 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from lit_dppo.checkpoint.format import Checkpoint
 from lit_dppo.config.many_copies import Algorithm, model_defaults, unless_declared_anew
 from lit_dppo.config.relabelling import goal_notice, hindsight_share
@@ -40,7 +42,11 @@ Values = Mapping[str, Any]
 
 DEFAULT_LR = 1.5e-3
 DEFAULT_KL = 0.03
+DEFAULT_GAMMA = 0.99
+DEFAULT_FINAL_GAMMA = 0.998
 N_STEP_SECONDS = 0.025  # over shorter horizons, the critics' error exceeds an action's effect
+_LOG_STD_SECONDS = 0.02, 0.05  # the steps for which `log_std_init` is each of these:
+_LOG_STD_INIT = -0.5, -1.0
 _STUDENT_EPOCHS = 8
 _ROLLOUT_KEYS = ("num_envs", "rollout_steps", "overlap", "stagger_episodes")
 # A resume that changes one of the settings on the right decides the one on the left anew.
@@ -197,8 +203,11 @@ def model_before_environment(
     )
     if has_own_rate and "model.adaptive_kl" in _automatic(algorithm, given, {}, stored):
         values["adaptive_kl"] = None  # a rate that the user chose is used as it is
+    if "gamma" in given and "model.final_gamma" in _automatic(algorithm, given, {}, stored):
+        values["final_gamma"] = None  # and so is a discount
+    rules = {"lr": DEFAULT_LR, "gamma": DEFAULT_GAMMA}
     # An unbounded critic guesses wildly at rare states, and so teaches the actor to avoid them.
-    return _fill(values, AUTO, {"lr": DEFAULT_LR, "layer_norm": values["activation"] != "tanh"})
+    return _fill(values, AUTO, rules | {"layer_norm": values["activation"] != "tanh"})
 
 
 def data_before_environment(algorithm: Algorithm, given: Values, stored: Stored) -> DataSettings:
@@ -239,15 +248,19 @@ def spec_of(data: DataSettings, stored: Stored) -> EnvSpec:
 
 
 def _model_rules(continuous_actions: int, step_seconds: float | None) -> dict[str, object]:
-    """PPO's settings follow the actions, and SAC's `n_step` the length of a step."""
+    """PPO's settings follow the actions, and its noise and SAC's `n_step` a step's length."""
     steps = N_STEP_SECONDS / step_seconds if step_seconds else 2
     rules: dict[str, object] = {"n_step": max(1, round(min(3, steps)))}
+    # Noise that is held for longer throws a robot about more, and may leave it on its back.
+    log_std = np.interp(step_seconds or 0, _LOG_STD_SECONDS, _LOG_STD_INIT)
+    rules["log_std_init"] = round(float(log_std), 2)
     if continuous_actions:
         entropy_weight = 0.024 / continuous_actions  # the entropy is a sum over them
         rules.update(gae_lambda=0.88, entropy_weight=entropy_weight, adaptive_kl=DEFAULT_KL)
+        rules.update(final_gamma=DEFAULT_FINAL_GAMMA)
     else:
         # A near-deterministic policy has almost no KL, so the rate would rise until it diverged.
-        rules.update(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None)
+        rules.update(gae_lambda=0.95, entropy_weight=0.01, adaptive_kl=None, final_gamma=None)
     return rules
 
 

@@ -131,6 +131,7 @@ class RolloutBuffer(Buffer):
         """The rollout with its values, advantages and returns."""
         settings = self.settings
         segment = rollout.segment
+        self.units.follow(gamma)
         if not self.units.is_centered:
             self._choose_units(rollout, network, gamma)
         normalizer = Normalizer(self.layout, self.filter_for(rollout), segment.device)

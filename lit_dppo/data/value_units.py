@@ -57,12 +57,20 @@ class ValueUnits:
         scale: It differs from 1 only for DDPG and TD3. The others scale inside their networks.
         is_centered: Whether `offset` is final: rewards have varied, or an episode has terminated.
         reward_size: The root mean square of all centred rewards, which `scale` follows.
+        gamma: The discount that `offset` is for, under PPO and A2C.
     """
 
     offset: float = 0.0
     scale: float = 1.0
     is_centered: bool = False
     reward_size: float = 0.0
+    gamma: float | None = None
+
+    def follow(self, gamma: float) -> None:
+        """Keeps `offset` the value of the same reward, while the discount moves."""
+        if self.gamma is not None and max(self.gamma, gamma) < 1:
+            self.offset *= (1 - self.gamma) / (1 - gamma)
+        self.gamma = gamma
 
     def center_on(self, rewards: RewardSummary, gamma: float) -> None:
         """Chooses `offset` from early steps. Call it again while `is_centered` is false."""

@@ -8,6 +8,7 @@ Checkpoint = dict[str, Any]
 
 # Settings that were added later, with the values that describe runs from before.
 _LATER_MODEL = {"layer_norm": False}
+LATER_PPO = {"final_gamma": None, "novelty_weight": 0.0}
 _LATER_OFF_POLICY = {"hindsight": 0.0}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
@@ -23,7 +24,10 @@ _LATER_DATA: dict[str, object] = {
     "final_reward_min": None,
     "normalize_rewards": False,
 }
-_LATER_LEARNER = {"value_units": {"offset": 0.0, "scale": 1.0, "is_centered": True}}
+_LATER_LEARNER = {
+    "value_units": {"offset": 0.0, "scale": 1.0, "is_centered": True},
+    "novelty": {},
+}
 # Those that a rule could decide in 0.1.0. Its configs hold `auto` or null for the ones that it did.
 _RULED_MODEL = ("lr", "adaptive_kl", "gae_lambda", "entropy_weight", "layer_norm", "n_step")
 _RULED_DATA = ("rollout_steps", "overlap", "stagger_episodes")
@@ -38,6 +42,8 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
     if "replay_size" in settings:
         settings = _LATER_OFF_POLICY | settings
+    if "clip_range" in settings:
+        settings = LATER_PPO | settings
     history = {"returns": checkpoint["progress"].get("recent_returns", [])}
     later = {"config": {}, "env_metadata": {}, "history": history, "backend": None}
     checkpoint = later | checkpoint

@@ -37,4 +37,5 @@ def without_unused(settings: Mapping[str, object]) -> dict[str, object]:
 
 def _is_off(key: str, value: object) -> bool:
     is_empty = key.startswith("data.") and value in ([], (), {})
-    return value is None or value is False or is_empty or (key, value) == ("model.hindsight", 0)
+    is_zero = key in ("model.hindsight", "model.novelty_weight") and value == 0
+    return value is None or value is False or is_empty or is_zero
