@@ -24,7 +24,7 @@ LEARNING = {
     "field_envs:Salary-v0": "--steps 2e3 --model SAC",
 }
 FAILING = {
-    "MountainCarContinuous-v0": "--steps 1e5",
+    "MountainCarContinuous-v0": "--steps 1e5 --model.novelty_weight 0",
     "field_envs:WideBounds-v0": "--steps 6e4",
     "probe_envs:Recall-v0": "--steps 6e4",
     "probe_envs:Privileged-v0": "--steps 4e4",

@@ -15,6 +15,7 @@ model:
     lr: 5e-4
     critic_lr: 1e-3
     adaptive_kl: 0.02
+    max_lr_factor: 5
 data:
   env: BipedalWalkerHardcore-v3
   num_envs: 64

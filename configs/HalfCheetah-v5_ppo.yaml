@@ -14,4 +14,5 @@ model:
     lr: 1e-3
     critic_lr: 3e-3
     adaptive_kl: 0.04
+    max_lr_factor: 5
 data: {env: HalfCheetah-v5, num_envs: 16, first_episode_steps: 100, episode_steps: 600}

@@ -13,4 +13,5 @@ model:
     epochs: 5
     lr: 1e-3
     adaptive_kl: 0.02
+    max_lr_factor: 5
 data: {env: Hopper-v5, rollout_steps: 64, first_episode_steps: 300}

@@ -13,6 +13,7 @@ model:
     epochs: 3
     lr: 2e-3
     adaptive_kl: 0.04
+    max_lr_factor: 5
     minibatch_size: 1024
 data:
   env: Quadruped-v0

@@ -65,7 +65,7 @@ def _follow_from_actions(rollout: Rollout, architecture: Architecture, rewards: 
     standard = (paid[:, None] - rewards.mean[0]) / math.sqrt(rewards.variance[0])
     terms = [torch.ones_like(standard), actions, actions.abs(), actions.square(), standard]
     columns = torch.cat(terms, dim=1).cpu().double()
-    products = sum(rollout.ranks.gather((columns.T @ columns).numpy())) / rewards.count
+    products = np.sum(rollout.ranks.gather((columns.T @ columns).numpy()), axis=0) / rewards.count
     if rewards.count < 2 * len(products) or not np.isfinite(products).all():
         return False  # so few steps would fit anything
     weights, *_ = np.linalg.lstsq(products[:-1, :-1], products[:-1, -1])

@@ -123,14 +123,14 @@ class OnPolicyAgent(Agent):
 
     def _samples(self, rollout: Rollout) -> Samples:
         """The rollout, ready to deal out."""
-        samples = self.buffer.samples(rollout, self.network, self._gamma_at(rollout.fraction_done))
+        samples = self.buffer.samples(rollout, self.network, self._current_gamma())
         if self._imitation:
             samples.fields |= self._imitation.begin(rollout)
         if self._only_imitates:
             samples.fields["advantages"].zero_()
         return samples
 
-    def _gamma_at(self, fraction_done: float) -> float:
+    def _current_gamma(self) -> float:
         """The discount, which PPO may move over the run."""
         return self.settings.gamma
 

@@ -26,6 +26,8 @@ from lit_dppo.settings import (
     whole,
 )
 
+_HORIZON_STEPS = 1_000_000  # a critic needs about so many to learn a long horizon
+
 
 @takes_settings()
 class PPO(OnPolicyAgent):
@@ -52,12 +54,18 @@ class PPO(OnPolicyAgent):
             f"`auto` is {DEFAULT_KL} with continuous actions. It is null without any, or if you "
             "set `lr`, `critic_lr`, `target_kl` or a constant schedule.",
         )
+        max_lr_factor = Setting(
+            number("a number of at least 1", lambda value: value >= 1),
+            2.0,
+            "`adaptive_kl` raises the learning rates to at most this many times their schedule.",
+        )
         lr = Setting(NOT_NEGATIVE.or_auto(), AUTO, f"The learning rate. `auto` is {DEFAULT_LR}.")
         gamma = OnPolicyAgent.Settings.gamma.with_auto(f"`auto` is {DEFAULT_GAMMA}, at first.")
         final_gamma = Setting(
             number("a number from 0 to below 1", lambda value: 0 <= value < 1).or_null().or_auto(),
             AUTO,
-            "If set, the discount moves evenly from `gamma` to this over the run. `auto` is "
+            "If set, the discount moves evenly from `gamma` to this over the run. A run of under "
+            f"{_HORIZON_STEPS:,} steps goes only that share of the way. `auto` is "
             f"{DEFAULT_FINAL_GAMMA} with continuous actions. It is null without any, or if you set "
             "`gamma`.",
         )
@@ -137,12 +145,13 @@ class PPO(OnPolicyAgent):
         extra = bonus if rollout.extra_rewards is None else bonus + rollout.extra_rewards
         return dataclasses.replace(rollout, extra_rewards=extra)
 
-    def _gamma_at(self, fraction_done: float) -> float:
+    def _current_gamma(self) -> float:
         first = self.settings.gamma
         final = self.settings.final_gamma
         if final is None:
             return first
-        gamma = first + fraction_done * (final - first)
+        share = min(self.run.fraction_done, self.run.progress.env_steps / _HORIZON_STEPS)
+        gamma = first + share * (final - first)
         self.record(gamma=torch.tensor(gamma))
         return gamma
 
@@ -218,4 +227,4 @@ class PPO(OnPolicyAgent):
             self.lr_factor = 1.0
         elif "kl" in metrics and not self._only_imitates:
             change = 1.2 if metrics["kl"] < settings.adaptive_kl else 1 / 1.2
-            self.lr_factor = min(5.0, max(0.05, self.lr_factor * change))
+            self.lr_factor = min(settings.max_lr_factor, max(0.05, self.lr_factor * change))

@@ -68,6 +68,7 @@ def model_defaults(
         size = math.ceil(samples / _MINIBATCHES_PER_EPOCH)
         values["minibatch_size"] = max(stock["minibatch_size"], size)
         values["final_gamma"] = None  # such simulators' rewards are shaped for a short horizon
+        values["max_lr_factor"] = 5.0  # large minibatches bear higher rates
     return unless_declared_anew(algorithm, values)
 
 

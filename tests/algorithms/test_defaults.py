@@ -3,9 +3,10 @@
 import dataclasses
 import shutil
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import TimeLimit, TransformReward
 from helpers import ROOT, TINY, assert_same_result, checkpoint, job_and_snapshot, logged, train
 from probe_envs import Probe
 
@@ -22,6 +23,40 @@ def test_a_categorical_policys_rate_only_falls_unless_you_ask():
     )
     assert max(logged(unasked, "train/lr").values()) == pytest.approx(1.5e-3)
     assert max(logged(asked, "train/lr").values()) > 2e-3
+
+
+@pytest.mark.parametrize(("given", "most"), [({}, 2), ({"max_lr_factor": 1.3}, 1.3)])
+def test_the_adaptive_rate_has_a_limit(given, most):
+    run = train("Pendulum-v1", 384, model={"adaptive_kl": 10} | given, data=TINY)
+    assert checkpoint(run)["learner"]["lr_factor"] == most
+
+
+@pytest.mark.parametrize(("shortest", "shares"), [(1, [0.5, 1]), (256, [0.25, 0.5])])
+def test_returns_follow_the_growing_horizon(shortest, shares, monkeypatch):
+    class Watching(lit_dppo.PPO):
+        def loss(self, batch):
+            network = self.network
+            returns.append((batch.returns * network.value_std + network.value_mean).max().item())
+            return super().loss(batch)
+
+    class TwoSteps(Probe):
+        def outcome(self, action):
+            return 1.0, self.t == 2
+
+    monkeypatch.setattr("lit_dppo.algorithms.ppo._HORIZON_STEPS", shortest)
+    returns = []
+    model = Watching(gamma=0.5, final_gamma=0.9, gae_lambda=1, epochs=1)
+    train(TwoSteps, 128, model=model, data=TINY)
+    assert returns == pytest.approx([1 + 0.5 + 0.4 * share for share in shares], abs=1e-5)
+
+
+def test_a_constant_in_the_rewards_changes_nothing_while_the_horizon_grows(monkeypatch):
+    def shifted(constant):
+        return lambda: TransformReward(gym.make("Pendulum-v1"), lambda reward: reward + constant)
+
+    monkeypatch.setattr("lit_dppo.algorithms.ppo._HORIZON_STEPS", 1)
+    runs = [train(shifted(c), 256, model={"optimizer": "adam"}, data=TINY) for c in (0, 1000)]
+    assert_same_result(*runs, tolerance=1e-3)
 
 
 def test_only_unbounded_activations_get_a_layer_norm():

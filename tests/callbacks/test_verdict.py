@@ -157,7 +157,8 @@ def test_wide_bounds_are_named_and_the_advice_works(cli):
 
 @pytest.mark.long
 def test_a_car_that_never_finds_the_flag_has_not_learnt(cli):
-    cli("run --env MountainCarContinuous-v0 --steps 1e5 --workers 0 --out car")
+    car = "--env MountainCarContinuous-v0 --model.novelty_weight 0"
+    cli(f"run {car} --steps 1e5 --workers 0 --out car")
     result = summary("car")
     assert (result["verdict"], result["cause"]) == ("not_learnt", "rare_rewards")
     assert (result["threshold"], result["idle_return"]) == (90, 0)

@@ -60,6 +60,43 @@ def test_a_rate_that_you_choose_is_not_adapted_unless_you_ask(given, lr, adaptiv
 
 
 @pytest.mark.parametrize(
+    ("env", "given", "copies", "expected"),
+    [
+        ("Pendulum-v1", {}, None, (0.99, 0.998)),
+        ("Pendulum-v1", {"gamma": 0.99}, None, (0.99, None)),
+        ("Pendulum-v1", {"gamma": 0.9, "final_gamma": 0.95}, None, (0.9, 0.95)),
+        ("Pendulum-v1", {}, 512, (0.99, None)),
+        ("CartPole-v1", {}, None, (0.99, None)),
+    ],
+)
+def test_a_discount_that_you_choose_stays_as_it_is(env, given, copies, expected):
+    found = planned(env, model=given, num_envs=copies)
+    assert (found["gamma"], found["final_gamma"]) == expected
+
+
+@pytest.mark.parametrize(("flags", "after"), [("", 0.998), ("--model.gamma 0.9", None)])
+def test_a_resume_keeps_the_growing_horizon_unless_you_give_a_discount(flags, after, cli):
+    run = train("Pendulum-v1", 64, data=TINY, model=SMALL)
+    cli(f"run --resume {run} --steps 128 {flags}")
+    assert checkpoint(run)["hyper_parameters"]["final_gamma"] == after
+
+
+@pytest.mark.parametrize(
+    ("env", "log_std"),
+    [
+        ("MountainCarContinuous-v0", -0.5),  # it has no dt
+        ("Hopper-v5", -0.5),
+        ("Swimmer-v5", -0.83),
+        ("HalfCheetah-v5", -1),
+    ],
+)
+def test_the_first_noise_is_smaller_where_steps_are_longer(env, log_std):
+    assert planned(env)["log_std_init"] == log_std
+    assert planned(env, model={"log_std_init": 0})["log_std_init"] == 0
+    assert planned(env, "A2C")["log_std_init"] == -0.5
+
+
+@pytest.mark.parametrize(
     ("options", "overlap", "staggers"),
     [
         ({}, True, True),

@@ -8,8 +8,8 @@ Checkpoint = dict[str, Any]
 
 # Settings that were added later, with the values that describe runs from before.
 _LATER_MODEL = {"layer_norm": False}
-LATER_PPO = {"final_gamma": None, "novelty_weight": 0.0}
-_LATER_OFF_POLICY = {"hindsight": 0.0}
+LATER_PPO = {"final_gamma": None, "novelty_weight": 0.0, "max_lr_factor": 5.0}
+LATER_OFF_POLICY: dict[str, object] = {"hindsight": 0.0}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
     "second_simulator": None,
@@ -41,7 +41,7 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     data.setdefault("stagger_episodes", bool(data["episode_steps"] or data["first_episode_steps"]))
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
     if "replay_size" in settings:
-        settings = _LATER_OFF_POLICY | settings
+        settings = LATER_OFF_POLICY | settings
     if "clip_range" in settings:
         settings = LATER_PPO | settings
     history = {"returns": checkpoint["progress"].get("recent_returns", [])}

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from lit_dppo.checkpoint.migrations.checkpoints import LATER_PPO
+from lit_dppo.checkpoint.migrations.checkpoints import LATER_OFF_POLICY, LATER_PPO
 
 # Each is for the models whose configs have those keys: PPO's, and the off-policy ones'.
 _LATER_MODEL: dict[tuple[str, ...], dict[str, object]] = {
     ("clip_range", "activation"): {"layer_norm": False, **LATER_PPO},
-    ("replay_size", "priority_beta"): {"hindsight": 0.0},
+    ("replay_size", "priority_beta"): LATER_OFF_POLICY,
 }
 
 

@@ -6,8 +6,12 @@ Settings here are flat, with keys as they are written in flags: `model.lr`.
 from collections.abc import Mapping
 from typing import Any
 
+from lit_dppo.checkpoint.migrations.checkpoints import LATER_OFF_POLICY, LATER_PPO
+
 # Earlier releases wrote null for these, and `auto` for some of the model's, in place of the value.
 _ONCE_UNDECIDED = ("rollout_steps", "overlap", "stagger_episodes")
+# Later settings, each with the value that does what a release without it did.
+_AS_BEFORE = [(f"model.{name}", value) for name, value in (LATER_PPO | LATER_OFF_POLICY).items()]
 ONLY_FOR_DEMOS = ("cloning_updates", "cloning_weight", "demo_share")  # of the model's settings
 
 
@@ -37,5 +41,4 @@ def without_unused(settings: Mapping[str, object]) -> dict[str, object]:
 
 def _is_off(key: str, value: object) -> bool:
     is_empty = key.startswith("data.") and value in ([], (), {})
-    is_zero = key in ("model.hindsight", "model.novelty_weight") and value == 0
-    return value is None or value is False or is_empty or is_zero
+    return value is None or value is False or is_empty or (key, value) in _AS_BEFORE
