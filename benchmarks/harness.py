@@ -26,7 +26,7 @@ NO_RECIPE = f"--config {os.devnull}"
 PLAIN_PPO = (
     f"{NO_RECIPE} --model.hidden_sizes [64,64] --model.activation tanh --model.optimizer adam "
     "--model.lr 1e-3 --model.epochs 5 --model.gae_lambda 0.95 --model.entropy_weight 0 "
-    "--model.bounds_weight 0 --model.gamma 0.99 --model.log_std_init -0.5 --model.novelty_weight 0 "
+    "--model.bounds_weight 0 --model.gamma 0.99 --model.log_std_init -0.5 "
     "--data.num_envs 16 --data.rollout_steps 128 --data.stagger_episodes false"
 )
 _PATHS = filter(None, [str(HERE), os.environ.get("PYTHONPATH")])

@@ -1,4 +1,4 @@
-"""Trains on several seeds, and scores each last checkpoint in stock Gymnasium.
+"""Trains on several seeds, and scores the policy that each run stands for, in stock Gymnasium.
 
 A name is a recipe's, or an environment's, which is then trained with no recipe. Other flags go to
 `lit-dppo run`. Runs are kept in benchmarks/results, where `lit-dppo plot` can draw them. One that
@@ -10,7 +10,7 @@ import json
 import re
 import shlex
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from harness import NO_RECIPE, RESULTS, SEEDS, ours, print_machine, returns
 
@@ -31,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("names", nargs="*", default=TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
-    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--group", default="scores", help="the folder in benchmarks/results")
     args, flags = parser.parse_known_args()
     print_machine()
@@ -40,15 +40,16 @@ def main() -> None:
         for seed in args.seeds:
             run = trained(name, shlex.join(flags), seed, args.group)
             summary = json.loads((run / "summary.json").read_text())
-            kept = "solved.ckpt" if summary["status"] == "solved" else "last.ckpt"
-            played.append(own := returns(run / "checkpoints" / kept, args.episodes))
+            played.append(own := returns(run, args.episodes))
             cost = (
                 f"{summary['status']}, {summary['env_steps']:,} steps, {summary['seconds']:.0f} s"
             )
             print(f"  seed {seed}: {fmean(own):,.0f}, worst {min(own):,.0f} ({cost})", flush=True)
         means = [fmean(own) for own in played]
         worst = f"worst seed {min(means):,.0f}, worst episode {min(map(min, played)):,.0f}"
-        print(f"{name}: mean {fmean(means):,.0f}, {worst}", flush=True)
+        failed = sum(each < median(own) / 2 for own in played for each in own)
+        failures = f"{failed} of {sum(map(len, played))} under half their seed's median"
+        print(f"{name}: mean {fmean(means):,.0f}, {worst}, {failures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -57,17 +57,19 @@ def _follow_from_actions(rollout: Rollout, architecture: Architecture, rewards: 
     """Whether a least-squares fit to the actions, their sizes and their squares leaves nothing."""
     if not rewards.variance[0]:
         return True
+    space = architecture.actions
+    if rewards.count < 2 * (3 * space.size + 1):
+        return False  # so few steps would fit anything
     segment = rollout.segment
     paid = segment.valid_rows(rollout.rewards()[0])
-    space = architecture.actions
     low, high = (paid.new_tensor(space.encode(bound)) for bound in (space.low, space.high))
     actions = segment.valid_rows(segment.actions).to(paid).clamp(low, high)
     standard = (paid[:, None] - rewards.mean[0]) / math.sqrt(rewards.variance[0])
     terms = [torch.ones_like(standard), actions, actions.abs(), actions.square(), standard]
     columns = torch.cat(terms, dim=1).cpu().double()
     products = np.sum(rollout.ranks.gather((columns.T @ columns).numpy()), axis=0) / rewards.count
-    if rewards.count < 2 * len(products) or not np.isfinite(products).all():
-        return False  # so few steps would fit anything
+    if not np.isfinite(products).all():
+        return False  # the run has diverged, which is reported after the iteration
     weights, *_ = np.linalg.lstsq(products[:-1, :-1], products[:-1, -1])
     return bool(products[-1, -1] - weights @ products[:-1, -1] < _ROUNDING)
 

@@ -129,8 +129,7 @@ class PPO(OnPolicyAgent):
             yield batch
             # A critic with its own count of epochs carries on alone.
             if self._past_target_kl and settings.value_epochs is None:
-                break
-        self.record(**self._movement.summary(settings.clip_range))
+                return
 
     def _with_novelty(self, rollout: Rollout) -> Rollout:
         """Demonstrations or a teacher show the way instead."""
@@ -217,6 +216,11 @@ class PPO(OnPolicyAgent):
             return
         self._unmonitored = None
         self._movement.add(log_probs, batch)
+
+    def take_recorded(self) -> dict[str, float]:
+        """With the iteration's KL and its share of clipped ratios."""
+        self.record(**self._movement.summary(self.settings.clip_range))
+        return super().take_recorded()
 
     def adapt(self, metrics: dict[str, float]) -> None:
         """Raises the learning rates while the KL is below `adaptive_kl`, and else lowers them."""

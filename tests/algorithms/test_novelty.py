@@ -92,9 +92,9 @@ def test_a_resume_keeps_its_count_and_scores_leave_it_out():
 
     kwargs = {"env_kwargs": {"pays": "time"}, "model": SMALL, "data": DATA | {"episode_steps": 4}}
     whole = train(Walk, 512, **kwargs)
-    part = train(Walk, 512, callbacks=[Stop()], **kwargs)
+    part = train(Walk, 512, trainer={"callbacks": [Stop()]}, **kwargs)
     assert checkpoint(part)["learner"]["novelty"]["steps_without_signal"] == 128
-    assert_same_result(whole, lit_dppo.train(Walk, resume=part, callbacks=[Stop()]))
+    assert_same_result(whole, lit_dppo.train(Walk, resume=part))
     scalars = read_scalars(whole)
     assert max(scalars["train/novelty_bonus"].values()) > 0
     assert scalars["rollout/return"][512] == pytest.approx(-scalars["rollout/length"][512])

@@ -117,7 +117,7 @@ def test_evaluation_does_not_favour_short_episodes():
 def test_a_policy_samples_on_request_and_refuses_bad_observations(run):
     policy = lit_dppo.load(run)
     samples = [policy.act([1, 0, 0], deterministic=False)[0] for _ in range(2000)]
-    assert np.std(samples) == pytest.approx(1.1, abs=0.15)  # 2 exp(-0.5), less what is clipped
+    assert np.std(samples) == pytest.approx(2 * np.exp(-1), abs=0.1)
     for observation, message in (
         ([1, 0], "expected one observation"),
         ([1, np.nan, 0], r"\[1\] is not finite"),

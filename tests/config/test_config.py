@@ -175,9 +175,8 @@ def test_later_sources_win(resolved):
 def test_a_tasks_recipe_is_picked_only_without_a_config(cli, resolved):
     Path("empty.yaml").touch()
     assert resolved("--env HalfCheetah-v5")["model"]["init_args"]["gamma"] == 0.97
-    assert (
-        resolved("--env HalfCheetah-v5 --config empty.yaml")["model"]["init_args"]["gamma"] == 0.99
-    )
+    plain = resolved("--env HalfCheetah-v5 --config empty.yaml")
+    assert plain["model"]["init_args"]["gamma"] == "auto"
     assert resolved("--env Walker2d-v5")["model"]["init_args"]["distribution"] == "gaussian"
     printed = cli("run --env Pendulum-v1 --model TD3 --steps 64 --workers 0 --eval-every 0")
     assert "Using the recipe Pendulum-v1_td3" in printed.err

@@ -28,6 +28,8 @@ CASES = {
     "minibatches": "--model.minibatch_size 24",
     "uneven recurrent": "--model.minibatch_size 20 "
     "--model.recurrent true --model.value_epochs 7 --data.whole_episodes 2 --data.num_envs 3",
+    "novelty": "--env MountainCarContinuous-v0 --data.rollout_steps 2100 --model.epochs 1 "
+    "--model.minibatch_size 4200",
     "pictures": "--env shaped_envs:Camera --model.shared_trunk true --model.epochs 1",
     "replay": "--model TD3 --model.hidden_sizes [16] --model.warmup_steps 64 "
     "--model.minibatch_size 15 --model.updates_per_step 0.2 --model.priority_alpha 0.6",
