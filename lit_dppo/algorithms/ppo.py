@@ -149,7 +149,11 @@ class PPO(OnPolicyAgent):
         final = self.settings.final_gamma
         if final is None:
             return first
-        share = min(self.run.fraction_done, self.run.progress.env_steps / _HORIZON_STEPS)
+        run = self.run
+        spent = run.fraction_done
+        if run.max_iterations and not run.data.steps:  # this rollout counts, as it does in steps
+            spent = (run.progress.iteration + 1) / run.max_iterations
+        share = min(spent, 1, run.progress.env_steps / _HORIZON_STEPS)
         gamma = first + share * (final - first)
         self.record(gamma=torch.tensor(gamma))
         return gamma

@@ -19,7 +19,7 @@ from lit_dppo.rollout.cuts import EpisodeCuts
 def test_a_categorical_policys_rate_only_falls_unless_you_ask():
     unasked, asked = (
         train("CartPole-v1", 1280, config="/dev/null", model=model, data=TINY)
-        for model in ({}, {"adaptive_kl": 10})
+        for model in ({}, {"adaptive_kl": 10, "max_lr_factor": 5})
     )
     assert max(logged(unasked, "train/lr").values()) == pytest.approx(1.5e-3)
     assert max(logged(asked, "train/lr").values()) > 2e-3

@@ -6,7 +6,7 @@ from lit_dppo.callbacks.gate_rules import GateRules, Stage
 
 RULES = GateRules(target=300, screening_bar=310)
 SHORT = {"num_envs": 8, "rollout_steps": 16}  # 128 steps in an iteration
-SMALL = {"hidden_sizes": [16, 16]}
+SMALL = {"hidden_sizes": [16, 16], "max_lr_factor": 5}  # it learns within a few iterations
 
 
 @pytest.mark.parametrize(
