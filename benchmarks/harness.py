@@ -85,8 +85,9 @@ def compare_with_commit(commit: str, rounds: int, contenders: dict[str, partial]
     with tempfile.TemporaryDirectory() as tree:
         archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parent)
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        paths = os.pathsep.join([tree, str(HERE)])
         for name, contender in contenders.items():
-            in_turn(rounds, {commit: partial(contender, PYTHONPATH=tree), name: contender})
+            in_turn(rounds, {commit: partial(contender, PYTHONPATH=paths), name: contender})
 
 
 def print_machine() -> None:
