@@ -25,7 +25,7 @@ def make_optimizer(name: str, groups: list[dict[str, Any]]) -> Optimizer:
 
 
 def clip_gradients(parameters: Iterable[Tensor], limit: float) -> None:
-    """As `clip_grad_norm_`, which takes three times as long over small networks."""
+    """As `clip_grad_norm_`, without its overhead, which shows on small networks."""
     gradients = [gradient for p in parameters if (gradient := p.grad) is not None]
     if not gradients:
         return

@@ -99,7 +99,7 @@ class SAC(OffPolicyAgent):
             log_probs = self._log_probs_of(batch)
             self.record(entropy=-batch.mean(log_probs), temperature=log_temperature.exp())
         tuning = losses.temperature_loss(log_temperature, log_probs, self._target_entropy)
-        return loss.add(batch.mean(tuning), alpha=int(self.settings.temperature_lr > 0))
+        return loss + batch.mean(tuning) * bool(self.settings.temperature_lr)
 
     def _log_probs_of(self, batch: ReplayBatch) -> Tensor:
         """Those that `actor_loss` has worked out, unless an override has taken its place."""

@@ -80,7 +80,7 @@ class Soap(torch.optim.Adam):
 def _adam_step(
     tensors: list[Tensor], gradients: list[Tensor], states: list[State], group: dict[str, Any]
 ) -> None:
-    """torch's kernel. Its Python wrapper would take as long again."""
+    """torch's kernel, without the overhead of its Python wrapper."""
     steps = [state["step"] for state in states]
     torch._foreach_add_(steps, 1)
     torch._fused_adam_(

@@ -50,8 +50,8 @@ def test_what_a_user_or_a_subclass_sets_stays():
         class Settings(lit_dppo.PPO.Settings):
             hidden_sizes = lit_dppo.PPO.Settings.hidden_sizes.with_default((8,))
 
-    assert "hidden_sizes" not in model_defaults(Narrow, 4096, None)
-    assert model_defaults(Narrow, 4096, None)["minibatch_size"] == 8192
+    expected = {"minibatch_size": 8192, "final_gamma": None, "max_lr_factor": 5}
+    assert model_defaults(Narrow, 4096, None) == expected
     assert planned("managed_envs:Managed", 4096, minibatch_size=512)["minibatch_size"] == 512
 
 

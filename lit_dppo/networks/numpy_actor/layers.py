@@ -56,7 +56,7 @@ class LayerNorm:
         self.shares = np.full(len(weight), 1 / len(weight), np.float32)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        # Dot products of each row take a quarter of the time of `mean`.
+        # Dot products of each row avoid the Python overhead of `mean`.
         centred = inputs - np.vecdot(inputs, self.shares)[:, None]
         variance = np.vecdot(centred, centred) / len(self.shares)
         return centred / np.sqrt(variance + 1e-5)[:, None] * self.weight + self.bias
