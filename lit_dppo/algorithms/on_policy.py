@@ -105,7 +105,7 @@ class OnPolicyAgent(Agent):
 
         loss = policy_loss.add(value_loss, alpha=settings.value_weight)
         if settings.entropy_weight:
-            loss = loss.sub(entropy, alpha=settings.entropy_weight)
+            loss = loss.sub(entropy, alpha=self._current_entropy_weight())
         if settings.bounds_weight and self._can_leave_bounds:
             means = outputs[..., : len(self.architecture.actions.continuous_columns)]
             loss = loss.add(batch.mean(losses.bounds_loss(means)), alpha=settings.bounds_weight)
@@ -133,6 +133,10 @@ class OnPolicyAgent(Agent):
     def _current_gamma(self) -> float:
         """The discount, which PPO may move over the run."""
         return self.settings.gamma
+
+    def _current_entropy_weight(self) -> float:
+        """Likewise."""
+        return self.settings.entropy_weight
 
     @property
     def _only_imitates(self) -> bool:

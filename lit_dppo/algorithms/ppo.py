@@ -11,6 +11,7 @@ from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.movement import Movement
 from lit_dppo.algorithms.novelty import Novelty
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
+from lit_dppo.config.long_runs import LONG_RUN_MINIBATCH, LONG_RUN_STEPS
 from lit_dppo.config.plan import DEFAULT_FINAL_GAMMA, DEFAULT_GAMMA, DEFAULT_KL, DEFAULT_LR, Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
@@ -41,7 +42,9 @@ class PPO(OnPolicyAgent):
         minibatch_size = Setting(
             whole(1).or_null(),
             512,
-            "The most samples in one update, over all ranks. Null is the whole rollout.",
+            "The most samples in one update, over all ranks. Null is the whole rollout. With "
+            f"continuous actions, a run of {LONG_RUN_STEPS:,} steps or more has "
+            f"{LONG_RUN_MINIBATCH:,}, unless you set `data.rollout_steps`.",
         )
         clip_range = Setting(POSITIVE, 0.2, "How far a ratio may move before it stops counting.")
         target_kl = Setting(
@@ -90,6 +93,12 @@ class PPO(OnPolicyAgent):
             "The weight of the entropy bonus. `auto` is 0.024 over the number of continuous "
             "actions, and 0.01 without any.",
         )
+        entropy_decay = Setting(
+            FLAG,
+            False,
+            "That weight falls to zero over the run, slowly at first. With continuous actions, a "
+            f"run of {LONG_RUN_STEPS:,} steps or more has it, unless you set `entropy_weight`.",
+        )
         layer_norm = Setting(
             FLAG.or_auto(),
             AUTO,
@@ -113,6 +122,7 @@ class PPO(OnPolicyAgent):
         self._begin_updates()
 
     def _begin_updates(self) -> None:
+        self._fraction_done = 0.0  # before this rollout
         self._epoch = 0
         self._past_target_kl = False
         self._movement = Movement()
@@ -122,6 +132,7 @@ class PPO(OnPolicyAgent):
         """Several shuffled passes over the rollout, which end early above `target_kl`."""
         settings = self.settings
         self._begin_updates()
+        self._fraction_done = rollout.fraction_done
         samples = self._samples(self._with_novelty(rollout))
         for batch in shuffled(samples, rollout, self._passes, settings.minibatch_size):
             self._epoch = batch.epoch
@@ -149,14 +160,14 @@ class PPO(OnPolicyAgent):
         final = self.settings.final_gamma
         if final is None:
             return first
-        run = self.run
-        spent = run.fraction_done
-        if run.max_iterations and not run.data.steps:  # this rollout counts, as it does in steps
-            spent = (run.progress.iteration + 1) / run.max_iterations
-        share = min(spent, 1, run.progress.env_steps / _HORIZON_STEPS)
+        share = min(self._fraction_done, self.run.progress.env_steps / _HORIZON_STEPS)
         gamma = first + share * (final - first)
         self.record(gamma=torch.tensor(gamma))
         return gamma
+
+    def _current_entropy_weight(self) -> float:
+        weight = self.settings.entropy_weight
+        return weight * (1 - self._fraction_done**2) if self.settings.entropy_decay else weight
 
     def learner_state(self) -> dict[str, Any]:
         """With how long the rewards have had no signal."""

@@ -5,7 +5,8 @@ A setting takes the first value of these:
 1. the user's, from a flag, a config file, a recipe or a constructor;
 2. the checkpoint's, where the run goes on from one;
 3. its rule in this file, if it is `auto` (or for rollouts, null);
-4. its rule for demonstrations or a teacher, or in `many_copies.py` for a large `data.num_envs`;
+4. its rule for demonstrations or a teacher, in `many_copies.py` for a large `data.num_envs`, or in
+   `long_runs.py` for a large budget;
 5. the default in its `Setting` declaration: in `data/settings.py`, or for the model in its own file
    under `algorithms/`, beside `default_steps`, `default_num_envs` and `default_rollout_steps`.
 
@@ -21,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from lit_dppo.checkpoint.format import Checkpoint
+from lit_dppo.config.long_runs import long_run_defaults
 from lit_dppo.config.many_copies import Algorithm, model_defaults, unless_declared_anew
 from lit_dppo.config.relabelling import goal_notice, hindsight_share
 from lit_dppo.data.limits import can_stagger, check_rollouts
@@ -160,7 +162,8 @@ def make_plan(
     rollouts = data_before_environment(algorithm, data, stored)
     scaled = model_defaults(algorithm, rollouts["num_envs"], rollouts.rollout_steps)
     settings = model_before_environment(algorithm, model, stored)
-    scaled |= _guided_defaults(algorithm, rollouts)
+    long_run = long_run_defaults(algorithm, model, rollouts, facts)
+    scaled |= long_run | _guided_defaults(algorithm, rollouts)
     settings |= {k: v for k, v in scaled.items() if k not in model and k not in stored.model}
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))
     if settings.get("symmetry"):
@@ -172,7 +175,9 @@ def make_plan(
     backend = choose_backend(
         spec, facts, rollouts.backend, rollouts.action_mask, needs_info=bool(rollouts.info_keys)
     )
-    rollouts = _rollout_rules(algorithm, rollouts, size, CAPABILITIES[backend], facts)
+    # A categorical policy that is updated often stops trying an action before it has paid off.
+    samples = 2048 if "minibatch_size" in long_run or not size else 1024
+    rollouts = _rollout_rules(algorithm, rollouts, samples, CAPABILITIES[backend], facts)
     check_rollouts(rollouts, CAPABILITIES[backend], facts)
     return Plan(
         MappingProxyType(settings),
@@ -301,12 +306,10 @@ def _has_symmetry(algorithm: Algorithm, settings: Values, facts: EnvFacts, store
 def _rollout_rules(
     algorithm: Algorithm,
     data: DataSettings,
-    continuous_actions: int,
+    samples: int,
     backend: Capabilities,
     facts: EnvFacts,
 ) -> DataSettings:
-    # A categorical policy that is updated often stops trying an action before it has paid off.
-    samples = 1024 if continuous_actions else 2048
     enough = math.ceil(samples / data["num_envs"])
     rollout_steps = data.rollout_steps or max(algorithm.default_rollout_steps, enough)
     adapts = algorithm.adapts_rollouts and not data.whole_episodes

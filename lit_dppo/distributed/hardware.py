@@ -15,7 +15,7 @@ from lit_dppo.distributed.world import World
 from lit_dppo.errors import SettingError, tell
 
 # Both are update sizes. The GPU's is an estimate: see `make test-gpu`.
-_WORTH_THREADS = 3e7
+_WORTH_THREADS = 4.5e7
 _WORTH_A_GPU = 1e8
 _KERNEL = "import sys, torch; [torch.ones(1, device=f'cuda:{i}').item() for i in sys.argv[1:]]"
 

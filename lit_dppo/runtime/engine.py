@@ -33,7 +33,7 @@ from lit_dppo.resume.last_checkpoint import LastCheckpoint
 from lit_dppo.resume.restore import Resume, gather_experience, restore_statistics
 from lit_dppo.resume.task import is_same_task
 from lit_dppo.resume.warm_start import WarmStart
-from lit_dppo.rollout.heap import map_large_blocks
+from lit_dppo.rollout.heap import keep_freed_blocks, map_large_blocks
 from lit_dppo.runtime.checkpoints import Checkpoints
 from lit_dppo.runtime.kept_checkpoints import OutdatedCheckpoints
 from lit_dppo.runtime.memory import Learners, check_networks
@@ -193,6 +193,8 @@ class Engine:
             return
         if agent.architecture.observations.has_pictures:
             map_large_blocks()
+        else:
+            keep_freed_blocks()
         for line in (
             *run.env.notices,
             describe_readers(agent.architecture),

@@ -31,7 +31,7 @@ def test_the_adaptive_rate_has_a_limit(given, most):
     assert checkpoint(run)["learner"]["lr_factor"] == most
 
 
-@pytest.mark.parametrize(("shortest", "shares"), [(1, [0.5, 1]), (256, [0.25, 0.5])])
+@pytest.mark.parametrize(("shortest", "shares"), [(1, [0, 0.5]), (512, [0, 0.25])])
 def test_returns_follow_the_growing_horizon(shortest, shares, monkeypatch):
     class Watching(lit_dppo.PPO):
         def loss(self, batch):
@@ -57,6 +57,24 @@ def test_a_constant_in_the_rewards_changes_nothing_while_the_horizon_grows(monke
     monkeypatch.setattr("lit_dppo.algorithms.ppo._HORIZON_STEPS", 1)
     runs = [train(shifted(c), 256, model={"optimizer": "adam"}, data=TINY) for c in (0, 1000)]
     assert_same_result(*runs, tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("decay", "shares"), [(False, [1] * 4), (True, [1, 15 / 16, 0.75, 7 / 16])]
+)
+def test_the_entropy_bonus_decays(decay, shares):
+    class Watching(lit_dppo.PPO):
+        def policy_loss(self, log_probs, batch):
+            return 0 * log_probs.sum()
+
+        def before_update(self):
+            weights.append(-self.network.actor.distribution.log_std.grad.item())
+            super().before_update()
+
+    weights = []
+    model = Watching(entropy_weight=0.1, entropy_decay=decay, epochs=1)
+    train("Pendulum-v1", 256, model=model, data=TINY)
+    assert weights == pytest.approx([0.1 * share for share in shares])
 
 
 def test_only_unbounded_activations_get_a_layer_norm():

@@ -249,3 +249,32 @@ def test_a_subclass_of_a_task_gets_its_recipe(monkeypatch, cli):
     assert "Using the recipe Quadruped-v0_ppo." in cli(f"run --env my_dog:Dog {flags}").err
     assert checkpoint("run")["hyper_parameters"]["gamma"] == 0.97
     assert checkpoint("run")["data"]["env"] == "my_dog:Dog"
+
+
+@pytest.mark.parametrize(
+    ("env", "model", "data", "expected"),
+    [
+        ("Hopper-v5", {}, {"steps": 250_000}, (64, 1024, True)),
+        ("Hopper-v5", {}, {"steps": 249_999}, (32, 512, False)),
+        ("Hopper-v5", {}, {"steps": None}, (32, 512, False)),
+        ("Hopper-v5", {}, {"num_envs": 8}, (256, 1024, True)),
+        ("Hopper-v5", {}, {"num_envs": 512}, (32, 1024, False)),
+        ("Hopper-v5", {}, {"rollout_steps": 16}, (16, 512, True)),
+        ("Hopper-v5", {"minibatch_size": 64}, {}, (32, 64, True)),
+        ("Hopper-v5", {"entropy_weight": 0.01}, {}, (64, 1024, False)),
+        ("Hopper-v5", {"entropy_decay": False}, {}, (64, 1024, False)),
+        ("CartPole-v1", {}, {}, (64, 512, False)),
+        ("CarRacing-v3", {}, {}, (32, 512, False)),
+    ],
+)
+def test_a_long_run_has_large_batches_and_a_fading_entropy_bonus(env, model, data, expected):
+    found = planned(env, model=model, **{"steps": 1_000_000} | data)
+    assert (found["rollout_steps"], found["minibatch_size"], found["entropy_decay"]) == expected
+
+
+def test_a_resume_with_a_long_budget_keeps_its_batches(cli):
+    run = train("Pendulum-v1", 1024, model=SMALL, data={"workers": 0})
+    cli(f"run --resume {run} --steps 1e6 --trainer.max_epochs 2")
+    saved = checkpoint(run)
+    assert (saved["progress"]["env_steps"], saved["progress"]["updates"]) == (2048, 12)
+    assert saved["hyper_parameters"]["entropy_decay"] is False

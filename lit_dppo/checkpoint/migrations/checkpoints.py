@@ -8,7 +8,12 @@ Checkpoint = dict[str, Any]
 
 # Settings that were added later, with the values that describe runs from before.
 _LATER_MODEL = {"layer_norm": False}
-LATER_PPO = {"final_gamma": None, "novelty_weight": 0.0, "max_lr_factor": 5.0}
+LATER_PPO = {
+    "final_gamma": None,
+    "novelty_weight": 0.0,
+    "max_lr_factor": 5.0,
+    "entropy_decay": False,
+}
 LATER_OFF_POLICY: dict[str, object] = {"hindsight": 0.0}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
