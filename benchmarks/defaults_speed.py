@@ -8,8 +8,8 @@ from harness import NO_RECIPE, compare_with_commit, ours, print_machine
 # With no warm-up, every step of an off-policy run comes with an update.
 _REPLAY = "--env HalfCheetah-v5 --steps 1500 --model.warmup_steps 0"
 CASES = {
-    "PPO-free": "--env free_env:Free --steps 150000",
-    "PPO": "--env HalfCheetah-v5 --steps 150000",
+    "PPO-free": "--env free_env:Free --steps 300000",
+    "PPO": "--env HalfCheetah-v5 --steps 300000",
     "SAC": f"--model SAC {_REPLAY}",
     "TD3": f"--model TD3 {_REPLAY}",
 }

@@ -15,7 +15,8 @@ from harness import NO_RECIPE, in_turn, ours, peer, print_machine
 EQUAL = {"batch_size": 256, "learning_starts": 0, "policy_kwargs": {"net_arch": [256, 256]}}
 AS_THE_PEERS = (
     "--model.hidden_sizes [256,256] --model.activation relu --model.layer_norm false "
-    "--model.optimizer adam --model.n_step 1 --model.actor_delay 1"
+    "--model.optimizer adam --model.n_step 1 --model.actor_delay 1 "
+    "--model.minibatch_size 256 --model.weight_decay 0 --model.balance_inputs false"
 )
 # Products of three 256 x 256 matrices in an update. The narrow layers add about a tenth.
 WIDE_PRODUCTS = {"TD3": 11.5, "SAC": 16}

@@ -88,7 +88,8 @@ class Agent(LightningModule):
     default_rollout_steps = 128
     default_steps = 1_000_000
     few_copies = 256  # with more, defaults follow their number: see `config/many_copies.py`
-    adapts_rollouts = False  # their length, overlap and staggering follow the environment
+    adapts_rollouts = False  # their length and overlap follow the environment
+    staggers_episodes = False  # where the environment allows it
     foreign_hooks: ClassVar[dict[str, str]] = {}  # those that it never calls, and its own for each
 
     settings: Settings

@@ -48,6 +48,12 @@ def q_targets(rewards: Tensor, discounts: Tensor, next_values: list[Tensor]) -> 
     return rewards + discounts * torch.stack(next_values).amin(dim=0)
 
 
+def pessimistic_value(values: list[Tensor], pessimism: float) -> Tensor:
+    """The smaller twin value, less a share of their gap (Cetin and Celiktutan 2023)."""
+    first, second = values
+    return torch.minimum(first, second).sub((first - second).abs(), alpha=pessimism)
+
+
 def q_loss(values: Tensor, targets: Tensor) -> Tensor:
     """The squared TD error, summed over the critics. `values` has a row for each critic."""
     return (values - targets).square().sum(dim=0)

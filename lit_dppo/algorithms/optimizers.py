@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lit_dppo.algorithms.soap import Soap
+from lit_dppo.algorithms.soap import OneSidedSoap, Soap
 
 _NEGLIGIBLE_MOMENTUM = 1e-30
 
@@ -16,8 +16,8 @@ def make_optimizer(name: str, groups: list[dict[str, Any]]) -> Optimizer:
     """`groups` are torch's parameter groups, each with its rate."""
     if name == "rmsprop":
         return torch.optim.RMSprop(groups, eps=1e-5, foreach=True)
-    if name == "soap":
-        return Soap(groups, betas=(0.9, 0.99), eps=1e-5, fused=True)
+    if soap := {"soap": Soap, "one_sided_soap": OneSidedSoap}.get(name):
+        return soap(groups, betas=(0.9, 0.99), eps=1e-5, fused=True)
     adam = torch.optim.Adam(groups, eps=1e-5, amsgrad=name == "amsgrad", fused=True)
     # So that a GradScaler unscales the gradients before we clip them.
     adam._step_supports_amp_scaling = False

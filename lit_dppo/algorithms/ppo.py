@@ -114,6 +114,7 @@ class PPO(OnPolicyAgent):
     default_num_envs = 32
     default_rollout_steps = 32
     adapts_rollouts = True
+    staggers_episodes = True
     settings: Settings
 
     def __init__(self, **settings: object) -> None:

@@ -38,12 +38,22 @@ class SoftActorCritics(ActorQCritics):
 
     value_scale: Tensor
     reward_size: Tensor  # the root mean square in this run
+    matrices: dict[str, list[Tensor]]  # the weights that decay, by parameter group
 
     def __init__(self, architecture: Architecture, temperature: float) -> None:
         super().__init__(architecture, critics=2)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(temperature)))
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_size", torch.zeros(()))
+
+    def list_weights(self) -> None:
+        """Also those that decay. An encoder is left out, as it may have been trained before."""
+        super().list_weights()
+        self.matrices = {"actor": [], "critic": []}
+        for name in ("actor", "critic"):
+            for path, weight in self.get_submodule(name).named_parameters():
+                if weight.ndim == 2 and weight.requires_grad and ".encoder." not in path:
+                    self.matrices[name].append(weight.detach())
 
     def unscaled(self, values: Tensor) -> Tensor:
         """Undoes `value_scale`."""
@@ -78,13 +88,31 @@ class SAC(OffPolicyAgent):
             "Rewards summed before bootstrapping. `auto` is the 1 to 3 steps that come nearest to "
             f"{N_STEP_SECONDS} seconds, by the environment's `dt`. It is 2 where there is none.",
         )
+        pessimism = Setting(
+            NOT_NEGATIVE,
+            0.3,
+            "Targets take the smaller of the twin critics' values, less this share of their gap.",
+        )
+        weight_decay = Setting(
+            NOT_NEGATIVE,
+            0.1,
+            "Each update shrinks the weight matrices by this times the learning rate. It spares "
+            "an encoder's, and does not apply if the optimiser is yours.",
+        )
+        balance_inputs = Setting(
+            FLAG,
+            True,
+            "The critics scale actions up and observations down, where these outnumber them.",
+            fixed=True,
+        )
+        minibatch_size = OffPolicyAgent.Settings.minibatch_size.with_default(128)
         hidden_sizes = OffPolicyAgent.Settings.hidden_sizes.with_default((128, 128))
-        activation = OffPolicyAgent.Settings.activation.with_default("silu")
         layer_norm = OffPolicyAgent.Settings.layer_norm.with_default(True)
-        optimizer = OffPolicyAgent.Settings.optimizer.with_default("soap")
-        actor_delay = OffPolicyAgent.Settings.actor_delay.with_default(2)
-        tau = OffPolicyAgent.Settings.tau.with_default(0.02)
+        optimizer = OffPolicyAgent.Settings.optimizer.with_default("one_sided_soap")
+        actor_delay = OffPolicyAgent.Settings.actor_delay.with_default(3)
+        tau = OffPolicyAgent.Settings.tau.with_default(0.03)
 
+    staggers_episodes = True
     settings: Settings
     network: SoftActorCritics
     _sampled: tuple[ReplayBatch, Tensor] | None = None  # `actor_loss`'s batch and log-probabilities
@@ -123,7 +151,8 @@ class SAC(OffPolicyAgent):
         network = self.network
         actions, log_probs = self.sample_actions(batch.next_observations, batch.noise)
         values = [critic(batch.next_observations, actions) for critic in network.target_critic]
-        targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
+        value = losses.pessimistic_value(values, self.settings.pessimism)
+        targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, [value])
         # Counted from the target entropy, or a bonus below zero would pay for ending the episode.
         bonus = network.log_temperature.exp() * (-log_probs - self._target_entropy)
         return targets + batch.discounts * bonus
@@ -134,6 +163,16 @@ class SAC(OffPolicyAgent):
         features, _ = actor.features(observations)
         distribution = cast(SquashedGaussian, actor.distribution)  # or a subclass's own like it
         return distribution.reparameterized(actor.outputs(features, None), noise)
+
+    def before_update(self) -> None:
+        """Decays the weights. Under a layer norm, growing ones would learn ever more slowly."""
+        super().before_update()
+        if not (self.default_optimizer and self.settings.weight_decay):
+            return
+        for group in self.default_optimizer.param_groups:
+            matrices = self.network.matrices.get(group.get("name"))
+            if matrices and group["name"] not in self.frozen_groups():
+                torch._foreach_mul_(matrices, 1 - group["lr"] * self.settings.weight_decay)
 
     def _update_units(self, rollout: Rollout) -> None:
         """Centres the rewards, and rescales the critics' outputs to their size."""

@@ -58,9 +58,10 @@ class ModelSettings(BaseSettings):
         one_of("linear", "constant"), "linear", "`linear` falls to zero over the run."
     )
     optimizer = Setting(
-        one_of("adam", "amsgrad", "rmsprop", "soap"),
+        one_of("adam", "amsgrad", "rmsprop", "soap", "one_sided_soap"),
         "adam",
-        "`soap` learns more from each sample, and takes longer per update.",
+        "`soap` learns more from each sample, and takes longer per update. `one_sided_soap` lies "
+        "between it and `adam`.",
         fixed=True,
     )
     max_grad_norm = Setting(

@@ -24,6 +24,8 @@ _EARLY_AXES_STEPS = (4, 12, 24)
 class Soap(torch.optim.Adam):
     """A matrix's moments are kept in its axes' coordinates. It has no weight decay."""
 
+    sides: tuple[str, ...] = ("output", "input")  # of a matrix, that get axes
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._step_supports_amp_scaling = False  # so a GradScaler unscales and skips steps itself
@@ -55,7 +57,7 @@ class Soap(torch.optim.Adam):
             if parameter.ndim == 2 and max(parameter.shape) <= LONGEST_SIDE:
                 count = self._counts.get(parameter, 0)
                 self._counts[parameter] = count + 1
-                _track_axes(gradient, state, count)
+                _track_axes(gradient, state, count, self.sides)
                 gradient = _onto_axes(gradient, state)
                 moved.append(torch.zeros_like(gradient))
                 matrices.append((parameter, moved[-1], state))
@@ -66,7 +68,7 @@ class Soap(torch.optim.Adam):
         if moved:
             _adam_step(moved, gradients, states, group)
         for parameter, step, state in matrices:
-            parameter.addmm_(state["output_axes"].t(), step.mm(state["input_axes"]))
+            parameter.add_(_off_axes(step, state))
 
     def _state_of(self, parameter: Tensor) -> State:
         state = self.state[parameter]
@@ -75,6 +77,12 @@ class Soap(torch.optim.Adam):
             state["exp_avg"] = torch.zeros_like(parameter)
             state["exp_avg_sq"] = torch.zeros_like(parameter)
         return state
+
+
+class OneSidedSoap(Soap):
+    """Only the inputs get axes, which halves the work."""
+
+    sides = ("input",)
 
 
 def _adam_step(
@@ -100,16 +108,18 @@ def _adam_step(
     )
 
 
-def _track_axes(gradient: Tensor, state: State, step: int) -> None:
+def _track_axes(gradient: Tensor, state: State, step: int, sides: tuple[str, ...]) -> None:
     if step % _STEPS_PER_COVARIANCE:
         return
-    for name, side in (("output_covariance", gradient), ("input_covariance", gradient.t())):
-        covariance = linear(side, side)
+    for side in sides:
+        rows = gradient if side == "output" else gradient.t()
+        covariance = linear(rows, rows)
+        name = f"{side}_covariance"
         state[name] = state[name].lerp_(covariance, _COVARIANCE_RATE) if step else covariance
     if step % _STEPS_PER_AXES == 0 or step in _EARLY_AXES_STEPS:
         momentum = _off_axes(state["exp_avg"], state) if step else state["exp_avg"]
-        state["output_axes"] = _principal_axes(state["output_covariance"])
-        state["input_axes"] = _principal_axes(state["input_covariance"])
+        for side in sides:
+            state[f"{side}_axes"] = _principal_axes(state[f"{side}_covariance"])
         # The second moments stay put: axes come sorted by variance, so each keeps its role.
         state["exp_avg"] = _onto_axes(momentum, state)
 
@@ -125,8 +135,11 @@ def _principal_axes(covariance: Tensor) -> Tensor:
 
 
 def _onto_axes(matrix: Tensor, state: State) -> Tensor:
-    return linear(state["output_axes"] @ matrix, state["input_axes"])
+    if "output_axes" in state:
+        matrix = state["output_axes"] @ matrix
+    return linear(matrix, state["input_axes"])
 
 
 def _off_axes(matrix: Tensor, state: State) -> Tensor:
-    return state["output_axes"].t() @ (matrix @ state["input_axes"])
+    matrix = matrix @ state["input_axes"]
+    return state["output_axes"].t() @ matrix if "output_axes" in state else matrix

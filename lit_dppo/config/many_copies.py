@@ -14,6 +14,7 @@ _COPIES_FOR_WIDE_NETWORKS = 1024
 _WIDE_NETWORKS = (512, 256, 128)
 _MINIBATCHES_PER_EPOCH = 16
 _FEWEST_UPDATES_PER_STEP = 4  # of the whole batch of copies
+_SAMPLES_PER_COPY = 4  # in a minibatch from replay
 _REPLAY_STEPS = 256  # of each copy
 _LARGEST_REPLAY = 2**21  # each rank holds all of it
 
@@ -26,6 +27,7 @@ class Algorithm(Protocol):
     default_steps: int
     few_copies: int
     adapts_rollouts: bool
+    staggers_episodes: bool
 
     @property
     def Settings(self) -> type[BaseSettings]:
@@ -59,7 +61,7 @@ def model_defaults(
         growth = copies / algorithm.few_copies
         updates = max(_FEWEST_UPDATES_PER_STEP, algorithm.few_copies / growth)
         values["updates_per_step"] = updates / copies
-        values["minibatch_size"] = round(stock["minibatch_size"] * growth)
+        values["minibatch_size"] = _SAMPLES_PER_COPY * copies
         values["warmup_steps"] = max(stock["warmup_steps"], samples)
         values["replay_size"] = max(
             stock["replay_size"], min(_LARGEST_REPLAY, _REPLAY_STEPS * copies)

@@ -313,7 +313,8 @@ def _rollout_rules(
     enough = math.ceil(samples / data["num_envs"])
     rollout_steps = data.rollout_steps or max(algorithm.default_rollout_steps, enough)
     adapts = algorithm.adapts_rollouts and not data.whole_episodes
-    wants_stagger = adapts or backend.runs_in_learner
+    wants_stagger = algorithm.staggers_episodes and not data.whole_episodes
+    wants_stagger |= backend.runs_in_learner
     can_cut = can_stagger(backend, facts) and data.timeout_reward is None
     has_long_episodes = (facts.episode_limit or 0) > rollout_steps and data["num_envs"] > 1
     staggers = wants_stagger and can_cut and has_long_episodes

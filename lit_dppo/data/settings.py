@@ -120,7 +120,7 @@ class DataSettings(BaseSettings):
         FLAG.or_null(),
         None,
         "Cut some training episodes short, so that a rollout holds starts and all later parts of "
-        "an episode. Null is true where it can be for PPO and for tensor simulators, and with "
+        "an episode. Null is true where it can be for PPO, SAC and tensor simulators, and with "
         "`episode_steps`.",
     )
     workers = Setting(

@@ -14,6 +14,8 @@ from lit_dppo.networks.encoders import build_encoder
 from lit_dppo.networks.layers import Dense, Memory, linear
 from lit_dppo.networks.precision import in_float32, without_autocast
 
+_LARGEST_IMBALANCE = 16
+
 
 class Trunk(nn.Module):
     """Picks its columns of the observation, encodes them, and applies the dense layers.
@@ -22,6 +24,7 @@ class Trunk(nn.Module):
     """
 
     _indices: Tensor
+    _scales: Tensor | None
 
     def __init__(
         self,
@@ -42,6 +45,8 @@ class Trunk(nn.Module):
         self.encoder: nn.Module | None = None
         if architecture.encoder or architecture.convolves(groups):
             self.encoder, size = build_encoder(architecture, groups, size)
+        scales = _balance(size, extra_size) if architecture.balance_inputs and extra_size else None
+        self.register_buffer("_scales", scales, persistent=False)
         sizes = [size + extra_size, *architecture.hidden_sizes]
         self.dense = Dense(
             sizes, architecture.activation, architecture.orthogonal_init, architecture.layer_norm
@@ -59,7 +64,15 @@ class Trunk(nn.Module):
             features = encoded.reshape(*features.shape[:-1], encoded.shape[-1])
         if extra is not None:
             features = torch.cat([features, extra], dim=-1)
+            if self._scales is not None:
+                features = features * self._scales
         return self.dense(features)
+
+
+def _balance(observations: int, actions: int) -> Tensor:
+    """A factor for each input. Among many observations, a critic would miss what actions do."""
+    imbalance = min(max(1, observations / actions), _LARGEST_IMBALANCE)
+    return torch.tensor([min(1, 2 / imbalance)] * observations + [imbalance**0.5] * actions)
 
 
 class Actor(nn.Module):

@@ -36,6 +36,7 @@ class Architecture:
     recurrent: bool = False
     recurrent_size: int = 0
     layer_norm: bool = False
+    balance_inputs: bool = False  # in a Q critic, between the observations and the actions
     orthogonal_init: bool = False
     output_gain: float = 1.0
     log_std_init: float = 0.0

@@ -7,15 +7,17 @@ from lit_dppo.rollout.messages import ENDLESS_EPISODE_STEPS, Job
 _GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractional parts of its multiples are evenly spread
 _LONG_EPISODE = 500  # steps
 _SHORT_SHARE = 0.2  # of the time limit
+_SHORTEST_SHARE = 0.1
+_REPLAY_SECONDS = 5.0  # long enough to start moving, and too short to wander off
 
 
 class EpisodeCuts:
     """The episode lengths of a worker's copies, for one rollout.
 
     With `job.staggers`, each copy's first episode is cut at another step, so that the copies do not
-    all restart together. If episodes are long and actions continuous, every second copy also goes
-    on with short episodes. Otherwise a rollout would hold few starts, and a robot that has fallen
-    over could fill much of it.
+    all restart together. If episodes are long and actions continuous, some copies also go on
+    with short episodes. Otherwise a rollout would hold few starts, and a robot that has fallen
+    over could fill much of it. A run with replay has fewer episodes still, so it cuts more.
 
     Attributes:
         judged: The copies that play full episodes. Only their returns and successes are logged.
@@ -32,8 +34,8 @@ class EpisodeCuts:
         self._hides_cuts = job.staggers and not episode_steps
         is_continuous = len(job.architecture.actions.continuous_columns) > 0
         if self._hides_cuts and is_continuous and limit >= _LONG_EPISODE:
-            self.judged = envs % 2 == 0
-            self._later = np.where(self.judged, longest, _SHORT_SHARE * limit)
+            self.judged = envs % (4 if job.fills_replay else 2) == 0
+            self._later = np.where(self.judged, longest, _short_length(job, limit))
         if job.staggers:
             whole = episode_steps or np.minimum(self._later, limit)
             self._first = whole * (1 - envs * _GOLDEN_RATIO % 1)
@@ -47,3 +49,9 @@ class EpisodeCuts:
         if self._hides_cuts:
             return ids[by_itself & self.judged[ids]]
         return ids[by_itself | cut]
+
+
+def _short_length(job: Job, limit: float) -> float:
+    if job.fills_replay and job.step_seconds:
+        return max(_SHORTEST_SHARE * limit, _REPLAY_SECONDS / job.step_seconds)
+    return _SHORT_SHARE * limit

@@ -37,6 +37,8 @@ class Job:
     whole_episodes: int | None = None  # if set, each environment plays this many per rollout
     episode_limit: int | None = None
     staggers: bool = False  # first episodes are cut short at different steps: see `EpisodeCuts`
+    fills_replay: bool = False
+    step_seconds: float | None = None  # in simulated time
     sequence_length: int = 1  # how often the recurrent state is recorded
     in_numpy: bool = False  # the worker acts with the NumPy actor, and needs no torch
     total_envs: int = 0  # of the run; evaluation's copies are numbered from there

@@ -21,7 +21,8 @@ from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.sizes import NetworkSize, actor_size, critic_size
 
 _FLOAT = 4  # bytes
-_MOMENTS = {"adam": 2, "amsgrad": 3, "rmsprop": 1, "soap": 2}  # that are kept for each weight
+# So many are kept for each weight.
+_MOMENTS = {"adam": 2, "amsgrad": 3, "rmsprop": 1, "soap": 2, "one_sided_soap": 2}
 
 
 class Learners(NamedTuple):
@@ -104,7 +105,7 @@ def _optimizer_state(agent: Agent, networks: _Networks) -> int:
     name = agent.settings.optimizer
     matrices = [sides for network in networks.trained for sides in network.matrices]
     count = _MOMENTS[name] * sum(map(math.prod, matrices))
-    if name == "soap":  # a covariance and its axes, for each side
+    if name.endswith("soap"):  # a covariance and its axes, for each side at most
         count += sum(2 * (a * a + b * b) for a, b in matrices if max(a, b) <= LONGEST_SIDE)
     return count
 

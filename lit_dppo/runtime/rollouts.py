@@ -112,6 +112,8 @@ class Rollouts:
             whole_episodes=data.whole_episodes,
             episode_limit=self._facts.episode_limit,
             staggers=data["stagger_episodes"],
+            fills_replay="replay_size" in plan.model,
+            step_seconds=self._facts.step_seconds,
             sequence_length=plan.model.get("sequence_length", 1),
             info_keys=tuple(data.info_keys),
             in_numpy=numpy_actor.can_act(architecture),

@@ -122,6 +122,27 @@ def test_only_long_episodes_of_continuous_actions_are_shortened(env, lengths):
     assert EpisodeCuts(job, None).lengths(np.ones(2)).tolist() == lengths
 
 
+@pytest.mark.parametrize(
+    ("env", "kwargs", "short"),
+    [
+        ("HalfCheetah-v5", {}, 100),  # 5 s
+        ("HalfCheetah-v5", {"frame_skip": 2}, 250),
+        ("HalfCheetah-v5", {"frame_skip": 10}, 100),  # a tenth of the limit
+        ("MountainCarContinuous-v0", {}, 200),  # it has no dt
+    ],
+)
+def test_sac_plays_short_episodes_in_three_copies_of_four(env, kwargs, short):
+    class Watching(lit_dppo.SAC):
+        def minibatches(self, rollout):
+            cuts.append(rollout.segment.truncated)
+            return super().minibatches(rollout)
+
+    cuts = []
+    train(env, 4 * 512, model=Watching(warmup_steps=10_000), data={"env_kwargs": kwargs})
+    lengths = [set(np.diff(np.flatnonzero(copy)).tolist()) for copy in np.concatenate(cuts).T]
+    assert lengths == [set(), {short}, {short}, {short}]
+
+
 def test_a_finished_run_with_overlap_goes_on_as_if_its_budget_had_been_larger():
     options = {"data": TINY, "model": {"lr_schedule": "constant"}}
     whole, half = (train("Pendulum-v1", steps, **options) for steps in (256, 128))

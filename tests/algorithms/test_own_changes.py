@@ -47,7 +47,8 @@ def weights(run, part):
 )
 def test_an_edit_to_losses_py_is_what_trains(algorithm, function, part, monkeypatch):
     """A loss that is edited to zero leaves its weights where they began."""
-    quiet = {"entropy_weight": 0, "bounds_weight": 0} if algorithm == "PPO" else {}
+    others = {"PPO": {"entropy_weight": 0, "bounds_weight": 0}, "SAC": {"weight_decay": 0}}
+    quiet = others.get(algorithm, {})
     still = {"lr": 0} | ({"temperature_lr": 0} if algorithm == "SAC" else {})
     untrained = weights(trained(algorithm, **quiet | still), part)
     assert not torch.equal(weights(trained(algorithm, **quiet), part), untrained)

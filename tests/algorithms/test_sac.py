@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import TINY, TINY_SAC, assert_same_weights, checkpoint, logged, train
+from helpers import TINY, TINY_SAC, TINY_TD3, assert_same_weights, checkpoint, logged, train
 from lightning.pytorch import Trainer
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
@@ -47,7 +47,7 @@ def test_the_loss_and_its_gradients_by_hand():
         return action, -0.5 - 0.5 * math.log(2 * math.pi) + 1.5 - math.log(1 - action**2)
 
     (action, log_prob), (next_action, next_log_prob) = draw(1), draw(-1)
-    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + 2 + 0.5 * (1 - next_log_prob))
+    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + 2 - 0.3 * (3 - 2) + 0.5 * (1 - next_log_prob))
     critic_loss = (1.5 - target) ** 2 + (2.5 - target) ** 2
     actor_loss = 0.5 * log_prob - (1 + 2 * action)
     loss = agent.loss(batch)
@@ -72,6 +72,44 @@ def test_log_probabilities_are_torchs_and_stay_finite_at_the_bounds():
     assert distribution.reparameterized(1e3 * outputs.float(), noise.float())[1].isfinite().all()
 
 
+@pytest.mark.parametrize(
+    ("observations", "actions", "balance", "scales"),
+    [
+        (8, 2, True, (0.5, 2)),
+        (8, 2, False, (1, 1)),
+        (2, 8, True, (1, 1)),
+        (99, 1, True, (1 / 8, 4)),
+    ],
+)
+def test_critics_balance_actions_against_observations(observations, actions, balance, scales):
+    boxes = (space_to_plain(spaces.Box(-1, 1, (size,))) for size in (observations, actions))
+    agent = lit_dppo.SAC()
+    agent.build(Architecture(*boxes, [], "relu", "squashed_gaussian", balance_inputs=balance))
+    critic = agent.network.critic[0]
+    set_weights(critic.head, [[1.0] * (observations + actions)], [0.0])
+    value = critic(torch.ones(1, observations), torch.ones(1, actions))
+    assert value.item() == pytest.approx(observations * scales[0] + actions * scales[1])
+
+
+@pytest.mark.parametrize("driver", ["run", "fit"])
+def test_weight_matrices_decay_in_their_own_updates(driver):
+    class Still(lit_dppo.SAC):
+        def loss(self, batch):
+            return 0 * super().loss(batch)
+
+    def weights(decay):
+        settings = TINY_TD3 | {"lr": 0.01, "critic_lr": 0.02, "lr_schedule": "constant"}
+        run = train(ENV, 112, driver, data=TINY, model=Still(**settings, weight_decay=decay))
+        return checkpoint(run)["state_dict"], checkpoint(run)["progress"]["updates"]
+
+    (first, _), (last, updates) = weights(0), weights(0.5)
+    shares = {"actor": 0.995 ** (updates // 3), "critic": 0.99**updates}
+    assert updates >= 12
+    for name, weight in last.items():
+        if (group := name.split(".")[1]) in shares:
+            assert_close(weight, first[name] * (shares[group] if weight.ndim == 2 else 1))
+
+
 def test_the_size_of_the_rewards_changes_nothing_but_the_values():
     runs = [train(ENV, 256, data=TINY | {"reward_scale": s}, model=TINY_SAC) for s in (1, 1024)]
     small, large = (checkpoint(run)["state_dict"] for run in runs)
@@ -86,7 +124,7 @@ def test_the_temperature_steers_toward_the_target_entropy(target, direction):
     run = train(ENV, 256, data=TINY, model=model)
     moved = checkpoint(run)["state_dict"]["network.log_temperature"].item() - math.log(0.01)
     assert moved == pytest.approx(
-        direction * 0.1 * 24, rel=0.02
+        direction * 0.1 * 16, rel=0.02
     )  # Adam's steps on the actor's turns
     assert logged(run, "train/temperature")
 

@@ -5,7 +5,7 @@ import torch
 from helpers import TINY, train
 from torch.testing import assert_close
 
-from lit_dppo.algorithms.soap import Soap
+from lit_dppo.algorithms.soap import OneSidedSoap, Soap
 from lit_dppo.errors import RunError
 
 OPTIONS = {"betas": (0.9, 0.99), "eps": 1e-8, "fused": True}
@@ -26,12 +26,24 @@ def test_the_first_step_is_the_gradient_with_its_singular_values_set_to_one():
     assert_close(bias, torch.tensor([-0.1, 0.1]).double())
 
 
+def test_one_sided_steps_are_signs_along_the_inputs_axes():
+    torch.manual_seed(0)
+    left, right = rotation(3), rotation(3)
+    weight = torch.zeros(3, 3, dtype=torch.float64)
+    weight.grad = left @ torch.diag(torch.tensor([9.0, 1, 0.2]).double()) @ right
+    OneSidedSoap([weight], lr=0.1, **OPTIONS).step()
+    assert_close(weight, -0.1 * left.sign() @ right, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kind", [Soap, OneSidedSoap])
 @pytest.mark.parametrize("seed", range(3))
-def test_rotating_the_gradients_rotates_the_whole_path(seed):
+def test_rotating_the_gradients_rotates_the_whole_path(seed, kind):
     torch.manual_seed(seed)
     left, right = rotation(4), rotation(4)
+    if kind is OneSidedSoap:
+        left = torch.eye(4, dtype=torch.float64)
     plain, turned = (torch.zeros(4, 4, dtype=torch.float64) for _ in range(2))
-    optimizer = Soap([plain, turned], lr=0.1, **OPTIONS)
+    optimizer = kind([plain, turned], lr=0.1, **OPTIONS)
     for _ in range(90):
         plain.grad = torch.randn_like(plain) + 0.5
         turned.grad = left @ plain.grad @ right

@@ -15,6 +15,7 @@ LATER_PPO = {
     "entropy_decay": False,
 }
 LATER_OFF_POLICY: dict[str, object] = {"hindsight": 0.0}
+LATER_SAC = {"pessimism": 0.0, "weight_decay": 0.0, "balance_inputs": False}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
     "second_simulator": None,
@@ -47,6 +48,8 @@ def upgrade_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
     settings = _LATER_MODEL | checkpoint["hyper_parameters"]
     if "replay_size" in settings:
         settings = LATER_OFF_POLICY | settings
+    if "temperature_init" in settings:
+        settings = LATER_SAC | settings
     if "clip_range" in settings:
         settings = LATER_PPO | settings
     history = {"returns": checkpoint["progress"].get("recent_returns", [])}

@@ -6,12 +6,13 @@ Settings here are flat, with keys as they are written in flags: `model.lr`.
 from collections.abc import Mapping
 from typing import Any
 
-from lit_dppo.checkpoint.migrations.checkpoints import LATER_OFF_POLICY, LATER_PPO
+from lit_dppo.checkpoint.migrations.checkpoints import LATER_OFF_POLICY, LATER_PPO, LATER_SAC
 
 # Earlier releases wrote null for these, and `auto` for some of the model's, in place of the value.
 _ONCE_UNDECIDED = ("rollout_steps", "overlap", "stagger_episodes")
 # Later settings, each with the value that does what a release without it did.
-_AS_BEFORE = [(f"model.{name}", value) for name, value in (LATER_PPO | LATER_OFF_POLICY).items()]
+_LATER = LATER_PPO | LATER_OFF_POLICY | LATER_SAC
+_AS_BEFORE = [(f"model.{name}", value) for name, value in _LATER.items()]
 ONLY_FOR_DEMOS = ("cloning_updates", "cloning_weight", "demo_share")  # of the model's settings
 
 
