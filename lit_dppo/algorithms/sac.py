@@ -1,20 +1,22 @@
 """Soft actor-critic (Haarnoja et al. 2018), with a learnt temperature."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.off_policy import ActorQCritics, OffPolicyAgent
-from lit_dppo.config.plan import N_STEP_SECONDS
+from lit_dppo.config.plan import N_STEP_SECONDS, Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.distributions import SquashedGaussian
+from lit_dppo.rollout.messages import Snapshot
 from lit_dppo.settings import (
     AUTO,
     FLAG,
@@ -91,7 +93,8 @@ class SAC(OffPolicyAgent):
         pessimism = Setting(
             NOT_NEGATIVE,
             0.3,
-            "Targets take the smaller of the twin critics' values, less this share of their gap.",
+            "Targets take the smaller of the twin critics' values. Once an episode has terminated, "
+            "they also take off this share of the twins' gap.",
         )
         weight_decay = Setting(
             NOT_NEGATIVE,
@@ -115,6 +118,7 @@ class SAC(OffPolicyAgent):
     staggers_episodes = True
     settings: Settings
     network: SoftActorCritics
+    _has_terminated = False  # any episode of this run. Where none can fail, caution only slows it
     _sampled: tuple[ReplayBatch, Tensor] | None = None  # `actor_loss`'s batch and log-probabilities
 
     def loss(self, batch: ReplayBatch) -> Tensor:
@@ -151,8 +155,9 @@ class SAC(OffPolicyAgent):
         network = self.network
         actions, log_probs = self.sample_actions(batch.next_observations, batch.noise)
         values = [critic(batch.next_observations, actions) for critic in network.target_critic]
-        value = losses.pessimistic_value(values, self.settings.pessimism)
-        targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, [value])
+        if self._has_terminated:
+            values = [losses.pessimistic_value(values, self.settings.pessimism)]
+        targets = losses.q_targets(batch.rewards / network.value_scale, batch.discounts, values)
         # Counted from the target entropy, or a bonus below zero would pay for ending the episode.
         bonus = network.log_temperature.exp() * (-log_probs - self._target_entropy)
         return targets + batch.discounts * bonus
@@ -164,13 +169,37 @@ class SAC(OffPolicyAgent):
         distribution = cast(SquashedGaussian, actor.distribution)  # or a subclass's own like it
         return distribution.reparameterized(actor.outputs(features, None), noise)
 
+    def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
+        """Also notes the first episode that terminates, on any rank."""
+        self._has_terminated = self._has_terminated or bool(rollout.reward_summary().terminal.count)
+        return super().minibatches(rollout)
+
+    def with_exploration(self, snapshot: Snapshot) -> Snapshot:
+        """Short episodes wait for that too."""
+        snapshot = super().with_exploration(snapshot)
+        return dataclasses.replace(snapshot, short_episodes=self._has_terminated)
+
+    def follow(self, plan: Plan) -> None:
+        """Also forgets an earlier run's episodes."""
+        super().follow(plan)
+        self._has_terminated = False
+
+    def learner_state(self) -> dict[str, Any]:
+        """With whether an episode has terminated."""
+        return super().learner_state() | {"has_terminated": self._has_terminated}
+
+    def load_learner_state(self, state: dict[str, Any]) -> None:
+        """Take what `learner_state` gave."""
+        super().load_learner_state(state)
+        self._has_terminated = state["has_terminated"]
+
     def before_update(self) -> None:
         """Decays the weights. Under a layer norm, growing ones would learn ever more slowly."""
         super().before_update()
         if not (self.default_optimizer and self.settings.weight_decay):
             return
         for group in self.default_optimizer.param_groups:
-            matrices = self.network.matrices.get(group.get("name"))
+            matrices = self.network.matrices.get(group.get("name", ""))
             if matrices and group["name"] not in self.frozen_groups():
                 torch._foreach_mul_(matrices, 1 - group["lr"] * self.settings.weight_decay)
 

@@ -23,7 +23,7 @@ class EpisodeCuts:
         judged: The copies that play full episodes. Only their returns and successes are logged.
     """
 
-    def __init__(self, job: Job, episode_steps: int | None) -> None:
+    def __init__(self, job: Job, episode_steps: int | None, short_episodes: bool = True) -> None:
         envs = np.array(job.envs)
         limit = job.episode_limit or np.inf
         is_endless = job.whole_episodes and not job.episode_limit
@@ -33,7 +33,7 @@ class EpisodeCuts:
         self.judged = np.ones(len(envs), bool)
         self._hides_cuts = job.staggers and not episode_steps
         is_continuous = len(job.architecture.actions.continuous_columns) > 0
-        if self._hides_cuts and is_continuous and limit >= _LONG_EPISODE:
+        if short_episodes and self._hides_cuts and is_continuous and limit >= _LONG_EPISODE:
             self.judged = envs % (4 if job.fills_replay else 2) == 0
             self._later = np.where(self.judged, longest, _short_length(job, limit))
         if job.staggers:

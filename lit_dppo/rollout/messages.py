@@ -70,6 +70,7 @@ class Snapshot:
     warming_up: bool = False  # act at random, until the replay has enough transitions
     fraction_done: float = 0.0  # of the run, for the environments' `set_progress`
     acting: Acting = "likeliest"  # in evaluation only
+    short_episodes: bool = True  # whether a staggering job may play some: see `EpisodeCuts`
 
     def to_plain(self) -> dict[str, Any]:
         """Without our own classes, so that a saved snapshot outlives changes to them."""

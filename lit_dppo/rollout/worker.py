@@ -88,7 +88,7 @@ class Worker:
         backend.set_progress(snapshot.fraction_done)
         if not job.whole_episodes:
             self.policy.actor.draw_ahead(self.generators, job.rollout_steps)
-        cuts = EpisodeCuts(job, episode_steps)
+        cuts = EpisodeCuts(job, episode_steps, snapshot.short_episodes)
         backend.judged = cuts.judged
         tape = self._record(cuts)
         segment = tape.segment(self.policy, snapshot.version, backend.infos)

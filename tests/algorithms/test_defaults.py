@@ -123,24 +123,37 @@ def test_only_long_episodes_of_continuous_actions_are_shortened(env, lengths):
 
 
 @pytest.mark.parametrize(
-    ("env", "kwargs", "short"),
+    ("seconds", "falls", "short"),
     [
-        ("HalfCheetah-v5", {}, 100),  # 5 s
-        ("HalfCheetah-v5", {"frame_skip": 2}, 250),
-        ("HalfCheetah-v5", {"frame_skip": 10}, 100),  # a tenth of the limit
-        ("MountainCarContinuous-v0", {}, 200),  # it has no dt
+        (0.02, True, {250}),  # 5 s
+        (0.1, True, {100}),  # a tenth of the limit
+        (None, True, {200}),
+        (0.1, False, set()),
     ],
 )
-def test_sac_plays_short_episodes_in_three_copies_of_four(env, kwargs, short):
+def test_sac_plays_short_episodes_once_one_has_terminated(seconds, falls, short):
     class Watching(lit_dppo.SAC):
         def minibatches(self, rollout):
             cuts.append(rollout.segment.truncated)
             return super().minibatches(rollout)
 
+    class FallsOnce(Probe):
+        dt = seconds
+        steps = 0
+
+        def outcome(self, action):
+            self.steps += 1
+            return 1.0, falls and self.steps == 1
+
+    def limited():
+        return gym.make(
+            gym.envs.registration.EnvSpec("Falls-v0", FallsOnce, max_episode_steps=1000)
+        )
+
     cuts = []
-    train(env, 4 * 512, model=Watching(warmup_steps=10_000), data={"env_kwargs": kwargs})
+    train(limited, 4 * 528, model=Watching(warmup_steps=10_000))
     lengths = [set(np.diff(np.flatnonzero(copy)).tolist()) for copy in np.concatenate(cuts).T]
-    assert lengths == [set(), {short}, {short}, {short}]
+    assert lengths == [set(), short, short, short]
 
 
 def test_a_finished_run_with_overlap_goes_on_as_if_its_budget_had_been_larger():

@@ -28,10 +28,12 @@ def set_weights(layer, weights, biases):
     layer.load_state_dict({"weight": tensor(weights), "bias": tensor(biases)})
 
 
-def test_the_loss_and_its_gradients_by_hand():
+@pytest.mark.parametrize(("has_terminated", "next_bias"), [(False, 2), (True, 2 - 0.3 * (3 - 2))])
+def test_the_loss_and_its_gradients_by_hand(has_terminated, next_bias):
     agent = lit_dppo.SAC(temperature_init=0.5, target_entropy=-1, actor_delay=1)
     agent.build(linear_architecture(1))
     agent.run = SimpleNamespace(progress=SimpleNamespace(updates=0))
+    agent.load_learner_state({"lr_factor": 1, "has_terminated": has_terminated})
     network = agent.network
     network.value_scale.fill_(4)
     set_weights(network.actor.head, [[0.5], [0.0]], [0.0, 0.0])  # the log deviation is -1.5
@@ -47,7 +49,7 @@ def test_the_loss_and_its_gradients_by_hand():
         return action, -0.5 - 0.5 * math.log(2 * math.pi) + 1.5 - math.log(1 - action**2)
 
     (action, log_prob), (next_action, next_log_prob) = draw(1), draw(-1)
-    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + 2 - 0.3 * (3 - 2) + 0.5 * (1 - next_log_prob))
+    target = 8 / 4 + 0.9 * (-1 + 2 * next_action + next_bias + 0.5 * (1 - next_log_prob))
     critic_loss = (1.5 - target) ** 2 + (2.5 - target) ** 2
     actor_loss = 0.5 * log_prob - (1 + 2 * action)
     loss = agent.loss(batch)

@@ -15,7 +15,7 @@ LATER_PPO = {
     "entropy_decay": False,
 }
 LATER_OFF_POLICY: dict[str, object] = {"hindsight": 0.0}
-LATER_SAC = {"pessimism": 0.0, "weight_decay": 0.0, "balance_inputs": False}
+LATER_SAC: dict[str, object] = {"pessimism": 0.0, "weight_decay": 0.0, "balance_inputs": False}
 _LATER_DATA: dict[str, object] = {
     "eval_env_kwargs": None,
     "second_simulator": None,
@@ -33,6 +33,7 @@ _LATER_DATA: dict[str, object] = {
 _LATER_LEARNER = {
     "value_units": {"offset": 0.0, "scale": 1.0, "is_centered": True},
     "novelty": {},
+    "has_terminated": False,
 }
 # Those that a rule could decide in 0.1.0. Its configs hold `auto` or null for the ones that it did.
 _RULED_MODEL = ("lr", "adaptive_kl", "gae_lambda", "entropy_weight", "layer_norm", "n_step")
