@@ -49,9 +49,9 @@ def q_targets(rewards: Tensor, discounts: Tensor, next_values: list[Tensor]) -> 
 
 
 def pessimistic_value(values: list[Tensor], pessimism: float) -> Tensor:
-    """The smaller twin value, less a share of their gap (Cetin and Celiktutan 2023)."""
-    first, second = values
-    return torch.minimum(first, second).sub((first - second).abs(), alpha=pessimism)
+    """The smallest of the critics' values, less a share of its gap to the largest."""
+    smallest, largest = torch.stack(values).aminmax(dim=0)
+    return smallest.sub(largest - smallest, alpha=pessimism)
 
 
 def q_loss(values: Tensor, targets: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def long_run_defaults(
 
 
 def _is_long(algorithm: Algorithm, data: DataSettings, facts: EnvFacts) -> bool:
-    """Imitation and pictures gain more from many updates, and many copies have their own rules."""
+    """Imitation needs many updates, pictures need memory, and many copies have their rules."""
     if (data.steps or 0) < LONG_RUN_STEPS or data["num_envs"] > algorithm.few_copies:
         return False
     groups = Observations(facts.observation_space, pictures=()).groups

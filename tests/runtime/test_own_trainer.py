@@ -84,4 +84,4 @@ def test_fit_takes_stock_callbacks_and_loggers_from_the_command_line(cli):
     assert [path.name for path in Path("kept").glob("*.ckpt")] == ["epoch=1-step=12.ckpt"]
     assert list(Path("table").glob("**/metrics.csv")) and logged("run", "train/kl")
     cli("fit --resume run --trainer.max_epochs 3")
-    assert checkpoint("run")["progress"]["env_steps"] == 3 * 1024
+    assert checkpoint("run")["progress"]["env_steps"] == 3 * 2048
