@@ -56,7 +56,6 @@ class TrainingRun(Protocol):
     progress: Progress
     ranks: Ranks
     filter: Filter
-    max_iterations: int | None
 
     @property
     def fraction_done(self) -> float:

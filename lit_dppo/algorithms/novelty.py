@@ -37,7 +37,7 @@ class Novelty:
         is_dense = self.rollouts_with_signal >= _DENSE_ROLLOUTS
         if is_over or is_dense or not architecture.observations.vector_size:
             return None
-        summary = rollout.reward_summary()
+        summary = rollout.reward_summary
         rewards = summary.ongoing.merged([summary.terminal])
         # An ending is a signal too, unless there was nothing to earn or to escape.
         endings_matter = summary.terminal.count and (rewards.mean[0] or rewards.variance[0])

@@ -211,7 +211,7 @@ class OffPolicyAgent(Agent):
             stored = buffer.as_sampled(own, rollout)
             units.center_on(stored, gamma)
             return size_of(stored, gamma)
-        rewards = rollout.reward_summary()
+        rewards = rollout.reward_summary
         if not rewards.count:
             return earlier_size
         share = rewards.count / max(1, self.run.progress.env_steps)

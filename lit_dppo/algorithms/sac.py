@@ -171,7 +171,7 @@ class SAC(OffPolicyAgent):
 
     def minibatches(self, rollout: Rollout) -> Iterator[ReplayBatch]:
         """Also notes the first episode that terminates, on any rank."""
-        self._has_terminated = self._has_terminated or bool(rollout.reward_summary().terminal.count)
+        self._has_terminated = self._has_terminated or bool(rollout.reward_summary.terminal.count)
         return super().minibatches(rollout)
 
     def with_exploration(self, snapshot: Snapshot) -> Snapshot:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -41,8 +42,9 @@ class Rollout:
         )
         return shaped if self.extra_rewards is None else shaped + self.extra_rewards, terminal
 
+    @functools.cached_property
     def reward_summary(self) -> RewardSummary:
-        """Of those rewards, over the valid steps of every rank."""
+        """Of those rewards, over the valid steps of every rank. All ranks must ask alike."""
         rewards, terminal = map(self.segment.valid_rows, self.rewards())
         return RewardSummary.merged(self.ranks.gather(RewardSummary.of(rewards, terminal)))
 

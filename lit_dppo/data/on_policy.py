@@ -164,7 +164,7 @@ class RolloutBuffer(Buffer):
 
     def _choose_units(self, rollout: Rollout, network: ActorCritic, gamma: float) -> None:
         """A new critic's guesses enter the returns' moments, so they must suit the rewards."""
-        rewards = rollout.reward_summary()
+        rewards = rollout.reward_summary
         earlier_offset = self.units.offset
         self.units.center_on(rewards, gamma)
         is_new = not self.return_moments.count or self.units.offset != earlier_offset
