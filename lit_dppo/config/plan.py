@@ -162,7 +162,7 @@ def make_plan(
     rollouts = data_before_environment(algorithm, data, stored)
     scaled = model_defaults(algorithm, rollouts["num_envs"], rollouts.rollout_steps)
     settings = model_before_environment(algorithm, model, stored)
-    long_run = long_run_defaults(algorithm, model, rollouts, facts)
+    long_run = long_run_defaults(algorithm, settings, model, rollouts, facts)
     scaled |= long_run | _guided_defaults(algorithm, rollouts)
     settings |= {k: v for k, v in scaled.items() if k not in model and k not in stored.model}
     settings = _fill(settings, AUTO, _model_rules(size, facts.step_seconds))

@@ -32,12 +32,7 @@ def choose_reading(
 ) -> Reading:
     """From the settings of those names. What `earlier` weights have learnt from stays as it was."""
     layout = Observations(facts.observation_space, pictures=())
-    if picture_keys is None:
-        is_stack = facts.stacks_frames or encoder == "conv1d"
-        found = [g for g in layout.groups if pictures.looks_like_picture(g.name, g.space, is_stack)]
-    else:
-        found = [_named(layout, key) for key in picture_keys]
-    names = {group.name for group in found}
+    names = find_pictures(facts, picture_keys, encoder)
     keys = choose_keys(facts, _cameras(layout, names), actor_keys, critic_keys, earlier)
 
     scaled: list[str] = []
@@ -63,6 +58,15 @@ def choose_reading(
         "filtered_pictures": filtered,
         "convolutional": convolutional,
     }
+
+
+def find_pictures(facts: EnvFacts, picture_keys: list[str] | None, encoder: str | None) -> set[str]:
+    """The names of the observation groups that new networks read as pictures."""
+    layout = Observations(facts.observation_space, pictures=())
+    if picture_keys is not None:
+        return {_named(layout, key).name for key in picture_keys}
+    is_stack = facts.stacks_frames or encoder == "conv1d"
+    return {g.name for g in layout.groups if pictures.looks_like_picture(g.name, g.space, is_stack)}
 
 
 def doubts(architecture: Architecture) -> list[str]:

@@ -265,6 +265,7 @@ def test_a_subclass_of_a_task_gets_its_recipe(monkeypatch, cli):
         ("Hopper-v5", {"entropy_decay": False}, {}, (64, 1024, False)),
         ("CartPole-v1", {}, {}, (64, 512, False)),
         ("CarRacing-v3", {}, {}, (32, 512, False)),
+        ("CarRacing-v3", {"picture_keys": []}, {}, (64, 1024, True)),
     ],
 )
 def test_a_long_run_has_large_batches_and_a_fading_entropy_bonus(env, model, data, expected):
