@@ -233,6 +233,9 @@ class Agent(LightningModule):
         critic_lr = self.settings.critic_lr
         return {"actor": lr, "critic": lr if critic_lr is None else critic_lr}
 
+    def leave_to_own_optimizer(self) -> None:
+        """Called before the first update, if the run has another optimiser than ours."""
+
     def frozen_groups(self) -> Sequence[str]:
         """The parameter groups that the update under way leaves alone."""
         return ()

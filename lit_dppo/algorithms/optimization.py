@@ -30,6 +30,8 @@ class Optimization:
                 group["params"] = [p for p in agent.parameters() if p.requires_grad]
         if not {id(p) for g in self.groups for p in g["params"]} & set(map(id, agent.parameters())):
             raise UsageError("the optimiser has none of the model's parameters")
+        if agent.default_optimizer not in self.optimizers:
+            agent.leave_to_own_optimizer()
         self._configured = copy.deepcopy(self._options())
         rates = [(group.get("name"), group["lr"]) for group in self.groups]
         is_default = self.optimizers == [agent.default_optimizer] and not self.schedulers

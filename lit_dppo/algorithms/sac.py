@@ -14,6 +14,7 @@ from lit_dppo.config.plan import N_STEP_SECONDS, Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.facts import EnvFacts
+from lit_dppo.errors import SettingError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.distributions import SquashedGaussian
 from lit_dppo.rollout.messages import Snapshot
@@ -100,7 +101,7 @@ class SAC(OffPolicyAgent):
             NOT_NEGATIVE,
             0.1,
             "Each update shrinks the weight matrices by this times the learning rate. It spares "
-            "an encoder's, and does not apply if the optimiser is yours.",
+            "an encoder's. With an optimiser of your own it is 0: give the decay to that.",
         )
         balance_inputs = Setting(
             FLAG,
@@ -192,6 +193,13 @@ class SAC(OffPolicyAgent):
         """Take what `learner_state` gave."""
         super().load_learner_state(state)
         self._has_terminated = state["has_terminated"]
+
+    def leave_to_own_optimizer(self) -> None:
+        """Weight decay is then that optimiser's business."""
+        if self.settings.weight_decay not in (0, self.Settings.defaults()["weight_decay"]):
+            problem = "needs the built-in optimiser. Give the decay to yours, and set this to 0."
+            raise SettingError("model.weight_decay", problem)
+        self.settings.weight_decay = 0.0
 
     def before_update(self) -> None:
         """Decays the weights. Under a layer norm, growing ones would learn ever more slowly."""

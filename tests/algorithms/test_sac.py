@@ -13,6 +13,7 @@ from torch.testing import assert_close
 import lit_dppo
 from lit_dppo.data.off_policy import ReplayBatch
 from lit_dppo.envs.spaces.nested import space_to_plain
+from lit_dppo.errors import UsageError
 from lit_dppo.networks.architecture import Architecture
 from lit_dppo.networks.distributions import SquashedGaussian
 
@@ -110,6 +111,21 @@ def test_weight_matrices_decay_in_their_own_updates(driver):
     for name, weight in last.items():
         if (group := name.split(".")[1]) in shares:
             assert_close(weight, first[name] * (shares[group] if weight.ndim == 2 else 1))
+
+
+def test_an_optimiser_of_your_own_takes_over_the_weight_decay():
+    class Own(lit_dppo.SAC):
+        def configure_optimizers(self):
+            super().configure_optimizers()
+            return torch.optim.SGD(self.parameters(), lr=0)
+
+    first, last = (train(ENV, steps, data=TINY, model=Own(**TINY_TD3)) for steps in (1, 112))
+    assert checkpoint(last)["progress"]["updates"] >= 12
+    assert checkpoint(last)["hyper_parameters"]["weight_decay"] == 0
+    head = "network.actor.head.weight"
+    assert torch.equal(checkpoint(first)["state_dict"][head], checkpoint(last)["state_dict"][head])
+    with pytest.raises(UsageError, match=r"model\.weight_decay needs the built-in"):
+        train(ENV, 1, data=TINY, model=Own(**TINY_TD3, weight_decay=0.5))
 
 
 def test_the_size_of_the_rewards_changes_nothing_but_the_values():
