@@ -316,7 +316,9 @@ def _rollout_rules(
     wants_stagger = algorithm.staggers_episodes and not data.whole_episodes
     wants_stagger |= backend.runs_in_learner
     can_cut = can_stagger(backend, facts) and data.timeout_reward is None
-    has_long_episodes = (facts.episode_limit or 0) > rollout_steps and data["num_envs"] > 1
+    # Workers find a limit that is not declared, but a tensor simulator's clocks need it at once.
+    limit = facts.episode_limit or (0 if backend.runs_in_learner else math.inf)
+    has_long_episodes = limit > rollout_steps and data["num_envs"] > 1
     staggers = wants_stagger and can_cut and has_long_episodes
     rules = {
         "rollout_steps": rollout_steps,

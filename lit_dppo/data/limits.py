@@ -33,10 +33,12 @@ def check_rollouts(data: DataSettings, backend: Capabilities, facts: EnvFacts) -
         if data[key] and not data.allows_second_simulator:
             obstacle = "data.exclusive" if data.exclusive else "data.second_simulator being false"
             raise SettingError(f"data.{key}", f"needs a second simulator, despite {obstacle}")
-    for key, purpose in (("first_episode_steps", "grow to"), ("stagger_episodes", "share out")):
-        if data[key] and not (data.episode_steps or facts.episode_limit):
-            problem = f"needs a data.episode_steps to {purpose}, as {data.env} has no time limit"
-            raise SettingError(f"data.{key}", problem)
+    has_limit = data.episode_steps or facts.episode_limit
+    if data.first_episode_steps and not has_limit:
+        problem = f"needs a data.episode_steps to grow to, as {data.env} has no time limit"
+        raise SettingError("data.first_episode_steps", problem)
+    if data.stagger_episodes and backend.runs_in_learner and not has_limit:
+        raise SettingError("data.stagger_episodes", f"needs a time limit, and {data.env} has none")
 
 
 def can_stagger(backend: Capabilities, facts: EnvFacts) -> bool:

@@ -29,6 +29,7 @@ class Episodes:
         self.scores = np.zeros(len(envs))
         self.lengths = np.zeros(len(envs), int)
         self.earlier_steps = np.zeros(len(envs), int)  # in the episodes that have ended
+        self.seen_limits = np.zeros(len(envs), int)  # the longest that it has truncated itself
 
     def reset(self, ids: np.ndarray) -> None:
         """Starts a new episode in those environments."""
@@ -62,6 +63,12 @@ class Episodes:
         self._require_usable(ids, observations, rewards)
         return step
 
+    def note_truncated(self, ids: np.ndarray) -> bool:
+        """Takes those whose episode the environment has truncated. Says whether a limit is new."""
+        longer = ids[self.lengths[ids] > self.seen_limits[ids]]
+        self.seen_limits[longer] = self.lengths[longer]
+        return len(longer) > 0
+
     def episode(self, index: int, step: int = 0) -> Episode:
         """That environment's episode so far. `step` is the rollout's step in which it ended."""
         return Episode(float(self.scores[index]), int(self.lengths[index]), self.envs[index], step)
@@ -84,7 +91,8 @@ class Episodes:
             array[index] = np.frombuffer(row, array.dtype).reshape(array.shape[1:])
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.observations, self.states, self.scores, self.lengths, self.earlier_steps
+        counts = self.lengths, self.earlier_steps, self.seen_limits
+        return self.observations, self.states, self.scores, *counts
 
     def _require_usable(self, ids: np.ndarray, records: np.ndarray, rewards: np.ndarray) -> None:
         if fault := first_fault(self.architecture.observations, records, rewards):

@@ -88,9 +88,7 @@ class Worker:
         backend.set_progress(snapshot.fraction_done)
         if not job.whole_episodes:
             self.policy.actor.draw_ahead(self.generators, job.rollout_steps)
-        cuts = EpisodeCuts(job, episode_steps, snapshot.short_episodes)
-        backend.judged = cuts.judged
-        tape = self._record(cuts)
+        tape = self._record(episode_steps, snapshot.short_episodes)
         segment = tape.segment(self.policy, snapshot.version, backend.infos)
         segment.mask_source = backend.mask_source
         if backend.step_info:
@@ -99,7 +97,12 @@ class Worker:
         backend.infos = InfoTotals()
         return segment
 
-    def _record(self, cuts: EpisodeCuts) -> Tape:
+    def _cuts(self, episode_steps: int | None, short_episodes: bool) -> EpisodeCuts:
+        cuts = EpisodeCuts(self.job, episode_steps, self.running.seen_limits, short_episodes)
+        self.backend.judged = cuts.judged
+        return cuts
+
+    def _record(self, episode_steps: int | None, short_episodes: bool) -> Tape:
         """Takes `rollout_steps` steps, or steps until each copy has played its whole episodes."""
         job = self.job
         running = self.running
@@ -107,6 +110,7 @@ class Worker:
         ids = np.arange(len(job.envs))  # the environments that still have steps to take
         generators = self.generators
         episodes_left = np.full(len(ids), job.whole_episodes or np.inf)
+        cuts = self._cuts(episode_steps, short_episodes)
         longest = cuts.lengths(running.earlier_steps)
         is_last = False
         while len(ids) and not is_last:
@@ -133,6 +137,8 @@ class Worker:
                 continue
             reported = cuts.reported(ids, by_itself, truncated)
             tape.episodes += [running.episode(index, len(tape.steps)) for index in reported]
+            if running.note_truncated(ids[by_itself & ~step.terminated]):
+                cuts = self._cuts(episode_steps, short_episodes)
             running.reset(ended)
             longest = cuts.lengths(running.earlier_steps)
             if job.whole_episodes:

@@ -11,7 +11,6 @@ from helpers import ROOT, TINY, assert_same_result, checkpoint, job_and_snapshot
 from probe_envs import Probe
 
 import lit_dppo
-from lit_dppo.errors import UsageError
 from lit_dppo.rollout.cuts import EpisodeCuts
 
 
@@ -119,7 +118,7 @@ def test_every_second_copy_plays_short_episodes_which_count_for_nothing():
 )
 def test_only_long_episodes_of_continuous_actions_are_shortened(env, lengths):
     job = dataclasses.replace(job_and_snapshot(env)[0], staggers=True)
-    assert EpisodeCuts(job, None).lengths(np.ones(2)).tolist() == lengths
+    assert EpisodeCuts(job, None, np.zeros(2)).lengths(np.ones(2)).tolist() == lengths
 
 
 @pytest.mark.parametrize(
@@ -162,9 +161,34 @@ def test_a_finished_run_with_overlap_goes_on_as_if_its_budget_had_been_larger():
     assert_same_result(whole, lit_dppo.train(resume=half, steps=256))
 
 
-def test_staggering_needs_a_length_to_share_out():
-    with pytest.raises(UsageError, match=r"stagger_episodes needs a data\.episode_steps"):
-        train("probe_envs:Countdown-v0", 64, data={"stagger_episodes": True})
+class OwnLimit(Probe):
+    """Truncates its episodes itself, as dm_control's tasks do."""
+
+    def step(self, action):
+        observation, reward, _, _, info = super().step(action)
+        return observation, reward, False, self.t == 500, info
+
+
+def test_a_time_limit_that_is_not_declared_is_found_and_shared_out():
+    class Watching(lit_dppo.PPO):
+        def minibatches(self, rollout):
+            cuts.append(rollout.segment.truncated)
+            return super().minibatches(rollout)
+
+    cuts = []
+    data = {"num_envs": 4, "rollout_steps": 120}
+    run = train(OwnLimit, 4 * 1440, model=Watching(epochs=1), data=data)
+    ends = [np.flatnonzero(copy) + 1 for copy in np.concatenate(cuts).T]
+    lengths = [np.diff(copy, prepend=0).tolist()[:4] for copy in ends]
+    assert lengths == [[500, 500], [500, 39, 100, 100], [500, 382, 500], [500, 15, 100, 100]]
+    assert set(logged(run, "rollout/return").values()) == {500}
+
+
+def test_a_time_limit_that_was_found_outlasts_a_resume():
+    data = {"num_envs": 4, "rollout_steps": 130}
+    options = {"data": data, "model": {"epochs": 1, "lr_schedule": "constant"}}
+    whole, half = (train(OwnLimit, 4 * steps, **options) for steps in (1040, 520))
+    assert_same_result(whole, lit_dppo.train(resume=half, steps=4 * 1040))
 
 
 def test_a_config_from_before_layer_norm_still_fits_its_checkpoint(cli):

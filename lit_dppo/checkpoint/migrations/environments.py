@@ -19,6 +19,8 @@ from lit_dppo.envs.state.layer_state import is_mujoco_env, restore_layer, saves_
 from lit_dppo.envs.state.mujoco_state import copy_data, restore_arrays
 from lit_dppo.envs.wrappers import layers
 
+_ROWS_WITHOUT_SEEN_LIMIT = 5  # of `Episodes.save`
+
 
 def upgrade_environments(entries: list[object], version: int, layout: Observations) -> None:
     """`entries` are what the workers saved, one for each environment. They are changed in place."""
@@ -27,14 +29,17 @@ def upgrade_environments(entries: list[object], version: int, layout: Observatio
             continue
         state, *rows = entry["episode"]
         if version > 1:
-            entry["episode"] = [_with_todays_modules(state), *rows]
-            continue
-        # Format 1 held arrays where there are now bytes, flat observations, and no torch generator.
-        rows[0] = layout.from_flat(rows[0])
-        state = Format1Env(state) if isinstance(state, bytes) else _stock_task_from_1(*state)
-        entry["episode"] = [state, *(row.tobytes() for row in rows)]
-        if entry["globals"]:
-            entry["globals"] = (*entry["globals"], None)
+            state = _with_todays_modules(state)
+        else:
+            # It held arrays where there are now bytes, flat observations, and no torch generator.
+            rows[0] = layout.from_flat(rows[0])
+            rows = [row.tobytes() for row in rows]
+            state = Format1Env(state) if isinstance(state, bytes) else _stock_task_from_1(*state)
+            if entry["globals"]:
+                entry["globals"] = (*entry["globals"], None)
+        if len(rows) == _ROWS_WITHOUT_SEEN_LIMIT:
+            rows.append(np.zeros(1, int).tobytes())
+        entry["episode"] = [state, *rows]
 
 
 def _with_todays_modules(state: Any) -> object:
