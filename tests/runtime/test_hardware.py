@@ -1,6 +1,8 @@
 """The choice of devices, on a machine that only claims to have GPUs."""
 
 import os
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -195,3 +197,13 @@ def test_cores_are_counted_once_and_within_the_quota():
     shared = [CpuAffinity("b", [0, 1, 2], None)] * 2
     assert (cores_of(bound), cores_of(shared), cores_of([*bound, *shared])) == (4, 3, 7)
     assert cores_of([CpuAffinity("c", list(range(64)), 5)] * 2) == 5
+
+
+@pytest.mark.slow
+def test_torchs_threads_soon_stop_spinning():
+    """OpenMP itself prints the settings that it has taken."""
+    environment = {key: value for key, value in os.environ.items() if "OMP_" not in key}
+    environment["OMP_DISPLAY_ENV"] = "verbose"
+    command = [sys.executable, "-c", "import lit_dppo, torch"]
+    printed = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert "GOMP_SPINCOUNT = '1000'" in printed
