@@ -50,12 +50,9 @@ def _find(asked: Config) -> tuple[dict[str, Any], Path] | None:
         algorithm = _algorithm(asked.model_path)
         if path := recipe_named(f"{str(env).removeprefix('lit_dppo.tasks:')}_{algorithm}"):
             return read_document(path), path
-        source = EnvSpec.of(env).source()
-        for task in _tasks_extended_by(source):
+        for task in _tasks_extended_by(EnvSpec.of(env).source()):
             if path := recipe_named(f"{task}_{algorithm}"):
                 document = read_document(path)
-                if not _has_length_to_grow_to(source, document["data"]):
-                    document["data"].pop("first_episode_steps", None)
                 if "eval_env_kwargs" in document["data"] and not _takes_them(asked, document):
                     left_out = ", ".join(document["data"].pop("eval_env_kwargs"))
                     tell(f"Your task takes no {left_out}, so that part of the recipe is left out.")
@@ -81,11 +78,6 @@ def _tasks_extended_by(source: object) -> list[str]:
     bases = [f"{base.__module__}:{base.__qualname__}" for base in env_class.__mro__]
     tasks = [base for base in bases if base.startswith(_TASK_PACKAGES)]
     return [id for task in tasks for id, known in gym.registry.items() if known.entry_point == task]
-
-
-def _has_length_to_grow_to(source: object, data: dict[str, object]) -> bool:
-    """An unregistered class has no time limit."""
-    return "episode_steps" in data or bool(getattr(source, "max_episode_steps", None))
 
 
 def _takes_them(asked: Config, recipe: dict[str, Any]) -> bool:

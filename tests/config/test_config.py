@@ -60,7 +60,7 @@ def test_configs_as_people_save_them(content, resolved):
         ("--env HalfCheetah-v5 --data.episode_steps null", None),
         ("--config HalfCheetah-v5_ppo --config long.yaml", None),
         ("--env HalfCheetah-v5 --data.whole_episodes 2", None),
-        ("--env Hopper-v5 --data.episode_steps 500 --data.first_episode_steps 50", 50),
+        ("--env HalfCheetah-v5 --data.episode_steps 500 --data.first_episode_steps 50", 50),
     ],
 )
 def test_an_episode_length_of_your_own_stops_a_recipe_s_growth(flags, first, resolved):
