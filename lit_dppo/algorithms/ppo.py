@@ -11,7 +11,7 @@ from lit_dppo.algorithms import losses
 from lit_dppo.algorithms.movement import Movement
 from lit_dppo.algorithms.novelty import Novelty
 from lit_dppo.algorithms.on_policy import OnPolicyAgent
-from lit_dppo.config.long_runs import LONG_RUN_MINIBATCH, LONG_RUN_STEPS
+from lit_dppo.config.long_runs import LONG_RUN_MINIBATCH, LONG_RUN_STEPS, LONG_RUN_VALUE_LAMBDA
 from lit_dppo.config.plan import DEFAULT_FINAL_GAMMA, DEFAULT_GAMMA, DEFAULT_KL, DEFAULT_LR, Plan
 from lit_dppo.data.buffer import Rollout
 from lit_dppo.data.on_policy import Batch, minibatch_count, shuffled
@@ -86,6 +86,13 @@ class PPO(OnPolicyAgent):
             AUTO,
             "GAE's lambda. `auto` is 0.88 with continuous actions, and 0.95 without. With 1 and "
             "whole episodes, returns are Monte Carlo.",
+        )
+        value_lambda = Setting(
+            FRACTION.or_null(),
+            None,
+            "The lambda of the critic's targets, if it differs. With continuous actions, a run of "
+            f"{LONG_RUN_STEPS:,} steps or more has {LONG_RUN_VALUE_LAMBDA}, unless you set "
+            "`gae_lambda` or the discount is fixed.",
         )
         entropy_weight = Setting(
             NOT_NEGATIVE.or_auto(),

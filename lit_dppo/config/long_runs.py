@@ -12,9 +12,11 @@ from lit_dppo.data.settings import DataSettings
 from lit_dppo.envs.facts import EnvFacts
 from lit_dppo.envs.spaces.actions import Actions
 from lit_dppo.networks.reading import find_pictures
+from lit_dppo.settings import AUTO
 
 LONG_RUN_STEPS = 250_000
 LONG_RUN_MINIBATCH = 1024
+LONG_RUN_VALUE_LAMBDA = 0.97
 
 
 def long_run_defaults(
@@ -37,4 +39,7 @@ def long_run_defaults(
         values["entropy_decay"] = True
     if "minibatch_size" not in given and data.rollout_steps is None:
         values["minibatch_size"] = LONG_RUN_MINIBATCH
+    if settings["gae_lambda"] == AUTO and settings["final_gamma"] is not None:
+        # Over a long horizon, targets that soon bootstrap pile up the critic's own errors.
+        values["value_lambda"] = LONG_RUN_VALUE_LAMBDA
     return unless_declared_anew(algorithm, values)

@@ -62,7 +62,7 @@ def test_a_rate_that_you_choose_is_not_adapted_unless_you_ask(given, lr, adaptiv
 @pytest.mark.parametrize(
     ("env", "given", "copies", "expected"),
     [
-        ("Pendulum-v1", {}, None, (0.99, 0.998)),
+        ("Pendulum-v1", {}, None, (0.99, 0.997)),
         ("Pendulum-v1", {"gamma": 0.99}, None, (0.99, None)),
         ("Pendulum-v1", {"gamma": 0.9, "final_gamma": 0.95}, None, (0.9, 0.95)),
         ("Pendulum-v1", {}, 512, (0.99, None)),
@@ -74,7 +74,7 @@ def test_a_discount_that_you_choose_stays_as_it_is(env, given, copies, expected)
     assert (found["gamma"], found["final_gamma"]) == expected
 
 
-@pytest.mark.parametrize(("flags", "after"), [("", 0.998), ("--model.gamma 0.9", None)])
+@pytest.mark.parametrize(("flags", "after"), [("", 0.997), ("--model.gamma 0.9", None)])
 def test_a_resume_keeps_the_growing_horizon_unless_you_give_a_discount(flags, after, cli):
     run = train("Pendulum-v1", 64, data=TINY, model=SMALL)
     cli(f"run --resume {run} --steps 128 {flags}")
@@ -204,8 +204,8 @@ def test_a_subclass_of_a_model_gets_the_recipe_but_for_its_own_defaults(capsys):
 
 
 def test_a_subclasss_sweep_that_began_without_the_recipe_goes_on_without_it(cli):
-    line = f"sweep --env HalfCheetah-v5 --model extra_models.PulledPPO --steps 1 --out s"
-    line += f" {TINY_FLAGS}"
+    model = "--model extra_models.PulledPPO"
+    line = f"sweep --env HalfCheetah-v5 {model} --steps 1 --out s {TINY_FLAGS}"
     cli(f"{line} --workers 0 --seeds 1 --data.episode_steps 4 --config /dev/null")
     said = cli(f"{line} --workers 0 --seeds 2 --data.episode_steps 4").err
     assert "this sweep keeps the settings" in said
@@ -273,9 +273,26 @@ def test_a_long_run_has_large_batches_and_a_fading_entropy_bonus(env, model, dat
     assert (found["rollout_steps"], found["minibatch_size"], found["entropy_decay"]) == expected
 
 
+@pytest.mark.parametrize(
+    ("model", "steps", "expected"),
+    [
+        ({}, 250_000, 0.97),
+        ({}, 249_999, None),
+        ({"value_lambda": None}, 250_000, None),
+        ({"gae_lambda": 1}, 250_000, None),
+        ({"gamma": 0.99}, 250_000, None),
+        ({"final_gamma": None}, 250_000, None),
+        ({"gamma": 0.9, "final_gamma": 0.99}, 250_000, 0.97),
+    ],
+)
+def test_a_horizon_that_grows_far_gives_the_critic_longer_targets(model, steps, expected):
+    assert planned("Hopper-v5", model=model, steps=steps)["value_lambda"] == expected
+
+
 def test_a_resume_with_a_long_budget_keeps_its_batches(cli):
     run = train("Pendulum-v1", 1024, model=SMALL, data={"workers": 0})
     cli(f"run --resume {run} --steps 1e6 --trainer.max_epochs 2")
     saved = checkpoint(run)
     assert (saved["progress"]["env_steps"], saved["progress"]["updates"]) == (2048, 12)
     assert saved["hyper_parameters"]["entropy_decay"] is False
+    assert saved["hyper_parameters"]["value_lambda"] is None
