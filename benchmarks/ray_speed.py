@@ -1,4 +1,4 @@
-"""PPO on a private local Ray beside the process pool, with the HalfCheetah recipe."""
+"""PPO on a private local Ray beside the process pool, on HalfCheetah-v5."""
 
 import argparse
 from functools import partial

@@ -38,21 +38,6 @@ class StopAtScore(BaseCallback):
         return self.reached is None
 
 
-class GrowingEpisodes(BaseCallback):
-    """Moves the time limit of training episodes from one length to another over the run."""
-
-    def __init__(self, first: int, last: int, steps: int) -> None:
-        super().__init__()
-        self.first, self.growth = first, (last - first) / steps
-
-    def _on_rollout_start(self) -> None:
-        limit = round(self.first + self.growth * self.num_timesteps)
-        self.training_env.env_method("set_wrapper_attr", "_max_episode_steps", limit)
-
-    def _on_step(self) -> bool:
-        return True
-
-
 def build(args: argparse.Namespace) -> BaseAlgorithm:
     algorithm = getattr(importlib.import_module(args.library), args.algorithm)
     seed, settings = args.seed, args.settings
@@ -92,15 +77,11 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.set_num_threads(args.threads)
-    lengths = args.settings.pop("episode_steps", None)
     model = build(args)
     if args.library == "sbx":
         model.learn(128)
     stopper = StopAtScore(args)
-    callbacks: list[BaseCallback] = [stopper] if args.every else []
-    if lengths:
-        callbacks.append(GrowingEpisodes(*lengths, steps=args.steps))
-    model.learn(args.steps, callback=callbacks or None)
+    model.learn(args.steps, callback=stopper if args.every else None)
     seconds = time.perf_counter() - stopper.started
     steps = model.num_timesteps
     result = {"seconds": seconds, "env_steps": steps, "steps_per_second": steps / seconds}

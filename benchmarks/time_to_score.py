@@ -1,6 +1,6 @@
 """Wall-clock time on HalfCheetah-v5 to the score that SB3's default PPO has after 1M steps.
 
-For each seed, SB3's defaults go first and set the score. Then come our recipe, and SB3 with our
+For each seed, SB3's defaults go first and set the score. Then come our defaults, and SB3 with our
 settings as far as it has them. Both play 10 episodes every 20,480 steps, and stop at the score.
 Every time is that of the whole command, from launch to exit.
 """
@@ -14,14 +14,13 @@ from harness import SEEDS, ours, peer, print_machine
 TASK = "--env HalfCheetah-v5 --steps 1000000"
 EVERY = 20_480
 OUR_SETTINGS = {
-    "episode_steps": [100, 600],
     "n_steps": 64,
-    "n_epochs": 5,
-    "batch_size": 256,
-    "gamma": 0.97,
-    "gae_lambda": 0.8,
-    "ent_coef": 0.005,
-    "learning_rate": 1e-3,
+    "n_epochs": 3,
+    "batch_size": 1024,
+    "gamma": 0.99,
+    "gae_lambda": 0.88,
+    "ent_coef": 0.004,
+    "learning_rate": 1.5e-3,
     "linear_schedule": True,
     "max_grad_norm": 1.0,
     "policy_kwargs": {"net_arch": [128, 128], "log_std_init": -1.0},
@@ -41,7 +40,7 @@ def our_time(seed: int, bar: float) -> float:
 
 
 def tuned_peer_time(seed: int, bar: float) -> float:
-    flags = f"{TASK} --seed {seed} --num-envs 16 --episodes 10 --every {EVERY} --stop-at {bar}"
+    flags = f"{TASK} --seed {seed} --num-envs 32 --episodes 10 --every {EVERY} --stop-at {bar}"
     run = peer(flags, **OUR_SETTINGS)
     cost = f"{run['env_steps']:,} steps, {run['wall']:.1f} s"
     print(f"  SB3 with our settings: {cost} ({run['seconds']:.1f} s of training)", flush=True)

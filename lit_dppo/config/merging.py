@@ -63,12 +63,6 @@ class Config:
             config.add(document, file)
             if file and is_recipe(file):
                 config.values["recipes"] = [*(config.values.get("recipes") or []), file.stem]
-        # A user's own episode length replaces a recipe's schedule of lengths.
-        data = config.values["data"]
-        own = {key for key, file in config.files.items() if not is_recipe(file)}
-        plays_whole = "data.whole_episodes" in own and data["whole_episodes"]
-        if (plays_whole or "data.episode_steps" in own) and "data.first_episode_steps" not in own:
-            data["first_episode_steps"] = None
         return config
 
     @classmethod

@@ -53,21 +53,6 @@ def test_configs_as_people_save_them(content, resolved):
     assert resolved("--config 'mes réglages.yaml'") == resolved("--config clean.yaml")
 
 
-@pytest.mark.parametrize(
-    ("flags", "first"),
-    [
-        ("--env HalfCheetah-v5", 100),
-        ("--env HalfCheetah-v5 --data.episode_steps null", None),
-        ("--config HalfCheetah-v5_ppo --config long.yaml", None),
-        ("--env HalfCheetah-v5 --data.whole_episodes 2", None),
-        ("--env HalfCheetah-v5 --data.episode_steps 500 --data.first_episode_steps 50", 50),
-    ],
-)
-def test_an_episode_length_of_your_own_stops_a_recipe_s_growth(flags, first, resolved):
-    Path("long.yaml").write_text("data.episode_steps: 800")
-    assert resolved(flags)["data"]["first_episode_steps"] == first
-
-
 def test_a_recipe_can_be_added_to_by_a_flag_and_from_a_pipe(resolved):
     reading, writing = os.pipe()
     os.write(writing, b"steps: 77")
@@ -80,7 +65,7 @@ def test_a_recipe_can_be_added_to_by_a_flag_and_from_a_pipe(resolved):
 
 
 def test_a2c_can_borrow_a_ppo_recipe(resolved, cli):
-    line = "--config HalfCheetah-v5_ppo --model A2C"
+    line = "--config Quadruped-v0_ppo --model A2C"
     assert resolved(line)["model"]["init_args"]["gamma"] == 0.97
     assert "not a setting of A2C" in cli(f"fit {line} --model.adaptive_kl 0.1", status=2).err
 
@@ -174,8 +159,8 @@ def test_later_sources_win(resolved):
 
 def test_a_tasks_recipe_is_picked_only_without_a_config(cli, resolved):
     Path("empty.yaml").touch()
-    assert resolved("--env HalfCheetah-v5")["model"]["init_args"]["gamma"] == 0.97
-    plain = resolved("--env HalfCheetah-v5 --config empty.yaml")
+    assert resolved("--env Humanoid-v5")["model"]["init_args"]["gamma"] == 0.99
+    plain = resolved("--env Humanoid-v5 --config empty.yaml")
     assert plain["model"]["init_args"]["gamma"] == "auto"
     assert resolved("--env Walker2d-v5")["model"]["init_args"]["distribution"] == "gaussian"
     printed = cli("run --env Pendulum-v1 --model TD3 --steps 64 --workers 0 --eval-every 0")

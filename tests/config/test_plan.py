@@ -6,7 +6,7 @@ import gymnasium as gym
 import pytest
 import torch
 import yaml
-from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
+from gymnasium.envs.mujoco.humanoid_v5 import HumanoidEnv
 from helpers import TINY, TINY_FLAGS, assert_same_result, checkpoint, train
 from lightning.pytorch import Trainer
 
@@ -187,34 +187,34 @@ def test_a_setting_that_is_not_given_takes_the_checkpoints_value(model_class):
 
 class Impatient(lit_dppo.PPO):
     def __init__(self, gamma: float = 0.5, **kwargs):
-        kwargs.setdefault("epochs", 1)
+        kwargs.setdefault("minibatch_size", 16)
         super().__init__(gamma=gamma, **kwargs)
         self.unused = torch.nn.Linear(2, 2)
 
 
 def test_a_subclass_of_a_model_gets_the_recipe_but_for_its_own_defaults(capsys):
-    run = train("HalfCheetah-v5", 1, model=Impatient, data=TINY)
+    run = train("Humanoid-v5", 1, model=Impatient, data=TINY)
     used = checkpoint(run)["hyper_parameters"]
-    assert (used["activation"], used["adaptive_kl"]) == ("tanh", 0.04)
-    assert (used["gamma"], used["epochs"]) == (0.5, 1)
+    assert used["max_lr_factor"] == 5
+    assert (used["gamma"], used["minibatch_size"]) == (0.5, 16)
     printed = capsys.readouterr().err
-    assert "Using the recipe HalfCheetah-v5_ppo." in printed
-    assert "Impatient keeps its own epochs, gamma" in printed
+    assert "Using the recipe Humanoid-v5_ppo." in printed
+    assert "Impatient keeps its own gamma, minibatch_size" in printed
     assert_same_result(run, lit_dppo.train(config=run / "config.yaml"))
 
 
 def test_a_subclasss_sweep_that_began_without_the_recipe_goes_on_without_it(cli):
     model = "--model extra_models.PulledPPO"
-    line = f"sweep --env HalfCheetah-v5 {model} --steps 1 --out s {TINY_FLAGS}"
+    line = f"sweep --env Humanoid-v5 {model} --steps 1 --out s {TINY_FLAGS}"
     cli(f"{line} --workers 0 --seeds 1 --data.episode_steps 4 --config /dev/null")
     said = cli(f"{line} --workers 0 --seeds 2 --data.episode_steps 4").err
     assert "this sweep keeps the settings" in said
-    assert checkpoint("s/seed_1")["hyper_parameters"]["gamma"] == 0.99
+    assert checkpoint("s/seed_1")["hyper_parameters"]["max_lr_factor"] == 2
 
 
 def test_an_instance_is_told_of_the_recipe_that_it_goes_without(capsys):
-    train("HalfCheetah-v5", 1, model=lit_dppo.PPO(**SMALL), data=TINY)
-    assert "an instance, so the recipe HalfCheetah-v5_ppo is not used" in capsys.readouterr().err
+    train("Humanoid-v5", 1, model=lit_dppo.PPO(**SMALL), data=TINY)
+    assert "an instance, so the recipe Humanoid-v5_ppo is not used" in capsys.readouterr().err
 
 
 class MyRobot(Quadruped):
@@ -226,7 +226,7 @@ class Unpushed(Quadruped):
         super().__init__(pushes=0, **kwargs)
 
 
-class MyCheetah(HalfCheetahEnv):
+class MyHumanoid(HumanoidEnv):
     pass
 
 
@@ -234,14 +234,14 @@ def test_a_subclass_of_a_task_gets_its_recipe(monkeypatch, cli):
     def request(env):
         return make_request("run", [], [{"data.env": env}])
 
-    registration = gym.envs.registration.EnvSpec("Mine-v0", MyCheetah, max_episode_steps=99)
+    registration = gym.envs.registration.EnvSpec("Mine-v0", MyHumanoid, max_episode_steps=99)
     monkeypatch.setitem(gym.registry, "Mine-v0", registration)
     assert request(MyRobot).recipe == "Quadruped-v0_ppo"
     assert request(MyRobot).config.values["data"]["eval_env_kwargs"] == {"pushes": 0}
     assert request(Unpushed).recipe == "Quadruped-v0_ppo"
     assert "eval_env_kwargs" not in request(Unpushed).config.values["data"]
-    assert request("Mine-v0").config.values["data"]["first_episode_steps"] == 100
-    assert request(MyCheetah).recipe == "HalfCheetah-v5_ppo"
+    assert request("Mine-v0").config.values["model"]["max_lr_factor"] == 5
+    assert request(MyHumanoid).recipe == "Humanoid-v5_ppo"
     assert request("probe_envs:Endless-v0").recipe is None
 
     Path("my_dog.py").write_text("from lit_dppo.tasks import Quadruped\nclass Dog(Quadruped): ...")

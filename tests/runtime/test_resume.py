@@ -169,11 +169,11 @@ def test_naming_a_runs_recipe_again_changes_nothing(recipe, recorded, cli):
 
 @pytest.mark.slow
 def test_a_recipe_that_is_new_to_a_run_is_applied_on_a_resume(cli):
-    Path("own.yaml").write_text("model: {activation: tanh, log_std_init: -1}")
-    run = train("HalfCheetah-v5", 64, data=TINY, config="own.yaml")
-    cli(f"run --config HalfCheetah-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}")
-    assert checkpoint(run)["hyper_parameters"]["gamma"] == 0.97
-    assert checkpoint(run)["config"]["recipes"] == ["HalfCheetah-v5_ppo"]
+    Path("own.yaml").write_text("model: {max_lr_factor: 3}")
+    run = train("Humanoid-v5", 64, data=TINY, config="own.yaml")
+    cli(f"run --config Humanoid-v5_ppo --resume {run} --steps 128 {TINY_FLAGS}")
+    assert checkpoint(run)["hyper_parameters"]["max_lr_factor"] == 5
+    assert checkpoint(run)["config"]["recipes"] == ["Humanoid-v5_ppo"]
 
 
 def test_a_lone_checkpoint_resumes_into_a_new_folder(cli):
