@@ -342,7 +342,7 @@ def test_a_resume_is_exact_after_the_guide_is_gone(case, driver, guides, cli):
     assert_same_result("whole", "parts")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_episodes_from_python_reach_another_rank_and_a_later_command():
     options = {"model": TINY_SAC | {"optimizer": "adam", "picture_keys": []}, "data": TINY}
     demos = cue_demos()

@@ -114,7 +114,7 @@ def test_later_commands_need_no_flag(name, kwargs, length, monkeypatch):
     assert record.read_text() == f"{Path('mine.py').resolve()}:{name.partition(':')[2]}\n"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ranks_workers_and_a_new_process_find_it(cli):
     flags = f"""--env mine:make --env-kwargs '{{"length": 7}}' {TINY_FLAGS} --steps 64"""
     cli(f"fit {flags} --devices 2 --workers 2 --out run")

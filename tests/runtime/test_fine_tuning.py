@@ -143,7 +143,7 @@ def test_a_stored_run_can_be_started_from(source):
     assert_same_weights(*actors)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_rank_starts_from_it():
     train("report_envs:Aim-v0", 20_000, model=QUICK, out="source")
     Forked("run --init-from source --devices 2 --steps 2048 --model.lr 1e-5 --out new").finish()

@@ -42,6 +42,7 @@ def test_a_private_ray_takes_a_scripts_environment_on_two_ranks_and_sends_nothin
     assert "warn" not in printed.lower()
 
 
+@pytest.mark.long
 def test_a_private_ray_dies_with_a_killed_run():
     with hosts(1) as [host]:
         line = f"fit --env Pendulum-v1 {TINY_FLAGS} --workers 1 --ray local --out run"

@@ -91,7 +91,7 @@ def test_a_rank_that_waits_for_the_others_hears_signals(number):
     process.finish(-number)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_failing_rank_gives_its_error_and_does_not_wait_for_the_group_to_close():
     line = f"run {LINE} --workers 0 --steps 256 --devices 2 --model extra_models.NcclLikePPO"
     assert "a planted fault" in command(line, status=1)
@@ -132,7 +132,7 @@ def test_an_error_of_nccl_keeps_its_cause():
         raise error
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_script_trains_twice_where_ranks_meet_over_tcp():
     script = """if True:
         import types, lit_dppo.distributed.launcher as launcher, lit_dppo

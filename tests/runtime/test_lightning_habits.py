@@ -393,7 +393,7 @@ def test_targets_begin_as_the_changed_networks(go):
     assert weights("run")["network.target_actor.head.bias"].tolist() == pytest.approx([0.7, 0.7])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_own_layers_learn_in_workers_and_export(cli):
     options = (
         "--model extra_models.ResidualPPO --workers 1 --eval-every 0"

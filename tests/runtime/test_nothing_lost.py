@@ -134,7 +134,7 @@ def test_a_frozen_rank_is_reported_and_sigterm_ends_the_run():
     assert summary("run")["status"] == "interrupted"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_so_is_a_rank_that_hangs_in_an_update():
     line = f"run {AIM} --trainer.callbacks+=rank_callbacks.Hanging --steps 1e9 --out run"
     first, second = launch_two_ranks(line, IMPATIENT)
