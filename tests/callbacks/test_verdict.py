@@ -88,6 +88,8 @@ IDLE_IS_BETTER = Scores([0.0, 0.1], random=[-50.0, -50.1], idle=[0.0, 0.1])
         ),
         (figures(lr=0), "tiny_learning_rate", "--model.lr"),
         (figures(updates=5), "too_short", "--steps"),
+        (figures(returns=[-40.0] * 99, scores=IDLE_IS_BETTER), "too_short", "--steps"),
+        (figures(returns=[-10.0] * 99, scores=IDLE_IS_BETTER), "needs_memory", "--model."),
         (figures(scores=Scores([4.0, 4.1], [0.0, 0.1], [9.0, 9.1])), "too_short", "--steps"),
     ],
 )

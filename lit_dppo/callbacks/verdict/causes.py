@@ -184,7 +184,13 @@ def _collapsed(figures: Figures) -> Cause | None:
 def _behind_a_baseline(figures: Figures) -> Cause | None:
     """A baseline needs no memory, so a lack of it cannot be the cause."""
     scores = figures.scores
-    if not _beats(scores.idle, scores.policy):
+    returns = figures.history.returns
+    lately = fmean(returns[-(len(returns) // 3) :])
+    # A new policy is idle without its noise, so only training's returns show how far it has come.
+    is_near_random = _beats(scores.idle, scores.random) and (
+        lately < (fmean(scores.idle) + fmean(scores.random)) / 2
+    )
+    if not (is_near_random or _beats(scores.idle, scores.policy)):
         return None
     finding = "the run is too short. The policy has not yet learnt even to do nothing"
     return Cause("too_short", finding, f"Try --steps {10 * figures.steps}")
