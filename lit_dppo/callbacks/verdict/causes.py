@@ -55,6 +55,12 @@ class Figures:
         """Whether training was too short to show a trend."""
         return self.updates < _FEW_UPDATES or self.history.episodes < _FEW_EPISODES
 
+    @property
+    def last_returns(self) -> list[float]:
+        """Training's, in the last third of the episodes."""
+        returns = self.history.returns
+        return returns[-(len(returns) // 3) :]
+
 
 def likeliest_cause(figures: Figures) -> Cause | None:
     """The first that the figures support."""
@@ -150,7 +156,7 @@ def _improving(figures: Figures) -> Cause | None:
     third = len(returns) // 3
     first = returns[:third]
     middle = returns[-2 * third : -third]
-    last = returns[-third:]
+    last = figures.last_returns
     # A slow rise shows only over the whole run. It must not all lie in the first half.
     is_steady = fmean(last) - fmean(middle) > (fmean(middle) - fmean(first)) / 3
     before = first if is_steady and fmean(first) < fmean(middle) else middle
@@ -184,11 +190,9 @@ def _collapsed(figures: Figures) -> Cause | None:
 def _behind_a_baseline(figures: Figures) -> Cause | None:
     """A baseline needs no memory, so a lack of it cannot be the cause."""
     scores = figures.scores
-    returns = figures.history.returns
-    lately = fmean(returns[-(len(returns) // 3) :])
     # A new policy is idle without its noise, so only training's returns show how far it has come.
     is_near_random = _beats(scores.idle, scores.random) and (
-        lately < (fmean(scores.idle) + fmean(scores.random)) / 2
+        fmean(figures.last_returns) < (fmean(scores.idle) + fmean(scores.random)) / 2
     )
     if not (is_near_random or _beats(scores.idle, scores.policy)):
         return None
